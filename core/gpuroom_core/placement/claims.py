@@ -1,0 +1,89 @@
+"""What a job asks for, the claim that holds it, and which processes belong to a claim."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from gpuroom_core.report import Gpu, Process, Record
+from gpuroom_core.units import Size
+
+Strategy = Literal["spread", "pack", "exclusive"]
+
+CLAIM_VARIABLE = "GPUROOM_CLAIM"
+PICK_TTL_S = 60.0
+RUN_TTL_S = 30.0
+WAITING_TTL_S = 14.0  # how late a waiting claim may be in asking again
+RENEWALS_PER_TTL = 4  # so that two may be lost
+
+
+class Wish(Struct, frozen=True, omit_defaults=True):
+    size: Size | None = None  # per GPU; None asks for all the room of a GPU that is at least half free
+    count: int = 1
+    node: str | None = None
+    model: str | None = None
+    uuids: frozenset[str] | None = None
+    policy: Strategy = "spread"
+    outside_allocation: bool = False  # the caller shows no sign that Slurm or Kubernetes gave it these UUIDs
+
+
+class Claim(Record):
+    id: str
+    wish: Wish
+    user: str | None
+    created_at: float
+    expires_at: float
+    ttl_s: float
+    pid: int | None = None  # the process whose descendants are the job
+    node: str | None = None
+    held_bytes: dict[str, int] = {}  # by GPU UUID; empty while it waits
+    known: tuple[str, ...] = ()  # processes that were on those GPUs before it
+    reserved: tuple[str, ...] = ()  # GPUs that take no later job while it waits
+
+    @property
+    def waiting(self) -> bool:
+        return not self.held_bytes
+
+
+def match_processes(gpu: Gpu, claims: Sequence[Claim]) -> dict[str, str]:
+    """Process id to claim id, for the claims on this GPU: by environment, else by ancestry, else by arrival."""
+    matches: dict[str, str] = {}
+    ids = {claim.id for claim in claims}
+    by_pid = {claim.pid: claim for claim in claims if claim.pid}
+    strangers = []
+    for process in sorted(gpu.processes or (), key=lambda process: -process.age_s):
+        identity = process.identity
+        elder = next((by_pid[pid] for pid in (identity.pid, *identity.ancestors) if pid in by_pid), None)
+        if identity.claim_id in ids:
+            matches[process.id] = identity.claim_id or ""
+        elif elder and (elder.pid == identity.pid or process.id not in elder.known):
+            matches[process.id] = elder.id
+        elif not process.graphics_only and identity.claim_id is None:
+            strangers.append(process)
+
+    unmatched = sorted((claim for claim in claims if claim.id not in matches.values()), key=lambda c: c.created_at)
+    guessed: list[Process] = []
+    for process in strangers:
+        kin = next((other for other in guessed if _related(other, process)), None)
+        claim = next((claim for claim in unmatched if _may_be_job_of(claim, process)), None)
+        if kin is not None:
+            matches[process.id] = matches[kin.id]
+        elif claim is not None:
+            unmatched.remove(claim)
+            matches[process.id] = claim.id
+            guessed.append(process)
+    return matches
+
+
+def _may_be_job_of(claim: Claim, process: Process) -> bool:
+    """Docker's daemon starts a container, so neither environment nor ancestry nor user leads back to the claim."""
+    identity = process.identity
+    anyones = identity.user is None or claim.user is None or identity.container is not None
+    return process.id not in claim.known and (anyones or identity.user == claim.user)
+
+
+def _related(elder: Process, process: Process) -> bool:
+    # A lone container id is not enough: people also share one long-lived container.
+    parents = elder.identity.ancestors[:1]
+    siblings = elder.identity.container is not None and bool(parents) and parents == process.identity.ancestors[:1]
+    return siblings or elder.identity.pid in process.identity.ancestors

@@ -1,0 +1,240 @@
+"""What an agent tells the server: report format 1.
+
+Fields may be added, with defaults; none may change its meaning, since old agents and old spools stay in use.
+`None` always means unknown. Within a reading, times are ages in seconds, so a node's wrong clock cannot bend them.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gpuroom_core.units import MAX_BYTES
+
+FORMAT_VERSION = 1
+REPORT_EVERY_S = 5.0
+PEAK_WINDOW_S = 60
+WRONG_CLOCK_S = 5  # A node's clock that is further than this from the server's is named as wrong.
+
+MAX_GPUS = 256
+MAX_PROCESSES_PER_GPU = 256
+MAX_ENDINGS = 64
+MAX_ENVELOPES = 2048
+MAX_ENVELOPE_S = 3600
+MAX_USAGE_LINES = 1024
+MAX_REPORTS_PER_BATCH = 200
+MAX_NAME_CHARS = 253
+MAX_TEXT_CHARS = 1024
+MAX_POINTS = 1024
+
+Bytes = Annotated[int, Meta(ge=0, le=MAX_BYTES)]
+Seconds = Annotated[float, Meta(ge=0, le=1e10)]
+Epoch = Annotated[float, Meta(ge=0, le=1e10, description="Seconds since 1970")]
+Offset = Annotated[float, Meta(ge=-1e10, le=1e10)]
+Amount = Annotated[float, Meta(ge=0, le=1e24)]
+Small = Annotated[int, Meta(ge=0, lt=2**31)]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS)]
+Text = Annotated[str, Meta(max_length=MAX_TEXT_CHARS)]
+# Seconds ago, lowest bytes, highest bytes; oldest first.
+Curve = Annotated[list[tuple[Seconds, Bytes, Bytes]], Meta(max_length=MAX_POINTS)]
+
+
+class Record(Struct, omit_defaults=True, gc=False):
+    """No record refers back to its holder, so the collector need not track the millions a server handles."""
+
+
+class Device(Record):
+    """What a GPU or a MIG instance is, as opposed to what it does."""
+
+    uuid: Name
+    index: Small
+    name: Name | None = None
+    total_bytes: Bytes | None = None
+    reserved_bytes: Bytes | None = None
+    pci_bus_id: Name | None = None
+    mig_index: Small | None = None  # set on an instance, whose `index` is its parent's
+    partitioned: bool = False  # a MIG parent
+    nvlink_group: Small | None = None  # equal values within a node are joined
+    unified: bool = False  # shares the host's RAM, and the figures are the host's
+
+    @property
+    def label(self) -> str:
+        return str(self.index) if self.mig_index is None else f"{self.index}:{self.mig_index}"
+
+    @property
+    def usable_bytes(self) -> int | None:
+        return None if self.total_bytes is None else self.total_bytes - (self.reserved_bytes or 0)
+
+    @property
+    def known_uuid(self) -> str | None:
+        return None if self.uuid.startswith(UNKNOWN_UUID) else self.uuid
+
+
+# Prefix of the key for a GPU that failed before it ever gave its UUID.
+UNKNOWN_UUID = "unknown-"
+
+
+class Vitals(Record):
+    utilization_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
+    memory_utilization_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
+    temperature_celsius: Small | None = None
+    power_watts: Amount | None = None
+    sm_clock_mhz: Small | None = None
+    memory_clock_mhz: Small | None = None
+    uncorrected_ecc_errors: Amount | None = None
+    compute_mode: Name | None = None  # "prohibited" or "exclusive_process"; None is the default mode
+    needs_recovery: bool | None = None  # the driver's own advice, on drivers that give it
+
+
+class Identity(Record):
+    """Whose process this is."""
+
+    pid: Small
+    user: Name | None = None
+    name: Name | None = None
+    command: Text | None = None
+    container: Name | None = None
+    namespace: Name | None = None
+    pod: Name | None = None
+    slurm_job: Name | None = None
+    claim_id: Name | None = None  # GPUROOM_CLAIM in its environment
+    ancestors: Annotated[tuple[Small, ...], Meta(max_length=64)] = ()
+
+
+class Growth(Record):
+    """A steady rise in memory."""
+
+    bytes_per_s: Amount
+    seen_s: Seconds  # how long it has been seen to last
+    oom_in_s: Seconds  # until the GPU is full, if it goes on
+
+
+class Process(Record):
+    """One process on one GPU."""
+
+    id: Name
+    identity: Identity
+    age_s: Seconds
+    used_bytes: Bytes | None = None
+    peak_bytes: Bytes | None = None  # over its whole life
+    expected_peak_bytes: Bytes | None = None  # the same, less a start-up peak that has not come back
+    idle_s: Seconds | None = None
+    growth: Growth | None = None
+    graphics_only: bool = False
+
+
+class Xid(Record):
+    code: Small
+    ago_s: Seconds
+
+
+class Gpu(Record):
+    device: Device
+    fault: Text | None = None  # why it is unhealthy
+    released: bool = False  # the agent has let go of the driver on request
+    used_bytes: Bytes | None = None
+    peak_bytes: Bytes | None = None  # over the last PEAK_WINDOW_S
+    flat_s: Seconds = 0.0  # since memory last rose, or else since it was first read
+    rise_seen: bool = True
+    climb_bytes_per_s: Amount | None = None  # a rise within the last minute, too quick for `growth`
+    unlisted_bytes: Bytes | None = None
+    unlisted_peak_bytes: Bytes | None = None
+    unlisted_age_s: Seconds = 0.0
+    unlisted_growth: Growth | None = None
+    vitals: Vitals | None = None
+    processes: Annotated[list[Process], Meta(max_length=MAX_PROCESSES_PER_GPU)] | None = None
+    xids: Annotated[tuple[Xid, ...], Meta(max_length=32)] = ()
+
+
+class Reading(Record):
+    """A node at one moment."""
+
+    gpus: Annotated[list[Gpu], Meta(max_length=MAX_GPUS)]
+    driver_version: Name | None = None
+    driver_fault: Text | None = None
+    driver_gaps: Annotated[list[Text], Meta(max_length=32)] = []  # readings that the driver refuses, and why
+    sample_every_s: Seconds | None = None
+    managed: bool = False
+    agent_version: Name | None = None
+    clock_error_s: Offset | None = None  # the node's wall clock less the server's
+    dropped_reports: Small = 0
+
+
+class Envelope(Record):
+    """The lowest and highest use in each of a run of seconds. Overlaps merge by min and max, so repeats do no harm."""
+
+    uuid: Name
+    start: Annotated[int, Meta(ge=0, le=10**10)]
+    min_bytes: Annotated[list[Bytes], Meta(max_length=MAX_ENVELOPE_S)]
+    max_bytes: Annotated[list[Bytes], Meta(max_length=MAX_ENVELOPE_S)]
+
+    def __post_init__(self) -> None:
+        if len(self.min_bytes) != len(self.max_bytes):
+            raise ValueError("min_bytes and max_bytes must be equally long")
+
+
+class Neighbour(Record):
+    """Another process on the GPU during a job's last minute."""
+
+    identity: Identity
+    age_s: Seconds
+    before_bytes: Bytes | None = None  # a minute before the end; 0 if it came later
+    peak_bytes: Bytes | None = None  # within that minute
+    growth: Growth | None = None
+
+
+class Recording(Record):
+    """The flight recorder. All ages count back from the process's end."""
+
+    life: Curve
+    last_minute: Curve
+    gpu_last_minute: Curve
+    neighbours: Annotated[list[Neighbour], Meta(max_length=16)]
+    unlisted_bytes: Bytes | None = None
+    xids: Annotated[tuple[Xid, ...], Meta(max_length=32)] = ()
+
+
+class Ending(Record):
+    """A process that has left a GPU, as it was when last seen."""
+
+    process: Process
+    device: Device
+    ended_at: Epoch
+    recording: Recording | None = None
+
+
+class UsageHour(Record):
+    """One user's running totals for one hour and agent instance. They only rise, so repeats do no harm."""
+
+    hour: Annotated[int, Meta(ge=0, le=10**10)]
+    user: Name | None
+    gpu_s: Amount = 0.0
+    held_byte_s: Amount = 0.0
+    idle_byte_s: Amount = 0.0
+    busy_byte_s: Amount = 0.0  # held less idle, less the time when the driver did not say
+
+
+class Report(Record):
+    node: Name
+    agent: Name  # the same across restarts of one agent within one boot; tells a restart from a namesake
+    instance: Name  # new at each start
+    sequence: Annotated[int, Meta(ge=0, lt=2**53)]
+    taken_at: Epoch
+    clock_offset_s: Offset | None = None  # add to the report's times to get the server's
+    simulated: bool = False
+    reading: Reading | None = None  # absent from a backlog, which is history only
+    envelopes: Annotated[list[Envelope], Meta(max_length=MAX_ENVELOPES)] = []
+    endings: Annotated[list[Ending], Meta(max_length=MAX_ENDINGS)] = []
+    usage: Annotated[list[UsageHour], Meta(max_length=MAX_USAGE_LINES)] = []
+
+
+class Batch(Struct):
+    version: int
+    reports: Annotated[list[Report], Meta(max_length=MAX_REPORTS_PER_BATCH)]
+
+
+class Receipt(Struct):
+    """The server's answer, given once the batch is on disk."""
+
+    server_time: float
+    release_driver: bool = False
+    hide_commands: bool = False

@@ -1,0 +1,143 @@
+"""Turn readings, slots and alerts into API bodies, for the server and for the commands that work without one."""
+
+import hashlib
+
+from gpuroom_core.api import AlertView, ClaimView, GpuClaim, GpuView, Grant, ProcessView, moment
+from gpuroom_core.placement.claims import WAITING_TTL_S, Claim
+from gpuroom_core.placement.decision import describe_wish
+from gpuroom_core.placement.room import Offer, Slot
+from gpuroom_core.report import Device, Process
+from gpuroom_core.rules.finding import Alert
+from gpuroom_core.rules.near_oom import soonest_oom_s
+
+
+def process_view(
+    node: str,
+    device: Device,
+    process: Process,
+    at: float,
+    *,
+    simulated: bool,
+    ended: bool = False,
+    claim_id: str | None = None,
+) -> ProcessView:
+    identity, growth = process.identity, process.growth
+    return ProcessView(
+        id=process.id,
+        pid=identity.pid,
+        user=identity.user,
+        name=identity.name,
+        command=identity.command,
+        container=identity.container,
+        namespace=identity.namespace,
+        pod=identity.pod,
+        slurm_job=identity.slurm_job,
+        claim_id=claim_id or identity.claim_id,
+        node=node,
+        gpu=device.index,
+        gpu_label=device.label,
+        uuid=device.known_uuid,
+        used_bytes=process.used_bytes,
+        peak_bytes=process.peak_bytes,
+        started_at=moment(max(0.0, at - process.age_s)),
+        ended_at=moment(at) if ended else None,
+        idle_seconds=process.idle_s,
+        growth_bytes_per_second=growth.bytes_per_s if growth else None,
+        oom_in_seconds=growth.oom_in_s if growth and not ended else None,
+        simulated=simulated,
+    )
+
+
+def gpu_view(node: Offer, slot: Slot, taken_at: float) -> GpuView:
+    """A silent node's GPUs keep their identity, but show no old reading as current."""
+    gpu, device, stale = slot.gpu, slot.gpu.device, node.barred is not None
+    matches, processes = slot.matches or {}, gpu.processes or ()
+    view = GpuView(
+        node=node.node,
+        index=device.index,
+        label=device.label,
+        uuid=device.known_uuid,
+        name=device.name,
+        healthy=not gpu.fault and not stale,
+        stale=stale,
+        simulated=node.simulated,
+        unified_memory=device.unified,
+        mig_index=device.mig_index,
+        partitioned=device.partitioned,
+        nvlink_group=device.nvlink_group,
+        unavailable=node.barred or slot.barred,
+        total_bytes=device.total_bytes,
+        reserved_bytes=device.reserved_bytes,
+        claimed_bytes=slot.claimed_bytes,
+        processes_known=gpu.processes is not None and not stale,
+    )
+    for claim in slot.claims:
+        sizes = [process.used_bytes for process in processes if matches.get(process.id) == claim.id]
+        used_bytes = sum(filter(None, sizes)) if view.processes_known and None not in sizes else None
+        view.claims.append(GpuClaim(claim.id, claim.user, claim.held_bytes[device.uuid], used_bytes))
+    if stale:
+        return view
+    view.used_bytes, view.peak_bytes, view.room_bytes = gpu.used_bytes, gpu.peak_bytes, slot.room_bytes
+    view.unlisted_bytes, view.oom_in_seconds = gpu.unlisted_bytes, soonest_oom_s(gpu)
+    if vitals := gpu.vitals:
+        view.utilization_ratio, view.power_watts = vitals.utilization_ratio, vitals.power_watts
+        view.temperature_celsius = vitals.temperature_celsius
+    view.processes = [
+        process_view(node.node, device, process, taken_at, simulated=node.simulated, claim_id=matches.get(process.id))
+        for process in processes
+    ]
+    return view
+
+
+def visible_devices(gpus: list[GpuView]) -> str:
+    """Indices, since UUIDs crash several launchers; but a MIG instance has no other name than its UUID."""
+    return ",".join(str(gpu.index) if gpu.mig_index is None else gpu.uuid or "" for gpu in gpus)
+
+
+def alert_id(node: str, alert: Alert) -> str:
+    return hashlib.blake2b(f"{node}/{alert.finding.key}/{alert.started_at}".encode(), digest_size=8).hexdigest()
+
+
+def alert_view(node: str, alert: Alert, *, simulated: bool, silenced: bool = False) -> AlertView:
+    finding = alert.finding
+    return AlertView(
+        id=alert_id(node, alert),
+        kind=finding.kind,
+        severity=finding.severity,
+        node=node,
+        gpu=finding.gpu,
+        gpu_label=finding.gpu_label,
+        uuid=finding.uuid,
+        user=finding.user,
+        pid=finding.pid,
+        process_id=finding.process_id,
+        summary=f"[simulated] {finding.summary}" if simulated else finding.summary,
+        action=finding.action,
+        started_at=moment(alert.started_at),
+        oom_in_seconds=finding.oom_in_s,
+        silenced=silenced,
+        simulated=simulated,
+    )
+
+
+def claim_view(claim: Claim) -> ClaimView:
+    return ClaimView(
+        id=claim.id,
+        state="waiting" if claim.waiting else "held",
+        user=claim.user,
+        request=describe_wish(claim.wish),
+        node=claim.node or claim.wish.node,
+        uuids=list(claim.held_bytes),
+        claimed_bytes=sum(claim.held_bytes.values()),
+        created_at=moment(claim.created_at),
+        expires_at=moment(claim.expires_at),
+    )
+
+
+def grant_view(claim: Claim, node: Offer | None, now: float, reasons: list[str]) -> Grant:
+    """With a `node`, `now` is the time of its reading."""
+    if node is None or claim.waiting:
+        again_s = round(max(1.0, claim.expires_at - WAITING_TTL_S - now), 1)
+        return Grant(claim.id, "waiting", moment(claim.expires_at), None, [], None, reasons, ask_again_seconds=again_s)
+    gpus = [gpu_view(node, slot, now) for slot in node.slots if slot.gpu.device.uuid in claim.held_bytes]
+    return Grant(claim.id, "held", moment(claim.expires_at), node.node, gpus, visible_devices(gpus), reasons)
