@@ -1,0 +1,30 @@
+"""Names of user accounts."""
+
+import os
+import pwd
+from pathlib import Path
+
+_UNSET_LOGIN = 4294967295
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def owner_name(uid: int, pid: int) -> str:
+    """The login survives sudo and Podman, so root's job is put down to whoever started it."""
+    if uid == 0:
+        try:
+            login = int(Path(f"/proc/{pid}/loginuid").read_text())
+        except (OSError, ValueError):
+            login = _UNSET_LOGIN
+        uid = 0 if login == _UNSET_LOGIN else login
+    return user_name(uid)
+
+
+def my_name() -> str:
+    """The name that the agent would give to this process's jobs."""
+    return owner_name(os.getuid(), os.getpid())

@@ -1,0 +1,113 @@
+"""The agent's main loop."""
+
+import fcntl
+import hashlib
+import logging
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from gpuroom_agent.courier import Courier
+from gpuroom_agent.private_files import make_private_folder
+from gpuroom_agent.reporter import Reporter
+from gpuroom_agent.saved_state import load_state, save_state
+from gpuroom_agent.spool import DEFAULT_LIMIT_BYTES, Spool
+from gpuroom_agent.watch import Watch
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.report import WRONG_CLOCK_S, Batch, Reading, Receipt
+from gpuroom_core.scrubbing import without_commands
+
+log = logging.getLogger(__name__)
+
+_SAVE_EVERY_S = 60.0
+_POLL_S = 1.2  # The sampler writes each second, so a quiet agent wakes only for that.
+
+
+class AgentSettings(Struct):
+    node: str
+    data_folder: Path
+    managed: bool = False
+    hide_commands: bool = False
+    spool_limit_bytes: int = DEFAULT_LIMIT_BYTES
+
+
+class Agent:
+    def __init__(self, settings: AgentSettings, send: Callable[[Batch], Receipt]) -> None:
+        self._settings = settings
+        # Node names are free text, so they are no safe folder names.
+        name = hashlib.sha256(settings.node.encode()).hexdigest()[:12]
+        folder = make_private_folder(make_private_folder(settings.data_folder) / f"agent-{name}")
+        self._lock = _lock_folder(folder, settings.node)
+        self._state_path = folder / "state.msgpack"
+        self._state = state = load_state(self._state_path, settings.node)
+        self._watch = Watch(settings.node, state.tracker, state.boot_epoch_s)
+        self._reporter = Reporter(settings.node, state.agent, state.tracker)
+        self._spool = Spool(folder / "spool", settings.spool_limit_bytes, state.dropped_reports)
+        self._courier = Courier(send, self._spool, self._watch.now, state.clock_offset_s)
+        self._saved_at = 0.0
+        self._saved_facts: object = None
+        self._problems: set[str] = set()
+
+    def run(self, stop: threading.Event) -> None:
+        watch = self._watch
+        self._courier.start()
+        try:
+            while not stop.is_set():
+                wait_s = max(0.0, min(_POLL_S, self._reporter.due_in_s(watch.now()))) if watch.ready else _POLL_S
+                if self._courier.receipt and self._courier.receipt.release_driver:
+                    watch.release()
+                    watch.ready = True
+                    stop.wait(wait_s)
+                else:
+                    watch.poll(wait_s)
+                if watch.ready and self._reporter.due_in_s(watch.now()) <= 0:
+                    self._report()
+            if watch.ready:
+                self._report(last=True)
+        finally:
+            watch.close()
+            self._courier.close()
+            os.close(self._lock)
+
+    def _report(self, *, last: bool = False) -> None:
+        now, courier = self._watch.now(), self._courier
+        reading = self._watch.reading(now)
+        reading.managed, reading.clock_error_s = self._settings.managed, courier.clock_error_s
+        reading.dropped_reports = self._spool.dropped
+        report = self._reporter.report(now, reading, last=last)
+        hidden = self._settings.hide_commands or (courier.receipt and courier.receipt.hide_commands)
+        courier.post(without_commands(report) if hidden else report)
+        self._log_problems(reading)
+
+        # Saving costs more than a report, so it is done at once only for what a restart could not learn again.
+        peaks = [(process.id, process.peak_bytes) for gpu in reading.gpus for process in gpu.processes or ()]
+        facts = peaks, [gpu.fault for gpu in reading.gpus], courier.clock_offset_s
+        if last or facts != self._saved_facts or now - self._saved_at >= _SAVE_EVERY_S:
+            self._state.clock_offset_s, self._state.dropped_reports = courier.clock_offset_s, self._spool.dropped
+            save_state(self._state_path, self._state)
+            self._saved_at, self._saved_facts = now, facts
+
+    def _log_problems(self, reading: Reading) -> None:
+        problems = {f"GPU {gpu.device.label} is unhealthy: {gpu.fault}." for gpu in reading.gpus if gpu.fault}
+        if reading.driver_fault:
+            problems = {f"Cannot read the GPUs: {reading.driver_fault}. The agent keeps trying."}
+        if abs(reading.clock_error_s or 0) > WRONG_CLOCK_S:
+            problems.add("This node's clock differs from the server's. Times are corrected; turn on NTP.")
+        for problem in sorted(problems - self._problems):
+            log.warning("%s", problem)
+        if self._problems and not problems:
+            log.info("All is well again.")
+        self._problems = problems
+
+
+def _lock_folder(folder: Path, node: str) -> int:
+    descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise GpuroomError(f"An agent for the node '{node}' already runs here. One per machine is enough.") from None
+    return descriptor

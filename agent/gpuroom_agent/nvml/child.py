@@ -1,0 +1,74 @@
+"""A handle on one sampler process. Nothing here ever waits on a child that may be stuck."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from typing import IO
+
+import msgspec
+
+from gpuroom_agent.nvml.frames import FRAME_LENGTH, OUTSIDE, Board, Frame
+
+_decode_frame = msgspec.msgpack.Decoder(Frame).decode
+
+
+class Child:
+    def __init__(self, now: float, skipped: Iterable[int], *, once: bool = False) -> None:
+        with _shared_file() as shared:
+            shared.truncate(Board.SIZE_BYTES)
+            self.board = Board(shared.fileno())
+            self.board.enter(OUTSIDE)
+            for index in skipped:
+                self.board.set_skipped(index, True)
+            self.process = subprocess.Popen(
+                # -P: a `random.py` in the user's folder must not be imported.
+                [sys.executable, "-P", "-m", "gpuroom_agent.nvml.sampler", str(shared.fileno()), *["--once"] * once],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL if once else subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[shared.fileno()],
+                start_new_session=True,  # Ctrl-C is for the parent, which then asks the child to leave.
+            )
+        self.started_at = self._moved_at = now
+        self._position = self.board.position()
+        self._unread = b""
+
+    def fileno(self) -> int:
+        return self.process.stdout.fileno() if self.process.stdout else -1
+
+    def read(self) -> list[Frame] | None:
+        """The frames that have arrived; None once the child has ended. Call only when it is readable."""
+        data = os.read(self.fileno(), 1 << 18)
+        if not data:
+            return None
+        data, frames, header = self._unread + data, [], FRAME_LENGTH.size
+        while len(data) >= header and len(data) >= (end := header + FRAME_LENGTH.unpack_from(data)[0]):
+            frames.append(_decode_frame(data[header:end]))
+            data = data[end:]
+        self._unread = data
+        return frames
+
+    def stuck(self, now: float) -> tuple[int, float]:
+        """Where it is (a GPU index, WHOLE_DRIVER or OUTSIDE), and for how long it has been in that one call."""
+        position = self.board.position()
+        if position != self._position:
+            self._position, self._moved_at = position, now
+        return position[0], now - self._moved_at
+
+    def dismiss(self) -> None:
+        """It will call nvmlShutdown and leave as soon as it can."""
+        self.board.ask_to_leave()
+        if self.process.stdout:
+            self.process.stdout.close()
+
+    def has_ended(self) -> bool:
+        return self.process.poll() is not None
+
+
+def _shared_file() -> IO[bytes]:
+    # In memory where possible, so that a full disk does not stop the sampling.
+    if sys.platform == "linux":
+        return open(os.memfd_create("gpuroom-board"), "r+b")
+    return tempfile.TemporaryFile()

@@ -1,0 +1,76 @@
+"""What the agent remembers across a restart: its tracker, and how its clock relates to the server's."""
+
+import logging
+import os
+from pathlib import Path
+
+import msgspec
+
+from gpuroom_agent.clock import boot_epoch_s
+from gpuroom_agent.private_files import write_private
+from gpuroom_agent.tracker.device import DeviceTrack
+from gpuroom_agent.tracker.node import Tracker
+
+log = logging.getLogger(__name__)
+
+_VERSION = 1
+
+
+class _Header(msgspec.Struct):
+    version: int = 1
+
+
+class SavedState(msgspec.Struct):
+    """State format 1."""
+
+    agent: str
+    boot: str
+    boot_epoch_s: float
+    tracker: Tracker
+    clock_offset_s: float | None = None
+    dropped_reports: int = 0
+    version: int = _VERSION
+
+
+def boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return "unknown"
+
+
+def fresh_tracker(node: str) -> Tracker:
+    return Tracker(f"{node}/{boot_id()}")
+
+
+def load_state(path: Path, node: str) -> SavedState:
+    state = SavedState(os.urandom(8).hex(), boot_id(), boot_epoch_s(), fresh_tracker(node))
+    try:
+        content = path.read_bytes()
+        if (version := msgspec.msgpack.decode(content, type=_Header).version) > _VERSION:
+            kept = path.replace(f"{path}.v{version}")
+            log.warning("A newer release wrote the state in %s. The peaks of running jobs are learned anew.", kept)
+            return state
+        saved = msgspec.msgpack.decode(content, type=SavedState)
+    except FileNotFoundError:
+        return state
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        log.warning("Cannot read %s (%s). The peaks of running jobs are learned anew.", path, error)
+        return state
+    if saved.boot == state.boot:
+        return saved
+    # The reboot ended every job. Their last minutes are worth keeping, as a crash may be why.
+    for track in saved.tracker.gpus.values():
+        track.end_all(max((process.seen_at for process in track.processes.values()), default=0.0))
+        state.tracker.endings += track.endings
+        # A card that does not come back can be missed only if it is known.
+        known = DeviceTrack(track.device, state.tracker.salt, missing_since=track.missing_since)
+        state.tracker.gpus[track.device.uuid] = known
+    return state
+
+
+def save_state(path: Path, state: SavedState) -> None:
+    try:
+        write_private(path, msgspec.msgpack.encode(state))
+    except OSError as error:
+        log.warning("Cannot save %s: %s", path, error.strerror)
