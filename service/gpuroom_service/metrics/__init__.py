@@ -1,0 +1,1 @@
+"""The cluster in Prometheus's text format."""

@@ -1,0 +1,65 @@
+"""The same readings under dcgm-exporter's names and units, for dashboards that exist already."""
+
+from collections.abc import Iterable
+
+from gpuroom_core.report import Gpu, Vitals
+from gpuroom_core.units import MIB
+from gpuroom_service.metrics.exposition import Gauges, label_text
+from gpuroom_service.store.nodes import Node
+
+HELPS = {
+    "FB_USED": "Memory in use, in MiB.",
+    "FB_FREE": "Free memory, in MiB.",
+    "FB_RESERVED": "Memory that the driver keeps, in MiB.",
+    "GPU_UTIL": "Utilisation, in percent.",
+    "MEM_COPY_UTIL": "Share of the time that memory was read or written, in percent.",
+    "GPU_TEMP": "Temperature, in degrees Celsius.",
+    "POWER_USAGE": "Power draw, in watts.",
+    "SM_CLOCK": "Clock of the multiprocessors, in MHz.",
+    "MEM_CLOCK": "Clock of the memory, in MHz.",
+    "XID_ERRORS": "The last Xid, if there was one in the last day.",
+}
+
+
+def render_dcgm(nodes: Iterable[Node], now: float) -> list[bytes]:
+    gauges = Gauges("DCGM_FI_DEV_", HELPS)
+    for node in nodes:
+        # A MIG parent's figures cover its instances, and the dashboards know nothing finer than `gpu`.
+        for gpu in node.state.reading.gpus if node.is_up(now) else ():
+            if gpu.device.mig_index is None:
+                _add_gpu(gauges, node, gpu)
+    return gauges.render()
+
+
+def _add_gpu(gauges: Gauges, node: Node, gpu: Gpu) -> None:
+    device, vitals = gpu.device, gpu.vitals or Vitals()
+    labels = label_text(
+        instance=node.name,  # The dashboards tell nodes apart by this alone. It needs `honor_labels`.
+        Hostname=node.name,
+        hostname=node.name,
+        gpu=device.index,
+        UUID=device.known_uuid,
+        pci_bus_id=device.pci_bus_id,
+        device=f"nvidia{device.index}",
+        modelName=device.name,
+        DCGM_FI_DRIVER_VERSION=node.state.reading.driver_version,
+        simulated="true" if node.state.simulated else None,
+    )
+    free_bytes = None if gpu.used_bytes is None or device.usable_bytes is None else device.usable_bytes - gpu.used_bytes
+    gauges.add(
+        labels,
+        FB_USED=_scaled(gpu.used_bytes, 1 / MIB),
+        FB_FREE=_scaled(free_bytes, 1 / MIB),
+        FB_RESERVED=_scaled(device.reserved_bytes, 1 / MIB),
+        GPU_UTIL=_scaled(vitals.utilization_ratio, 100),
+        MEM_COPY_UTIL=_scaled(vitals.memory_utilization_ratio, 100),
+        GPU_TEMP=vitals.temperature_celsius,
+        POWER_USAGE=vitals.power_watts,
+        SM_CLOCK=vitals.sm_clock_mhz,
+        MEM_CLOCK=vitals.memory_clock_mhz,
+        XID_ERRORS=gpu.xids[-1].code if gpu.xids else None,
+    )
+
+
+def _scaled(value: float | None, factor: float) -> int | None:
+    return None if value is None else round(value * factor)

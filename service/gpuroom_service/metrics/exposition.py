@@ -1,0 +1,33 @@
+"""Write samples. prometheus-client takes seconds for a large cluster; joining prepared label text takes a tenth."""
+
+from collections.abc import Mapping
+
+
+def label_text(**labels: object) -> str:
+    """Leaves out empty labels, which Prometheus treats as absent anyway."""
+    return ",".join([f'{name}="{_escaped(str(value))}"' for name, value in labels.items() if value not in (None, "")])
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+
+
+class Gauges:
+    def __init__(self, prefix: str, helps: Mapping[str, str]) -> None:
+        self._prefix, self._helps = prefix, helps
+        self._samples: dict[str, list[str]] = {name: [] for name in helps}
+
+    def add(self, labels: str, **values: float | None) -> None:
+        """An unknown value gives no sample."""
+        for name, value in values.items():
+            if value is not None:
+                self._samples[name].append(f"{self._prefix}{name}{{{labels}}} {value}\n")
+
+    def render(self) -> list[bytes]:
+        """One piece for each family."""
+        pieces = []
+        for name, samples in self._samples.items():
+            if samples:
+                head = f"# HELP {self._prefix}{name} {self._helps[name]}\n# TYPE {self._prefix}{name} gauge\n"
+                pieces.append((head + "".join(samples)).encode())
+        return pieces

@@ -1,0 +1,164 @@
+"""Deliver one route's share of the outbox. Each route has its own, so a dead receiver delays no other."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import msgspec
+import sqlalchemy as sa
+
+from gpuroom_service.instruments import Instruments
+from gpuroom_service.notify.channels import send
+from gpuroom_service.notify.notice import DeliveryError, Notice
+from gpuroom_service.queries import firing_alerts
+from gpuroom_service.settings import Route, Settings
+from gpuroom_service.store.database import Database, lock
+from gpuroom_service.store.nodes import NodeStore
+from gpuroom_service.store.schema import outbox
+from gpuroom_service.store.silences import active_silences, is_silenced
+from gpuroom_service.store.writer import Writer
+
+log = logging.getLogger(__name__)
+
+# Longer than one send can take. If a replica dies while sending, another takes over after this.
+LEASE_S = 20.0
+_MAX_BACKOFF_S = 15.0
+_SILENCE_RECHECK_S = 10.0
+_MAX_NOTICES = 2000
+_TRIES_WHEN_REFUSED = 3
+
+
+class _Entry(msgspec.Struct):
+    id: int
+    sent: bool
+    failures: int
+    notice: Notice
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        route: Route,
+        settings: Settings,
+        database: Database,
+        writer: Writer,
+        nodes: NodeStore,
+        instruments: Instruments,
+        clock: Callable[[], float],
+    ) -> None:
+        self.route = route
+        self._settings, self._database, self._writer, self._nodes = settings, database, writer, nodes
+        self._messages, self._clock = instruments.messages, clock
+        self._own = outbox.c.route == route.label
+
+    def deliver_due(self) -> None:
+        with self._database.read() as connection:
+            if not connection.scalar(
+                sa.select(outbox.c.id).where(self._own, outbox.c.due_at <= self._clock()).limit(1)
+            ):
+                return
+        entries = self._writer.commit(self._lease)
+        failing: set[str | None] = set()
+        for message in _messages(entries):
+            owner = message[0].notice.owner
+            # Once a message fails, the later ones to that receiver wait too, so that they keep their order.
+            if owner in failing or not self._send(message):
+                failing.add(owner)
+            self._writer.commit(partial(self._postpone if owner in failing else self._settle, message=message))
+
+    def _send(self, message: Sequence[_Entry]) -> bool:
+        """Returns whether the message is done with."""
+        label, failures = self.route.label, max(entry.failures for entry in message)
+        try:
+            send(self.route, [entry.notice for entry in message], self._settings, self._clock())
+        except DeliveryError as error:
+            give_up = error.permanent and failures + 1 >= _TRIES_WHEN_REFUSED
+            self._messages.labels(label, "dropped" if give_up else "failed").inc()
+            if give_up or not failures:
+                log.warning("Route %s: %s. %s", label, error, "Giving up on it." if give_up else "It will be retried.")
+            return give_up
+        self._messages.labels(label, "sent").inc()
+        return True
+
+    def _lease(self, connection: sa.Connection) -> list[_Entry]:
+        lock(connection, f"outbox/{self.route.label}")
+        now = self._clock()
+        if connection.scalar(sa.select(outbox.c.id).where(self._own, outbox.c.leased_until > now).limit(1)):
+            return []
+        due = outbox.c.due_at <= now
+        # What waits for company, or for a retry, goes along with anything due of its kind.
+        along = ~outbox.c.sent & outbox.c.kind.in_(sa.select(outbox.c.kind).where(self._own, due, ~outbox.c.sent))
+        rows = connection.execute(
+            sa.select(outbox).where(self._own, due | along).order_by(outbox.c.id).limit(_MAX_NOTICES)
+        )
+        entries = [
+            _Entry(row.id, row.sent, row.failures, msgspec.msgpack.decode(row.notice, type=Notice)) for row in rows
+        ]
+        silences = active_silences(connection, now)
+        names = {entry.notice.alert.node for entry in entries}
+        nodes = self._nodes.some(connection, names.pop() if len(names) == 1 else None)
+        firing = {(alert.id, alert.severity): alert for alert in firing_alerts(nodes, ())}
+        leased, silenced, obsolete = list[_Entry](), list[_Entry](), list[_Entry]()
+        for entry in entries:
+            notice = entry.notice
+            current = None if notice.ended_at else firing.get((notice.alert.id, notice.alert.severity))
+            if is_silenced(notice.alert, silences):
+                (silenced if current else obsolete).append(entry)
+            elif entry.sent and current is None:
+                obsolete.append(entry)
+            else:
+                notice.alert = current or notice.alert
+                leased.append(entry)
+        _update(connection, leased, leased_until=now + LEASE_S)
+        # Retention goes by `created_at`, and the days of retrying must not be spent on a silence.
+        _update(connection, silenced, due_at=now + _SILENCE_RECHECK_S, created_at=now)
+        _delete(connection, obsolete)
+        return leased
+
+    def _settle(self, connection: sa.Connection, message: Sequence[_Entry]) -> None:
+        """Marked only after the send, so a crash in between repeats a message rather than losing it."""
+        if message[0].notice.ended_at:
+            _delete(connection, message)
+        else:
+            _update(
+                connection, message, sent=True, failures=0, due_at=self._clock() + self.route.repeat_s, leased_until=0
+            )
+        self._renew_lease(connection)
+
+    def _postpone(self, connection: sa.Connection, message: Sequence[_Entry]) -> None:
+        failures = min(entry.failures for entry in message) + 1
+        due_at = self._clock() + min(_MAX_BACKOFF_S, 2 ** min(failures - 1, 8))
+        _update(connection, message, failures=failures, due_at=due_at, leased_until=0)
+        self._renew_lease(connection)
+
+    def _renew_lease(self, connection: sa.Connection) -> None:
+        now = self._clock()
+        connection.execute(
+            sa.update(outbox).where(self._own, outbox.c.leased_until > now).values(leased_until=now + LEASE_S)
+        )
+
+
+def _messages(entries: Sequence[_Entry]) -> Iterator[list[_Entry]]:
+    """Group by kind, status and owner, yet keep the order of whatever concerns one GPU or process."""
+    wave: dict[tuple[object, ...], list[_Entry]] = {}
+    subjects: set[tuple[object, ...]] = set()
+    for entry in entries:
+        alert, owner = entry.notice.alert, entry.notice.owner
+        subject = (alert.kind, alert.node, alert.uuid, owner)
+        group = (alert.kind, entry.notice.status, owner)
+        if subject in subjects:
+            yield from wave.values()
+            wave, subjects = {}, set()
+        wave.setdefault(group, []).append(entry)
+        subjects.add(subject)
+    yield from wave.values()
+
+
+def _update(connection: sa.Connection, entries: Sequence[_Entry], **values: object) -> None:
+    if entries:
+        connection.execute(sa.update(outbox).where(outbox.c.id.in_([entry.id for entry in entries])).values(**values))
+
+
+def _delete(connection: sa.Connection, entries: Sequence[_Entry]) -> None:
+    if entries:
+        connection.execute(sa.delete(outbox).where(outbox.c.id.in_([entry.id for entry in entries])))

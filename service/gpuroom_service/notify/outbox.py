@@ -1,0 +1,123 @@
+"""Save what must be told, in the same transaction as the change itself."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import msgspec
+import sqlalchemy as sa
+
+from gpuroom_core.api import moment
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.rules.finding import RANK, Alert
+from gpuroom_core.views import alert_id, alert_view
+from gpuroom_service.notify.channels import check_route
+from gpuroom_service.notify.chat import address_of
+from gpuroom_service.notify.notice import Notice
+from gpuroom_service.settings import Route
+from gpuroom_service.store.database import lock
+from gpuroom_service.store.nodes import Node
+from gpuroom_service.store.schema import outbox
+from gpuroom_service.store.silences import active_silences, is_silenced
+
+# Nodes report at different moments of a five-second round. Waiting one out makes a rack's failure one message.
+NODE_DOWN_WAIT_S = 8.0
+
+
+class Change(msgspec.Struct):
+    """An alert began (no `before`), changed its severity or its users, gave way to another, or ended (no `after`)."""
+
+    node: str
+    simulated: bool
+    before: Alert | None
+    after: Alert | None
+
+
+class Outbox:
+    def __init__(self, routes: Sequence[Route], owners: Mapping[str, str]) -> None:
+        for route in routes:
+            check_route(route)
+        if len({route.label for route in routes}) < len(routes):
+            raise GpuroomError(
+                "Two alert routes have the same URL or name. Remove one, or give each a `name` of its own."
+            )
+        self._routes, self._owners = routes, owners
+        self._bells: list[threading.Event] = []
+
+    def new_bell(self) -> threading.Event:
+        self._bells.append(threading.Event())
+        return self._bells[-1]
+
+    def wake(self) -> None:
+        for bell in self._bells:
+            bell.set()
+
+    def add(self, connection: sa.Connection, changes: Sequence[Change], now: float) -> None:
+        if self._routes and (outdated := [alert_id(change.node, change.before) for change in changes if change.before]):
+            connection.execute(sa.delete(outbox).where(outbox.c.alert_id.in_(outdated), outbox.c.sent))
+        self._insert(connection, [(route, change) for change in changes for route in self._routes], now)
+
+    def catch_up(self, connection: sa.Connection, nodes: Iterable[Node], now: float) -> None:
+        """Tell a route that is new, or whose URL has been mended, of the alerts that fire already."""
+        lock(connection, "outbox")
+        told = {(row.route, row.alert_id) for row in connection.execute(sa.select(outbox.c.route, outbox.c.alert_id))}
+        untold = [
+            (route, Change(node.name, node.state.simulated, None, alert))
+            for node in nodes
+            for alert in node.state.alerts.values()
+            for route in self._routes
+            if (route.label, alert_id(node.name, alert)) not in told
+        ]
+        self._insert(connection, untold, now)
+
+    def count_unsent(self, connection: sa.Connection, now: float) -> int:
+        """Leaves out what nobody is trying to send: the silenced, and what was meant for a route that is gone."""
+        unsent = ~outbox.c.sent & outbox.c.route.in_([route.label for route in self._routes])
+        if not (silences := active_silences(connection, now)):
+            return connection.scalar(sa.select(sa.func.count()).where(unsent)) or 0
+        notices = connection.scalars(sa.select(outbox.c.notice).where(unsent))
+        return sum(not is_silenced(msgspec.msgpack.decode(notice, type=Notice).alert, silences) for notice in notices)
+
+    def _insert(self, connection: sa.Connection, changes: Sequence[tuple[Route, Change]], now: float) -> None:
+        rows = [
+            {
+                "route": route.label,
+                "alert_id": notice.alert.id,
+                "kind": notice.alert.kind,
+                "created_at": now,
+                "due_at": now + (route.repeat_s if quiet else NODE_DOWN_WAIT_S * (notice.alert.kind == "node_down")),
+                "leased_until": 0.0,
+                "failures": 0,
+                "sent": quiet,
+                "notice": msgspec.msgpack.encode(notice),
+            }
+            for route, change in changes
+            for notice, quiet in self._notices(route, change, now)
+        ]
+        if rows:
+            connection.execute(sa.insert(outbox), rows)
+
+    def _notices(self, route: Route, change: Change, now: float) -> Iterator[tuple[Notice, bool]]:
+        """Each with whether it only sets up a reminder: whoever knows of an alert hears again only if it rises."""
+        before, after = change.before, change.after
+        told, to_tell = (self._recipients(route, change.node, alert) for alert in (before, after))
+        rise = RANK[after.finding.severity] - RANK[before.finding.severity] if before and after else 0
+        # To Alertmanager, another severity is another alert, so the old one must be ended.
+        apart = route.channel == "alertmanager"
+        known = told if before and after and before.started_at == after.started_at else []
+        if before:
+            view = alert_view(change.node, before, simulated=change.simulated)
+            ended = (owner for owner in told if owner not in known or owner not in to_tell or (apart and rise))
+            yield from ((Notice(view, moment(now), owner), False) for owner in ended)
+        if after:
+            view = alert_view(change.node, after, simulated=change.simulated)
+            yield from ((Notice(view, None, owner), owner in known and rise <= 0 and not apart) for owner in to_tell)
+
+    def _recipients(self, route: Route, node: str, alert: Alert | None) -> list[str | None]:
+        """None stands for the route's own address."""
+        if alert is None or not route.takes(node, alert.finding):
+            return []
+        if not route.to_owner:
+            return [None]
+        return [
+            user for user in alert.finding.users if route.takes_user(user) and address_of(user, route, self._owners)
+        ]

@@ -1,0 +1,82 @@
+"""Everything that can be set on a server. The command line builds this from flags, environment and config files."""
+
+import hashlib
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct, field
+
+from gpuroom_core.api import DEFAULT_PORT, Role
+from gpuroom_core.rules.finding import RANK, Finding, Kind, Severity
+from gpuroom_core.rules.thresholds import Policy
+from gpuroom_core.units import DAY_S, HOUR_S
+
+Channel = Literal["webhook", "alertmanager", "apprise"]
+
+
+class Route(Struct, frozen=True):
+    """Where alerts go, and which."""
+
+    channel: Channel
+    url: str
+    name: str | None = None
+    min_severity: Severity = "warning"
+    kinds: tuple[Kind, ...] = ()
+    nodes: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()
+    to_owner: bool = False
+    owner_pattern: str | None = None
+    repeat_s: float = 4 * HOUR_S
+
+    @property
+    def label(self) -> str:
+        """Names the route in the database, logs and metrics, where its URL would give away a secret."""
+        return self.name or f"{self.channel}-{hashlib.sha256(self.url.encode()).hexdigest()[:6]}"
+
+    def takes(self, node: str, finding: Finding) -> bool:
+        return (
+            RANK[finding.severity] >= RANK[self.min_severity]
+            and (not self.kinds or finding.kind in self.kinds)
+            and (not self.nodes or any(fnmatchcase(node, pattern) for pattern in self.nodes))
+            and (not self.users or any(map(self.takes_user, finding.users)))
+        )
+
+    def takes_user(self, user: str) -> bool:
+        return not self.users or any(fnmatchcase(user, pattern) for pattern in self.users)
+
+
+class Retention(Struct, frozen=True):
+    seconds_s: float = 6 * HOUR_S
+    minutes_s: float = 30 * DAY_S
+    hours_s: float = 396 * DAY_S
+    processes_s: float = 30 * DAY_S
+    max_processes: int = 200_000
+
+
+class Settings(Struct):
+    data_folder: Path
+    database_url: str | None = None
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+    access: Literal["auto", "open", "token"] = "auto"
+    public_url: str | None = None
+    allowed_hosts: tuple[str, ...] = ()
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    fixed_tokens: dict[str, Role] = {}  # those that are not in the database: from the environment, and the local one
+    routes: tuple[Route, ...] = ()
+    owners: dict[str, str] = {}
+    policy: Policy = field(default_factory=Policy)
+    retention: Retention = field(default_factory=Retention)
+    hide_commands: bool = False
+    process_metrics_per_gpu: int = 16
+
+    @property
+    def own_url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"{'https' if self.tls_cert else 'http'}://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+    @property
+    def external_url(self) -> str:
+        return (self.public_url or self.own_url).rstrip("/")

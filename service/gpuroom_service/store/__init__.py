@@ -1,0 +1,1 @@
+"""All of the server's state, in SQLite or PostgreSQL. Replicas share nothing else."""

@@ -1,0 +1,84 @@
+"""The packed form of history.
+
+Block format 1: zlib over little-endian int64 values, first every slot's minimum and then every slot's maximum.
+-1 marks a slot with no reading. Points merge by min and max, so storing one twice changes nothing.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+
+from gpuroom_core.report import Envelope
+from gpuroom_core.units import HOUR_S, MINUTE_S
+
+Points = dict[int, tuple[int, int]]  # start of a step: lowest and highest bytes
+Stretch = tuple[int, list[int], list[int]]  # within a block: its first slot, its lows and its highs
+
+SLOTS = 360
+TIERS_S = (1, MINUTE_S, HOUR_S)
+_LAYOUT = struct.Struct(f"<{2 * SLOTS}q")
+_EMPTY = _LAYOUT.pack(*[-1] * (2 * SLOTS))
+
+
+def block_start(at: float, step_s: int) -> int:
+    return int(at - at % (step_s * SLOTS))
+
+
+def merge(points: Points, more: Iterable[tuple[int, tuple[int, int]]], step_s: int) -> Points:
+    """Add `more` to `points`, at a resolution of `step_s`."""
+    for at, pair in more:
+        at -= at % step_s
+        old = points.setdefault(at, pair)
+        if pair[0] < old[0] or pair[1] > old[1]:
+            points[at] = (min(pair[0], old[0]), max(pair[1], old[1]))
+    return points
+
+
+def seconds_of(envelope: Envelope) -> Iterable[tuple[int, tuple[int, int]]]:
+    return enumerate(zip(envelope.min_bytes, envelope.max_bytes, strict=True), envelope.start)
+
+
+def unpack(packed: bytes, start: int, step_s: int) -> Iterable[tuple[int, tuple[int, int]]]:
+    values = _LAYOUT.unpack(zlib.decompress(packed))
+    pairs = enumerate(zip(values[:SLOTS], values[SLOTS:], strict=True))
+    return [(start + slot * step_s, pair) for slot, pair in pairs if pair[1] >= 0]
+
+
+def join_runs(envelopes: Iterable[Envelope]) -> list[Envelope]:
+    """One GPU's envelopes as few, long runs, so that they can be packed by slices rather than second by second."""
+    runs: list[Envelope] = []
+    for envelope in sorted(envelopes, key=lambda envelope: envelope.start):
+        run, lows, highs = runs[-1] if runs else None, envelope.min_bytes, envelope.max_bytes
+        if run is None or envelope.start > run.start + len(run.min_bytes):
+            runs.append(Envelope(envelope.uuid, envelope.start, lows[:], highs[:]))
+            continue
+        first = envelope.start - run.start
+        shared = min(len(run.min_bytes) - first, len(lows))
+        for at in range(shared):
+            run.min_bytes[first + at] = min(run.min_bytes[first + at], lows[at])
+            run.max_bytes[first + at] = max(run.max_bytes[first + at], highs[at])
+        run.min_bytes += lows[shared:]
+        run.max_bytes += highs[shared:]
+    return [run for run in runs if run.min_bytes]
+
+
+def cut_run(run: Envelope, step_s: int) -> Iterator[tuple[int, Stretch]]:
+    """The run at a resolution of `step_s`, as a stretch for each block that it touches, with that block's start."""
+    lows, highs, first = run.min_bytes, run.max_bytes, run.start // step_s
+    if step_s > 1:
+        cuts = [slice(max(0, at), at + step_s) for at in range(first * step_s - run.start, len(lows), step_s)]
+        lows, highs = [min(lows[cut]) for cut in cuts], [max(highs[cut]) for cut in cuts]
+    for at in range(-(first % SLOTS), len(lows), SLOTS):
+        cut = slice(max(0, at), at + SLOTS)
+        yield (first + at) * step_s, (max(0, -at), lows[cut], highs[cut])
+
+
+def repack(packed: bytes | None, stretches: Iterable[Stretch]) -> bytes:
+    """The block `packed`, or a new one, with `stretches` merged in."""
+    block = bytearray(zlib.decompress(packed) if packed else _EMPTY)
+    for slot, lows, highs in stretches:
+        layout, lows_at, highs_at = struct.Struct(f"<{len(lows)}q"), 8 * slot, 8 * (SLOTS + slot)
+        old_lows, old_highs = layout.unpack_from(block, lows_at), layout.unpack_from(block, highs_at)
+        layout.pack_into(block, lows_at, *[a if 0 <= a < b else b for a, b in zip(old_lows, lows, strict=True)])
+        layout.pack_into(block, highs_at, *[a if a > b else b for a, b in zip(old_highs, highs, strict=True)])
+    return zlib.compress(block, 1)

@@ -1,0 +1,188 @@
+"""Open the database, bring it up to date, and hide the little that differs between SQLite and PostgreSQL."""
+
+import os
+import re
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy.dialects import postgresql, sqlite
+
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.text import printable
+
+FILE_NAME = "gpuroom.db"
+_MIGRATIONS = Path(__file__).with_name("migrations")
+# The database is away, full or locked, as opposed to a fault of ours.
+UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
+
+
+class Database:
+    def __init__(self, address: sa.URL) -> None:
+        self.is_sqlite = address.get_backend_name() == "sqlite"
+        self.name = address.database if self.is_sqlite else f"{address.host or 'PostgreSQL'}/{address.database}"
+        self.engine = _sqlite_engine(address) if self.is_sqlite else _postgres_engine(address)
+
+    @classmethod
+    def open(cls, url: str | None, data_folder: Path, *, create: bool = True, upgrade: bool = False) -> "Database":
+        """Only a server may `upgrade`: a command would change the format under the older server that still runs."""
+        address = _parse_url(url) if url else sa.URL.create("sqlite", database=str(data_folder / FILE_NAME))
+        if not create and address.get_backend_name() == "sqlite" and not os.path.exists(address.database or ""):
+            raise _missing(address.database)
+        database = cls(address)
+        try:
+            database._migrate(create=create, upgrade=upgrade)
+        except sa.exc.DBAPIError as error:
+            raise GpuroomError(f"Cannot open the database {database.name}: {cause_of(error)}. Check --db.") from None
+        return database
+
+    def read(self) -> sa.Connection:
+        return self.engine.connect()
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        with self.engine.connect() as connection, transaction(connection):
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _migrate(self, *, create: bool, upgrade: bool) -> None:
+        config = Config()
+        config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+        known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]  # newest first
+        with self.write() if create else self.read() as connection:
+            lock(connection, "migration")
+            found = MigrationContext.configure(connection).get_current_revision()
+            if found is not None and found not in known:
+                raise GpuroomError(
+                    f"The database {self.name} was written by a newer gpuroom (format {printable(found)}). "
+                    "It is left untouched. Upgrade gpuroom, or choose another with --data or --db."
+                )
+            if found not in (None, known[0]) and not upgrade:
+                raise GpuroomError(
+                    f"The database {self.name} is in an older format ({found}), and is left untouched. "
+                    "Use the gpuroom that wrote it, or start this one's server on it, which upgrades it."
+                )
+            if not create:
+                if found is None:
+                    raise _missing(self.name)
+                return
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+        if self.is_sqlite:
+            with self.read() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+
+
+@contextmanager
+def transaction(connection: sa.Connection) -> Iterator[None]:
+    with connection.begin():
+        # SQLite has no row locks: a writer takes the whole database before it reads what it will change.
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        yield
+
+
+def lock(connection: sa.Connection, name: str) -> None:
+    """Keep other replicas out of `name` until this transaction ends."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(f"gpuroom/{name}".encode()))))
+
+
+def upsert(
+    connection: sa.Connection, table: sa.Table, changing: tuple[str, ...], *, if_rising: str | None = None
+) -> sa.Insert:
+    """An INSERT that updates the `changing` columns of a row that exists, perhaps only if one of them rises."""
+    return _upsert(connection.dialect.name, table, changing, if_rising)
+
+
+@cache  # Building one costs more than running it.
+def _upsert(dialect: str, table: sa.Table, changing: tuple[str, ...], if_rising: str | None) -> sa.Insert:
+    statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    return statement.on_conflict_do_update(
+        index_elements=list(table.primary_key),
+        set_={name: statement.excluded[name] for name in changing},
+        where=statement.excluded[if_rising] > table.c[if_rising] if if_rising else None,
+    )
+
+
+def cause_of(error: Exception) -> str:
+    """The driver's own words, without the statement and its values."""
+    return printable(str(getattr(error, "orig", None) or type(error).__name__).strip().partition("\n")[0], 300)
+
+
+def _missing(name: str | None) -> GpuroomError:
+    return GpuroomError(f"There is no database at {name}. Give the server's --data or --db.")
+
+
+def _parse_url(text: str) -> sa.URL:
+    """Host, database and file names are shown, so it refuses, without echo, what would put a password in them."""
+    hint = "Write it like postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:////path/to/gpuroom.db."
+    is_url = "://" in text
+    if not is_url and re.search("[=@]", text) and not text.startswith(("/", ".")):
+        raise GpuroomError(f"The database is given as a connection string, not a URL. {hint} For a file, put ./ first.")
+    if is_url and not text.startswith("sqlite") and re.search("(@|password=).*@", text, re.DOTALL):
+        raise GpuroomError("The database URL has an @ in its user name or password. Write that one as %40.")
+    try:
+        url = sa.make_url(text) if is_url else sa.URL.create("sqlite", database=text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise GpuroomError(f"The database URL cannot be read. {hint}") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        if "=" in f"{url.host}{url.database}":
+            raise GpuroomError(f"The database URL has a setting that does not follow a `?`. {hint}")
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise GpuroomError(f"gpuroom keeps its data in PostgreSQL or in a SQLite file. {hint}")
+    return url
+
+
+def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    path = Path(url.database or "")
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # SQLite gives its side files the mode of the main one. Closing a file in use would drop SQLite's locks.
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+    except OSError as error:
+        raise GpuroomError(f"Cannot write {path}: {error.strerror}. Choose another folder with --data.") from None
+    engine = sa.create_engine(url, connect_args={"timeout": 5}, pool_size=8, max_overflow=56, hide_parameters=True)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.isolation_level = None  # `transaction` begins them itself.
+        connection.execute("PRAGMA synchronous=FULL")
+        connection.execute("PRAGMA journal_size_limit=67108864")
+
+    return engine
+
+
+def _postgres_engine(url: sa.URL) -> sa.Engine:
+    try:
+        engine = sa.create_engine(
+            url,
+            connect_args={"connect_timeout": 4, "tcp_user_timeout": 10_000},
+            pool_size=5,
+            max_overflow=10,
+            pool_timeout=5,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise GpuroomError("PostgreSQL needs its driver: run `pip install 'psycopg[binary]'`.") from None
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sa.engine.interfaces.DBAPIConnection, _: object) -> None:
+        # A replica that freezes must not keep its locks from the others.
+        connection.cursor().execute("SET idle_in_transaction_session_timeout = '20s'")
+        connection.commit()
+
+    return engine

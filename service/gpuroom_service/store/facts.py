@@ -1,0 +1,19 @@
+"""Single numbers about the database as a whole."""
+
+from typing import Literal
+
+import sqlalchemy as sa
+
+from gpuroom_service.store.database import upsert
+from gpuroom_service.store.schema import facts
+
+Fact = Literal["heartbeat_at", "serving_since", "simulated"]
+
+
+def read_fact(connection: sa.Connection, name: Fact) -> float | None:
+    value: float | None = connection.scalar(sa.select(facts.c.value).where(facts.c.name == name))
+    return value
+
+
+def write_fact(connection: sa.Connection, name: Fact, value: float) -> None:
+    connection.execute(upsert(connection, facts, ("value",)), {"name": name, "value": value})

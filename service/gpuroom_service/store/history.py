@@ -1,0 +1,129 @@
+"""GPU memory over time. Ingest only appends to a journal; every few minutes a node's rows are folded into blocks."""
+
+import math
+from collections import defaultdict
+
+import msgspec
+import sqlalchemy as sa
+
+from gpuroom_core.report import Envelope
+from gpuroom_core.units import KIB, MINUTE_S
+from gpuroom_service.settings import Retention
+from gpuroom_service.store.blocks import (
+    TIERS_S,
+    Points,
+    Stretch,
+    block_start,
+    cut_run,
+    join_runs,
+    merge,
+    repack,
+    seconds_of,
+    unpack,
+)
+from gpuroom_service.store.database import lock, upsert
+from gpuroom_service.store.schema import blocks, journal
+
+FOLD_AFTER_S = 5 * MINUTE_S
+# One fold holds up the writer, so a backlog is taken in pieces.
+_FOLD_ROWS, _FOLD_BYTES = 400, 256 * KIB
+_MAX_SLOTS_READ = 25_000
+
+_decode_envelopes = msgspec.msgpack.Decoder(list[Envelope]).decode
+# Building a statement costs more than running it.
+_APPEND = sa.insert(journal)
+_OLDEST = sa.select(journal.c.node, journal.c.received_at).order_by(journal.c.id).limit(1)
+_SIZES = (
+    sa.select(journal.c.id, sa.func.length(journal.c.envelopes))
+    .where(journal.c.node == sa.bindparam("node"))
+    .order_by(journal.c.id)
+    .limit(_FOLD_ROWS)
+)
+_CHOSEN = journal.c.id.in_(sa.bindparam("ids", expanding=True))
+_TAKE, _DROP = sa.select(journal.c.envelopes).where(_CHOSEN), sa.delete(journal).where(_CHOSEN)
+_BLOCKS = sa.select(blocks).where(
+    blocks.c.uuid.in_(sa.bindparam("uuids", expanding=True)),
+    blocks.c.step_s.in_(TIERS_S),
+    blocks.c.start.in_(sa.bindparam("starts", expanding=True)),
+)
+
+
+def kept_s(retention: Retention) -> dict[int, float]:
+    return dict(zip(TIERS_S, (retention.seconds_s, retention.minutes_s, retention.hours_s), strict=True))
+
+
+def append(connection: sa.Connection, envelopes: dict[str, list[Envelope]], now: float) -> None:
+    rows = [
+        {"node": node, "received_at": now, "envelopes": msgspec.msgpack.encode(own)}
+        for node, own in envelopes.items()
+        if own
+    ]
+    if rows:
+        connection.execute(_APPEND, rows)
+
+
+def fold_oldest(connection: sa.Connection, now: float, retention: Retention) -> float | None:
+    """Fold the journal of the node that has waited longest, and return how long that was. None if none is due."""
+    lock(connection, "fold")
+    oldest = connection.execute(_OLDEST).first()
+    if oldest is None or 0 <= now - oldest.received_at < FOLD_AFTER_S:
+        return None
+    ids: list[int] = []
+    budget_bytes = _FOLD_BYTES
+    for row_id, size_bytes in connection.execute(_SIZES, {"node": oldest.node}).all():
+        if budget_bytes > 0:
+            ids.append(row_id)
+            budget_bytes -= size_bytes
+    by_uuid: dict[str, list[Envelope]] = defaultdict(list)
+    for packed in connection.scalars(_TAKE, {"ids": ids}).all():
+        for envelope in _decode_envelopes(packed):
+            by_uuid[envelope.uuid].append(envelope)
+    _store(connection, [run for envelopes in by_uuid.values() for run in join_runs(envelopes)], now, retention)
+    connection.execute(_DROP, {"ids": ids})
+    return float(now - oldest.received_at)
+
+
+def _store(connection: sa.Connection, runs: list[Envelope], now: float, retention: Retention) -> None:
+    changes: dict[tuple[str, int, int], list[Stretch]] = defaultdict(list)
+    for step_s, keep_s in kept_s(retention).items():
+        for run in runs:
+            for start, stretch in cut_run(run, step_s):
+                if start >= block_start(now - keep_s, step_s):
+                    changes[run.uuid, step_s, start].append(stretch)
+    if not changes:
+        return
+    uuids, starts = ([*{key[part] for key in changes}] for part in (0, 2))
+    found = connection.execute(_BLOCKS, {"uuids": uuids, "starts": starts})
+    stored = {(uuid, step_s, start): points for uuid, step_s, start, points in found}
+    rows = [
+        {"uuid": uuid, "step_s": step_s, "start": start, "points": repack(stored.get((uuid, step_s, start)), own)}
+        for (uuid, step_s, start), own in changes.items()
+    ]
+    connection.execute(upsert(connection, blocks, ("points",)), rows)
+
+
+def read(
+    connection: sa.Connection,
+    node: str,
+    uuid: str,
+    span: tuple[float, float],
+    max_points: int,
+    now: float,
+    retention: Retention,
+) -> tuple[int, Points]:
+    """The step and the points, from the finest tier that reaches back far enough. Coarser steps keep every peak."""
+    since, until = span
+    reaching = (step_s for step_s, keep_s in kept_s(retention).items() if since >= now - keep_s - step_s)
+    tier_s = next((step_s for step_s in reaching if (until - since) / step_s <= _MAX_SLOTS_READ), TIERS_S[-1])
+    step_s = tier_s * max(1, math.ceil((until - since) / tier_s / (max_points - 2)))
+    first = since - since % tier_s
+    points: Points = {}
+    # The journal first: if a fold comes between the two reads, its seconds are seen twice rather than never.
+    for packed in connection.scalars(sa.select(journal.c.envelopes).where(journal.c.node == node)):
+        for envelope in _decode_envelopes(packed):
+            if envelope.uuid == uuid:
+                merge(points, (point for point in seconds_of(envelope) if first <= point[0] <= until), step_s)
+    within = blocks.c.start.between(block_start(since, tier_s), int(until))
+    for row in connection.execute(sa.select(blocks).where(blocks.c.uuid == uuid, blocks.c.step_s == tier_s, within)):
+        merge(points, (point for point in unpack(row.points, row.start, tier_s) if first <= point[0] <= until), step_s)
+    return step_s, dict(sorted(points.items()))

@@ -1,0 +1,161 @@
+"""Each node's current state: one row in the database, and a decoded copy in each replica's memory."""
+
+import random
+import threading
+from collections.abc import Collection, Sequence
+from operator import attrgetter
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+import sqlalchemy as sa
+
+from gpuroom_core.errors import RequestError
+from gpuroom_core.placement.claims import Claim
+from gpuroom_core.placement.room import Offer, offer
+from gpuroom_core.report import Reading, Record
+from gpuroom_core.rules.finding import Alert
+from gpuroom_core.units import format_duration
+from gpuroom_service.store.schema import nodes
+
+STALE_AFTER_S = 15.0
+
+
+class NodeState(Record):
+    """Node state format 1. Never changed in place, since readers on other threads hold it."""
+
+    agent: str
+    instance: str
+    sequence: int
+    last_seen: float
+    taken_at: float
+    reading: Reading
+    simulated: bool = False
+    alerts: dict[str, Alert] = {}
+    claims: list[Claim] = []
+    matches: dict[str, str] = {}  # process id to claim id, as of the reading
+    drains: dict[str, str] = {}  # UUID, or WHOLE_NODE, to reason
+    release_driver: bool = False
+    namesake_at: float | None = None  # when another agent last used this name
+
+
+class Node:
+    """A state with its room worked out, which happens once per change rather than once per question."""
+
+    __slots__ = ("_offer", "_offer_until", "name", "revision", "state")
+
+    def __init__(self, name: str, state: NodeState, revision: int | None = None) -> None:
+        self.name, self.state = name, state
+        # Random, so that a copy from a transaction that was rolled back can never pass for a later one.
+        self.revision = random.getrandbits(62) if revision is None else revision
+        self._work_out(state.claims)
+
+    def _work_out(self, claims: list[Claim]) -> None:
+        self._offer = offer(self.name, self.state.reading, claims, self.state.drains, simulated=self.state.simulated)
+        self._offer_until = min((claim.expires_at for claim in claims), default=float("inf"))
+
+    def is_up(self, now: float) -> bool:
+        return now - self.state.last_seen <= STALE_AFTER_S
+
+    def live_claims(self, now: float) -> list[Claim]:
+        return [claim for claim in self.state.claims if claim.expires_at > now]
+
+    def offer(self, now: float) -> Offer:
+        if now >= self._offer_until:
+            self._work_out(self.live_claims(now))
+        if self.is_up(now):
+            return self._offer
+        silent = f"stale: no report for {format_duration(now - self.state.last_seen)}"
+        return msgspec.structs.replace(self._offer, barred=silent)
+
+    def changed(self, **changes: object) -> "Node":
+        return Node(self.name, msgspec.structs.replace(self.state, **changes))
+
+
+_decode_state = msgspec.msgpack.Decoder(NodeState).decode
+_NAMED = nodes.c.name.in_(sa.bindparam("names", expanding=True))
+_SOME_REVISIONS = sa.select(nodes.c.name, nodes.c.revision).where(_NAMED)
+# One text, with a line for each node: sqlite3 gives up the interpreter at each row, and must queue to get it back.
+# A name may itself hold a line break, so that is percent-encoded.
+_QUOTED_NAME = sa.func.replace(sa.func.replace(nodes.c.name, "%", "%25"), "\n", "%0A", type_=sa.Text)
+_LISTING = sa.select(sa.func.aggregate_strings(sa.cast(nodes.c.revision, sa.Text) + " " + _QUOTED_NAME, "\n"))
+# Always in the order of names, so that two replicas cannot deadlock.
+_LOCK = _SOME_REVISIONS.order_by(nodes.c.name).with_for_update()
+_STATES = sa.select(nodes).where(_NAMED)
+_UPDATE = sa.update(nodes).where(nodes.c.name == sa.bindparam("node"))
+
+
+class NodeStore:
+    """The database has the last word: a copy in memory is used only if its revision is the row's."""
+
+    def __init__(self) -> None:
+        self._copies: dict[str, Node] = {}
+        self._newer_copies: dict[str, Node] = {}  # saved, but maybe not yet committed
+        self._listed: dict[str, Node | None] = {}  # by line of the last listing, most of which the next one repeats
+        self._refreshing = threading.Lock()
+
+    def all(self, connection: sa.Connection) -> list[Node]:
+        """In the order of names."""
+        with self._refreshing:
+            listing = connection.scalar(_LISTING)
+            listed = {line: self._listed.get(line) for line in (listing.split("\n") if listing else ())}
+            changed = {line: unquote(line).split(" ", 1) for line, node in listed.items() if node is None}
+            found = self._current(connection, [(name, int(revision)) for revision, name in changed.values()])
+            self._listed = listed | {line: found.get(name) for line, (_, name) in changed.items()}
+            return sorted(filter(None, self._listed.values()), key=attrgetter("name"))
+
+    def some(self, connection: sa.Connection, name: str | None) -> list[Node]:
+        """The node of that name, if there is one; or all of them."""
+        if name is None:
+            return self.all(connection)
+        revisions = connection.execute(_SOME_REVISIONS, {"names": [name]}).all()
+        return list(self._current(connection, revisions).values())
+
+    def lock(self, connection: sa.Connection, names: Collection[str]) -> dict[str, Node]:
+        return self._current(connection, connection.execute(_LOCK, {"names": list(names)}).all())
+
+    def lock_one(self, connection: sa.Connection, name: str) -> Node:
+        if node := self.lock(connection, [name]).get(name):
+            return node
+        raise unknown_node(name)
+
+    def save(self, connection: sa.Connection, changed: Collection[Node], new_names: Collection[str] = ()) -> None:
+        updates, inserts = [], []
+        for node in changed:
+            row: dict[str, object] = {"revision": node.revision, "state": msgspec.msgpack.encode(node.state)}
+            if node.name in new_names:
+                inserts.append(row | {"name": node.name})
+            else:
+                updates.append(row | {"node": node.name})
+            self._newer_copies[node.name] = node
+        if updates:
+            connection.execute(_UPDATE, updates)
+        if inserts:
+            connection.execute(sa.insert(nodes), inserts)
+
+    def delete(self, connection: sa.Connection, name: str) -> None:
+        connection.execute(sa.delete(nodes).where(nodes.c.name == name))
+        self._copies.pop(name, None)
+        self._newer_copies.pop(name, None)
+
+    def _current(self, connection: sa.Connection, revisions: Sequence[Sequence[Any]]) -> dict[str, Node]:
+        found, outdated = {}, []
+        for name, revision in revisions:
+            copy = self._newer_copies.get(name)
+            if copy is None or copy.revision != revision:
+                copy = self._copies.get(name)
+            if copy is None or copy.revision != revision:
+                outdated.append(name)
+            else:
+                found[name] = self._copies[name] = copy
+        for name, revision, state in connection.execute(_STATES, {"names": outdated}) if outdated else ():
+            found[name] = self._copies[name] = Node(name, _decode_state(state), revision)
+        return found
+
+
+def unknown_node(name: str) -> RequestError:
+    return RequestError(404, f"No node is called '{name}'. `gpuroom status` lists the nodes.")
+
+
+def count_nodes(connection: sa.Connection) -> int:
+    return connection.scalar(sa.select(sa.func.count()).select_from(nodes)) or 0

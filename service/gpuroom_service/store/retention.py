@@ -1,0 +1,40 @@
+"""Delete what is past keeping, a little at a time, so that ingest never waits long."""
+
+import sqlalchemy as sa
+
+from gpuroom_core.units import DAY_S
+from gpuroom_service.settings import Retention
+from gpuroom_service.store.blocks import block_start
+from gpuroom_service.store.database import lock
+from gpuroom_service.store.history import kept_s
+from gpuroom_service.store.schema import blocks, claims, endings, outbox, runs, silences, usage
+
+UNDELIVERED_KEPT_S = 7 * DAY_S
+_ROWS_AT_ONCE = 500
+
+
+def prune(connection: sa.Connection, now: float, retention: Retention) -> bool:
+    """Returns whether more is left to delete."""
+    lock(connection, "prune")
+    rules: list[tuple[sa.Table, sa.ColumnElement[bool]]] = [
+        (blocks, (blocks.c.step_s == step_s) & (blocks.c.start < block_start(now - keep_s, step_s)))
+        for step_s, keep_s in kept_s(retention).items()
+    ]
+    for table in (endings, runs):
+        newest = sa.select(table.c.ended_at).order_by(table.c.ended_at.desc())
+        beyond_cap = connection.scalar(newest.offset(retention.max_processes).limit(1)) or 0
+        rules.append((table, table.c.ended_at <= max(beyond_cap, now - retention.processes_s)))
+    rules += [
+        (usage, usage.c.hour < int(now - retention.hours_s)),
+        (claims, claims.c.expires_at < now - DAY_S),
+        (silences, silences.c.expires_at < now),
+        (outbox, sa.case((outbox.c.sent, outbox.c.due_at), else_=outbox.c.created_at) < now - UNDELIVERED_KEPT_S),
+    ]
+    for table, expired in rules:
+        some = sa.select(*table.primary_key).where(expired).limit(_ROWS_AT_ONCE)
+        if (
+            connection.execute(sa.delete(table).where(sa.tuple_(*table.primary_key).in_(some))).rowcount
+            == _ROWS_AT_ONCE
+        ):
+            return True
+    return False

@@ -1,0 +1,144 @@
+"""The tables. Any change here needs a migration; a test compares the two. Times are seconds since 1970."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+metadata = MetaData()
+# Only a column of exactly this type numbers itself in SQLite.
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+
+facts = Table(
+    "facts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Double, nullable=False),
+)
+
+# A node's latest reading, alerts, claims and drains are one row, so one lock makes any change to them atomic.
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("revision", BigInteger, nullable=False),
+    Column("state", LargeBinary, nullable=False),
+    # Every question about the cluster lists the revisions. From the table, SQLite would read a page for each.
+    Index("ix_nodes_revision", "name", "revision"),
+)
+
+# Envelopes as they arrived, a row for each batch, until they are folded into blocks.
+journal = Table(
+    "journal",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("node", Text, nullable=False, index=True),
+    Column("received_at", Double, nullable=False),
+    Column("envelopes", LargeBinary, nullable=False),
+)
+
+blocks = Table(
+    "blocks",
+    metadata,
+    Column("uuid", Text, primary_key=True),
+    Column("step_s", Integer, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("points", LargeBinary, nullable=False),
+    Index("ix_blocks_age", "step_s", "start"),
+)
+
+endings = Table(
+    "endings",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("node", Text, nullable=False),
+    Column("user", Text),
+    Column("pid", Integer, nullable=False, index=True),
+    Column("slurm_job", Text, index=True),
+    Column("pod", Text, index=True),
+    Column("ended_at", Double, nullable=False, index=True),
+    Column("simulated", Boolean, nullable=False),
+    Column("summary", LargeBinary, nullable=False),
+    Column("recording", LargeBinary),
+    Index("ix_endings_user", "user", "ended_at"),
+    Index("ix_endings_node", "node", "ended_at"),
+)
+
+usage = Table(
+    "usage",
+    metadata,
+    Column("instance", Text, primary_key=True),
+    Column("node", Text, primary_key=True),
+    Column("agent_hour", BigInteger, primary_key=True),
+    Column("user", Text, primary_key=True),  # empty if unknown
+    Column("hour", BigInteger, nullable=False, index=True),  # by the server's clock
+    Column("gpu_s", Double, nullable=False),
+    Column("held_byte_s", Double, nullable=False),
+    Column("idle_byte_s", Double, nullable=False),
+    Column("busy_byte_s", Double, nullable=False),
+)
+
+# The queue, and the way from a claim's id to its node. What a granted claim holds is in its node's row.
+claims = Table(
+    "claims",
+    metadata,
+    Column("position", _Serial, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("secret_hash", Text, nullable=False),
+    Column("holder", Text, nullable=False, index=True),
+    Column("waiting", Boolean, nullable=False),
+    Column("node", Text),  # null while it waits for any node
+    Column("expires_at", Double, nullable=False),
+    Column("claim", LargeBinary, nullable=False),
+    Index("ix_claims_queue", "waiting", "node"),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("user", Text),
+    Column("command_key", Text, nullable=False),
+    Column("exit_status", Integer, nullable=False),
+    Column("duration_s", Double, nullable=False),
+    Column("peak_bytes", BigInteger),
+    Column("out_of_memory", Boolean, nullable=False),
+    Column("ended_at", Double, nullable=False, index=True),
+    Index("ix_runs_command", "command_key", "ended_at"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("route", Text, nullable=False),
+    Column("alert_id", Text, nullable=False, index=True),
+    Column("kind", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Column("leased_until", Double, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("sent", Boolean, nullable=False),  # a sent row stays, to become the reminder
+    Column("notice", LargeBinary, nullable=False),
+    Index("ix_outbox_due", "route", "due_at"),
+)
+
+silences = Table(
+    "silences",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text),
+    Column("node", Text),
+    Column("gpu", Integer),
+    Column("user", Text),
+    Column("comment", Text, nullable=False),
+    Column("created_by", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("hash", Text, nullable=False, unique=True),
+    Column("role", Text, nullable=False),
+    Column("node", Text),
+    Column("created_at", Double, nullable=False),
+)

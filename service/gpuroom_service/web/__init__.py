@@ -1,0 +1,1 @@
+"""The HTTP side: routes, who may use them, and the built-in page."""

@@ -1,0 +1,88 @@
+"""Who may do what."""
+
+from typing import Literal
+from urllib.parse import urlsplit
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+
+from gpuroom_core.addresses import is_loopback
+from gpuroom_core.errors import RequestError
+from gpuroom_service.service import Service
+from gpuroom_service.store.tokens import Bearer
+from gpuroom_service.web.limits import RateLimit
+
+# "secret": the route itself checks the bearer token against a claim's secret.
+Need = Literal["nothing", "user", "agent", "admin", "secret"]
+ANONYMOUS = Bearer("anonymous", "user")
+
+_FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
+_HOW = {
+    "user": "Set GPUROOM_TOKEN; an admin makes one with `gpuroom token create NAME --role user`.",
+    "agent": "Set GPUROOM_AGENT_TOKEN; an admin makes one with `gpuroom token create NAME --role agent`.",
+    "admin": "Set GPUROOM_TOKEN; make one on the server with `gpuroom token create NAME --role admin`.",
+    "secret": "Send the claim's secret as the bearer token.",
+}
+
+
+def presented_token(request: Request) -> str | None:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    return secret.strip() or None if scheme.lower() == "bearer" else None
+
+
+class Access:
+    def __init__(self, service: Service) -> None:
+        self._keyring, self._settings = service.keyring, service.settings
+        self._on_loopback = is_loopback(self._settings.host)
+        public = urlsplit(self._settings.public_url or "")
+        self._own_hosts = {name.lower() for name in (*self._settings.allowed_hosts, public.hostname) if name}
+        self._rate = RateLimit(service.clock, per_s=1000, burst=3000)
+
+    async def admit(self, request: Request, need: Need) -> Bearer | None:
+        """The caller, or None if all that it shows is a claim's secret. Raises if it may not."""
+        if need == "nothing":
+            return None
+        secret, bearer = presented_token(request), None
+        address = request.client.host if request.client else ""
+        if secret is not None:
+            bearer = self._keyring.recall(secret)
+        # Reports have a limit for each node instead, since a whole cluster can sit behind one address.
+        if not (bearer and need == "agent"):
+            self._rate.spend(address, "this address")
+        if need == "secret" and secret is not None and secret.startswith("gpr_claim_"):
+            return None
+        if secret is not None and bearer is None:
+            bearer = await run_in_threadpool(self._keyring.look_up, secret)
+            if bearer is None and need != "secret":
+                raise RequestError(401, f"The token is wrong or revoked. {_HOW[need]}")
+        if bearer and bearer.role in (need, "admin"):
+            return bearer
+        if need == "user" and self._is_open(request):
+            self._refuse_other_sites(request)
+            return ANONYMOUS
+        if bearer:
+            raise RequestError(403, f"A token with the role '{bearer.role}' cannot do this. {_HOW[need]}")
+        raise RequestError(401, f"This needs a token. {_HOW[need]}")
+
+    def _is_open(self, request: Request) -> bool:
+        if self._settings.access == "auto":
+            return self._on_loopback and not any(name in request.headers for name in _FORWARDING)
+        return self._settings.access == "open"
+
+    def _refuse_other_sites(self, request: Request) -> None:
+        """A page in the user's browser can reach loopback too, directly or by pointing its own name at it."""
+        host, origin = request.headers.get("host", "localhost"), request.headers.get("origin")
+        name = _host_name(f"//{host}")
+        if self._on_loopback and not (is_loopback(name) or name in self._own_hosts):
+            raise RequestError(
+                403, "This server does not go by that host name. Add it to `allowed_hosts` in its config."
+            )
+        if origin is not None and origin.partition("://")[2] != host and _host_name(origin) not in self._own_hosts:
+            raise RequestError(403, "Requests from other sites are refused. Behind a proxy, set `public_url`.")
+
+
+def _host_name(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""

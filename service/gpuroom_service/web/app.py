@@ -1,0 +1,102 @@
+"""The FastAPI application."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gpuroom_core import __version__
+from gpuroom_core.api import Problem, Refused
+from gpuroom_core.errors import GpuroomError, RequestError
+from gpuroom_core.report import Batch, Receipt
+from gpuroom_core.text import printable
+from gpuroom_service.claims import NoRoom
+from gpuroom_service.service import Service, unavailable
+from gpuroom_service.store.database import UNAVAILABLE
+from gpuroom_service.web.access import Access
+from gpuroom_service.web.alert_routes import add_alert_routes
+from gpuroom_service.web.cluster_routes import add_cluster_routes
+from gpuroom_service.web.job_routes import add_job_routes
+from gpuroom_service.web.metric_routes import add_metric_routes
+from gpuroom_service.web.overview import add_overview_route
+from gpuroom_service.web.page import add_page
+from gpuroom_service.web.placement_routes import add_placement_routes
+from gpuroom_service.web.report_route import ReportRoute
+from gpuroom_service.web.routing import API, Routes, answer
+
+_DESCRIPTION = "Bytes are integers, times are RFC 3339, and `null` means unknown. Lists are paged by `next_offset`."
+_EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+
+
+def create_app(service: Service) -> ASGIApp:
+    prefix = urlsplit(service.settings.public_url or "").path.rstrip("/")
+    app: FastAPI = FastAPIOffline(title="gpuroom", version=__version__, description=_DESCRIPTION, redoc_url=None)
+    app.router.redirect_slashes = False
+    access, reports = Access(service), ReportRoute(service)
+    routes = Routes(app, access)
+    routes.add("POST", "reports", "agent", {200: Receipt}, Batch)(reports.post_reports)
+    for add in (add_cluster_routes, add_placement_routes, add_job_routes, add_alert_routes, add_metric_routes):
+        add(routes, service)
+    add_overview_route(routes, service)
+    add_page(app, prefix)
+    _describe_bodies(app, routes)
+
+    async def refuse(_: Request, error: Exception) -> Response:
+        if isinstance(error, NoRoom):
+            reasons = error.decision.reasons
+            return answer(Refused(reasons[0], error.decision.refusal or "no_room", reasons), 409)
+        refusal = _as_refusal(error)
+        service.instruments.refusals.labels(refusal.status).inc()
+        response = answer(Problem(str(refusal)), refusal.status)
+        response.headers.update(getattr(error, "headers", None) or _EXTRA_HEADERS.get(refusal.status, {}))
+        return response
+
+    for kind in (GpuroomError, NoRoom, RequestValidationError, HTTPException, *UNAVAILABLE):
+        app.add_exception_handler(kind, refuse)
+
+    async def enter(scope: Scope, receive: Receive, send: Send) -> None:
+        # Some proxies strip the path prefix and some pass it on. ASGI expects it to be there.
+        scope["root_path"] = prefix
+        if not scope["path"].startswith(f"{prefix}/"):
+            scope["path"] = prefix + scope["path"]
+        if scope["method"] != "POST" or scope["path"] != f"{prefix}{API}reports":
+            return await app(scope, receive, send)
+        # Reports are nearly all of a server's requests, and FastAPI's layers would be a third of their cost.
+        request = Request(scope, receive)
+        try:
+            request.state.bearer = await access.admit(request, "agent")
+            response = await reports.post_reports(request)
+        except (GpuroomError, *UNAVAILABLE) as error:
+            response = await refuse(request, error)
+        return await response(scope, receive, send)
+
+    return enter
+
+
+def _as_refusal(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
+        return error
+    if isinstance(error, GpuroomError):
+        return RequestError(422, str(error))
+    if isinstance(error, RequestValidationError):
+        faults = (f"`{fault['loc'][-1]}`: {fault['msg']}" for fault in error.errors())
+        return RequestError(422, printable("; ".join(faults), 500) + ".")
+    if isinstance(error, HTTPException):
+        return RequestError(error.status_code, f"{error.detail}. /docs lists the routes.")
+    return unavailable(error)
+
+
+def _describe_bodies(app: FastAPI, routes: Routes) -> None:
+    describe_routes = app.openapi
+
+    def describe() -> dict[str, Any]:
+        document = describe_routes()
+        if "securitySchemes" not in document.get("components", {}):
+            document["components"] = routes.components()
+        return document
+
+    app.openapi = describe  # type: ignore[method-assign]

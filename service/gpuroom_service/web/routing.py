@@ -1,0 +1,132 @@
+"""Declare a route together with who may use it and the types of its bodies, so that none can go without either.
+
+The bodies are msgspec types, shared with the agent and the client. Their schemas go into FastAPI's OpenAPI document.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import Depends, FastAPI, Query, Request, Response
+from pydantic import AfterValidator
+
+from gpuroom_core.api import Problem
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.report import MAX_NAME_CHARS
+from gpuroom_core.text import printable
+from gpuroom_core.units import DAY_S, parse_duration_s
+from gpuroom_service.store.tokens import Bearer
+from gpuroom_service.web.access import ANONYMOUS, Access, Need
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+API = "/api/v1/"
+MAX_SPAN_S = 800 * DAY_S
+_REF = "#/components/schemas/{name}"
+
+Word = Annotated[str, Query(max_length=MAX_NAME_CHARS), AfterValidator(printable)]
+OptionalWord = Annotated[str | None, Query(max_length=MAX_NAME_CHARS), AfterValidator(lambda t: t and printable(t))]
+Time = Annotated[str | None, Query(max_length=64, description="How long ago (`15m`), or an RFC 3339 time")]
+Id = Annotated[str, AfterValidator(printable)]
+
+
+@dataclass
+class _Page:
+    offset: int
+    limit: int
+
+    def cut(self, items: Iterable[T]) -> tuple[list[T], int | None]:
+        """This page of `items`, and the offset of the next if there is one."""
+        return self.finish(list(islice(items, self.offset, self.offset + self.limit + 1)))
+
+    def finish(self, fetched: list[T]) -> tuple[list[T], int | None]:
+        """For `limit + 1` items fetched from `offset`."""
+        return fetched[: self.limit], self.offset + self.limit if len(fetched) > self.limit else None
+
+
+async def _page(
+    offset: Annotated[int, Query(ge=0, le=10**7)] = 0, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
+) -> _Page:
+    return _Page(offset, limit)
+
+
+Page = Annotated[_Page, Depends(_page)]
+
+
+def answer(body: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(body), status, media_type="application/json")
+
+
+def caller(request: Request) -> Bearer:
+    return request.state.bearer or ANONYMOUS
+
+
+def parse_span(since: str, until: str | None, now: float) -> tuple[float, float]:
+    start, end = _parse_time(since, now), _parse_time(until, now) if until else now
+    if start > end:
+        raise GpuroomError("`since` must come before `until`.")
+    if end - start > MAX_SPAN_S:
+        raise GpuroomError(f"The span is too long: the limit is {MAX_SPAN_S // DAY_S} days.")
+    return start, end
+
+
+def _parse_time(text: str, now: float) -> float:
+    if "-" not in text:
+        return now - parse_duration_s(text)
+    try:
+        # In a URL, the plus of an offset that was not escaped arrives as a space.
+        moment = datetime.fromisoformat(text.upper().replace(" ", "+") if "T" in text.upper() else text)
+    except ValueError:
+        moment = None
+    if moment is None or not 1971 <= moment.year <= 2200:
+        raise GpuroomError(f"'{printable(text)}' is not a time. Write 15m, 7d, 2026-01-31 or 2026-01-31T08:00:00Z.")
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+class Routes:
+    def __init__(self, app: FastAPI, access: Access) -> None:
+        self.needs: dict[tuple[str, str], Need] = {}
+        self._app, self._access = app, access
+        self._types: list[type] = [Problem]
+
+    def add(
+        self, method: str, path: str, need: Need, answers: Mapping[int, type | None], body: type | None = None
+    ) -> Callable[[F], F]:
+        """A `path` without a leading slash is under /api/v1/. `str` stands for plain text, None for no body."""
+        path = path if path.startswith("/") else API + path
+        self.needs[method, path] = need
+
+        async def admit(request: Request) -> None:
+            request.state.bearer = await self._access.admit(request, need)
+
+        responses: dict[int | str, dict[str, Any]] = {status: self._content(kind) for status, kind in answers.items()}
+        extra: dict[str, Any] = {} if need == "nothing" else {"security": [{"token": []}], "x-needs": need}
+        if body:
+            extra["requestBody"] = self._content(body)
+        return self._app.api_route(
+            path,
+            methods=[method],
+            dependencies=[Depends(admit)],
+            status_code=min(answers),
+            response_class=Response,
+            responses=responses | dict.fromkeys(("4XX", 503), self._content(Problem)),
+            openapi_extra=extra,
+        )
+
+    def components(self) -> dict[str, Any]:
+        _, schemas = msgspec.json.schema_components(self._types, ref_template=_REF)
+        return {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+
+    def _content(self, kind: type | None) -> dict[str, Any]:
+        if kind is None:
+            return {}
+        if kind is str:
+            return {"content": {"text/plain": {"schema": {"type": "string"}}}}
+        if kind is list:
+            return {"content": {"application/json": {"schema": {"type": "array"}}}}
+        self._types.append(kind)
+        return {"content": {"application/json": {"schema": {"$ref": _REF.format(name=kind.__name__)}}}}

@@ -1,0 +1,52 @@
+// Alerts as rows, each leading to the job or GPU that it is about.
+
+import { gpuAddress, nodeAddress, processAddress } from "./address.js";
+import { html } from "./dom.js";
+import { duration, epochS } from "./format.js";
+import { nowS } from "./server.js";
+import { pill, prose } from "./widgets.js";
+
+export const KINDS = {
+  near_oom: "Nearly full",
+  leak: "Leak",
+  idle_holder: "Idle holder",
+  stray_context: "Stray context",
+  gpu_unhealthy: "Unhealthy GPU",
+  node_down: "Node down",
+};
+
+function address(alert) {
+  if (alert.process_id) return processAddress(alert.process_id);
+  return alert.gpu_label ? gpuAddress(alert.node, alert.gpu_label) : nodeAddress(alert.node);
+}
+
+// The header says that the data is simulated, once for all.
+const summary = (alert) => (alert.simulated ? alert.summary.replace(/^\[simulated] /, "") : alert.summary);
+const age = (alert) => duration(nowS() - epochS(alert.started_at));
+const place = (alert) => (alert.gpu_label ? `${alert.node} GPU ${alert.gpu_label}` : alert.node);
+const timeLeft = (alert) => alert.oom_in_seconds != null && `full in ${duration(alert.oom_in_seconds)}`;
+
+export function alertLine(alert) {
+  return html(
+    "a",
+    { class: "alert-line", href: address(alert), title: summary(alert) },
+    html("span", { class: ["kind", alert.severity], title: alert.severity }, KINDS[alert.kind] ?? alert.kind),
+    html("span", { class: "summary" }, summary(alert)),
+    html("span", { class: ["when", timeLeft(alert) && alert.severity] }, timeLeft(alert) || `for ${age(alert)}`),
+  );
+}
+
+export function alertCard(alert, control) {
+  const heading = html(
+    "header",
+    {},
+    html("span", { class: ["kind", alert.severity] }, KINDS[alert.kind] ?? alert.kind),
+    html("a", { href: address(alert) }, place(alert)),
+    html("span", { class: "note" }, `${alert.severity}, for ${age(alert)}`),
+    timeLeft(alert) && pill(timeLeft(alert), alert.severity),
+    alert.silenced && pill("silenced"),
+    control,
+  );
+  const body = [html("p", {}, prose(summary(alert))), html("p", { class: "note" }, prose(alert.action))];
+  return html("article", { class: ["alert", alert.silenced && "silenced"] }, heading, body);
+}

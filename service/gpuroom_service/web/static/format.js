@@ -1,0 +1,56 @@
+// Figures as people read them. Unknown is a dash, never 0.
+
+export const UNKNOWN = "–";
+export const [MIB, GIB, TIB] = [2 ** 20, 2 ** 30, 2 ** 40];
+export const [MINUTE_S, HOUR_S, DAY_S] = [60, 3600, 86400];
+
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const TENTHS = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
+const known = (format) => (value) => (value == null ? UNKNOWN : format(value));
+
+export const whole = known(WHOLE.format);
+export const tenths = known(TENTHS.format);
+export const gibibytes = known((bytes) => tenths(bytes / GIB));
+export const percent = known((ratio) => `${Math.round(100 * ratio)}%`);
+export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export const size = known((bytes) => {
+  if (bytes >= TIB) return `${tenths(bytes / TIB)} TiB`;
+  return bytes >= GIB ? `${tenths(bytes / GIB)} GiB` : `${whole(bytes / MIB)} MiB`;
+});
+
+export const duration = known((seconds) => {
+  if (seconds < 90) return `${whole(Math.max(0, seconds))} s`;
+  if (seconds < 90 * MINUTE_S) return `${whole(seconds / MINUTE_S)} min`;
+  return seconds < 2 * DAY_S ? `${tenths(seconds / HOUR_S)} h` : `${tenths(seconds / DAY_S)} days`;
+});
+
+export const epochS = (rfc3339) => Date.parse(rfc3339) / 1000;
+
+const timeFormat = (options) => {
+  const format = new Intl.DateTimeFormat("en-GB", { hourCycle: "h23", ...options });
+  return (atS) => format.format(1000 * atS);
+};
+const [DATE, TIME] = [
+  { day: "numeric", month: "short" },
+  { hour: "2-digit", minute: "2-digit" },
+];
+
+export const clockSecond = timeFormat({ ...TIME, second: "2-digit" });
+export const clockMinute = timeFormat(TIME);
+export const day = timeFormat(DATE);
+export const month = timeFormat({ month: "short", year: "numeric" });
+export const moment = timeFormat({ ...DATE, year: "numeric", ...TIME, second: "2-digit" });
+
+export const model = (name) => (name ?? "unknown model").replace(/^NVIDIA /, "").replace(/^GeForce /, "");
+export const userName = (user) => user ?? "unknown user";
+
+/** The sum of what is known, or null if nothing is. */
+export function total(items, read) {
+  let sum = null;
+  for (const item of items) {
+    const value = read(item);
+    if (value != null) sum += value;
+  }
+  return sum;
+}

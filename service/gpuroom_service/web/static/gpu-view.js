@@ -1,0 +1,113 @@
+// One GPU: its state, its history, and the processes that live or lived on it.
+
+import { gpuAddress, nodeAddress, noteInAddress } from "./address.js";
+import { alertCard } from "./alert-list.js";
+import { html, show } from "./dom.js";
+import { UNKNOWN, percent, size, userName, whole } from "./format.js";
+import { historyPanel } from "./history-panel.js";
+import { memoryBar } from "./memory-bar.js";
+import { roomBytes } from "./node-cards.js";
+import { processTable } from "./process-table.js";
+import { Refusal, get } from "./server.js";
+import { bullets, figureRow, note, panel } from "./widgets.js";
+
+const MAX_ENDED = 25;
+
+/** `name` is the GPU's label or its UUID. */
+export function gpuView(query, refresh, node, name) {
+  const history = historyPanel("Memory used", query, (span) => (noteInAddress(span), refresh()));
+  const [head, foot] = [html("div", { class: "stack" }), html("div", { class: "stack" })];
+
+  async function load() {
+    const [{ gpus }, { alerts }, { processes: ended }] = await Promise.all([
+      get("gpus", { node }),
+      get("alerts", { node }),
+      get("processes", { node, state: "ended", limit: 200 }),
+    ]);
+    // If a card has vanished and another took its index, the label means the one that is there.
+    const named = gpus.filter((each) => [each.label, each.uuid].includes(name));
+    const gpu = named.find((each) => each.used_bytes != null) ?? named[0];
+    if (!gpu)
+      throw new Refusal(404, {
+        error: `There is no GPU '${name}' on a node called '${node}'. The cluster view lists them.`,
+      });
+    const own = alerts.filter((alert) => alert.gpu_label == null || alert.gpu_label === gpu.label);
+    show(
+      head,
+      heading(gpu, gpus),
+      state(gpu),
+      own.length > 0 &&
+        panel(
+          null,
+          own.map((alert) => alertCard(alert)),
+        ),
+    );
+    show(foot, living(gpu), past(gpu, ended));
+    await history.load(node, gpu.uuid ?? gpu.label, gpu.reserved_bytes);
+  }
+
+  return {
+    title: `${node} GPU ${name}`,
+    element: html("div", { class: "page stack" }, head, history.element, foot),
+    load,
+  };
+}
+
+function heading(gpu, gpus) {
+  const link = (each) =>
+    html("a", { href: gpuAddress(each.node, each.label), "aria-current": each === gpu && "page" }, each.label);
+  const title = html(
+    "div",
+    {},
+    html("h1", {}, html("a", { href: nodeAddress(gpu.node) }, gpu.node), ` GPU ${gpu.label}`),
+    note(
+      [gpu.name, gpu.uuid, gpu.unified_memory && "unified memory: the figures are the host's RAM"]
+        .filter(Boolean)
+        .join(" · "),
+    ),
+  );
+  const siblings = html("div", { class: "choice", role: "group", "aria-label": "This node's GPUs" }, gpus.map(link));
+  return html("header", { class: "spread" }, title, gpus.length > 1 && siblings);
+}
+
+function state(gpu) {
+  const unspent = (claim) => ({ user: claim.user, claimed_bytes: claim.claimed_bytes - claim.used_bytes });
+  const measured = (value, unit) => (value == null ? UNKNOWN : `${whole(value)} ${unit}`);
+  return panel(
+    null,
+    gpu.unavailable &&
+      html("p", { class: ["problem", gpu.healthy ? "warning" : "critical"] }, `Not advised: ${gpu.unavailable}`),
+    figureRow([
+      ["Room", size(roomBytes(gpu)), "for a new job", "good"],
+      ["Used", size(gpu.used_bytes), `of ${size(gpu.total_bytes)}`],
+      ["Peak", size(gpu.peak_bytes), "in the last minute"],
+      ["Utilisation", percent(gpu.utilization_ratio)],
+      ["Temperature", measured(gpu.temperature_celsius, "°C")],
+      ["Power", measured(gpu.power_watts, "W")],
+    ]),
+    html("div", { class: "large" }, memoryBar(gpu, [...gpu.processes, ...gpu.claims.map(unspent)])),
+  );
+}
+
+function living(gpu) {
+  const processes = [...gpu.processes].sort((a, b) => b.used_bytes - a.used_bytes);
+  const cause = gpu.stale ? "the node is silent" : "the driver gives no list of processes";
+  const none = gpu.processes_known ? "No process is listed." : `Unknown, since ${cause}.`;
+  const use = (claim) => (claim.used_bytes == null ? "" : `, and uses ${size(claim.used_bytes)} of it`);
+  const claims = gpu.claims.map((claim) => `${userName(claim.user)} claims ${size(claim.claimed_bytes)}${use(claim)}.`);
+  return panel(
+    "Running",
+    processes.length ? processTable(processes, { ended: false }) : note(none),
+    claims.length > 0 && bullets(claims),
+  );
+}
+
+function past(gpu, ended) {
+  const own = ended.filter((process) => (gpu.uuid ? process.uuid === gpu.uuid : process.gpu === gpu.index));
+  const more = html("a", { href: `#/jobs?${new URLSearchParams({ node: gpu.node })}` }, "All of this node's jobs");
+  return panel(
+    "Ended lately",
+    own.length ? processTable(own.slice(0, MAX_ENDED), { ended: true }) : note("None."),
+    note(more),
+  );
+}

@@ -1,0 +1,101 @@
+// One GPU's history, from a year down to seconds.
+
+import { chart } from "./chart.js";
+import { html, show } from "./dom.js";
+import { DAY_S, HOUR_S, MINUTE_S, duration, epochS, moment, size } from "./format.js";
+import { get, nowS } from "./server.js";
+import { calendarTicks } from "./time-axis.js";
+import { choice } from "./widgets.js";
+
+const SPANS = [
+  [MINUTE_S, "1m"],
+  [15 * MINUTE_S, "15m"],
+  [HOUR_S, "1h"],
+  [6 * HOUR_S, "6h"],
+  [DAY_S, "1d"],
+  [7 * DAY_S, "7d"],
+  [30 * DAY_S, "30d"],
+  [365 * DAY_S, "1y"],
+];
+const [MIN_SPAN_S, MAX_SPAN_S] = [10, 396 * DAY_S];
+const MAX_RELOAD_S = MINUTE_S;
+
+/** `start` is {span, until} in seconds; with no `until` the chart follows the present. `moved` gets each new one. */
+export function historyPanel(title, start, moved) {
+  let [spanS, untilS, drawn] = [HOUR_S, null, null];
+  let pending = start; // Until the first load, `nowS` may still be the browser's own clock.
+  const plot = chart((fromS, toS) => move(toS - fromS, toS));
+  const [controls, caption] = [html("div", { class: "controls" }), html("p", { class: "note" })];
+  const endS = () => untilS ?? nowS();
+
+  function settle(nextSpanS, nextUntilS) {
+    spanS = Math.round(Math.min(MAX_SPAN_S, Math.max(MIN_SPAN_S, nextSpanS || HOUR_S)));
+    untilS = nextUntilS && nextUntilS < nowS() - 1 ? Math.round(Math.max(nextUntilS, nowS() - MAX_SPAN_S)) : null;
+    drawn = null;
+    const button = ([label, text, , act]) =>
+      html("button", { type: "button", "aria-label": label, title: label, onclick: act }, text);
+    const presets = choice("Span", SPANS, untilS ? null : spanS, (chosenS) => move(chosenS, null));
+    show(controls, presets, html("div", { class: "choice" }, moves.map(button)));
+  }
+
+  function move(nextSpanS, nextUntilS) {
+    pending = null;
+    settle(nextSpanS, nextUntilS);
+    moved({ span: spanS, until: untilS });
+  }
+
+  const moves = [
+    ["Earlier", "←", ["ArrowLeft"], () => move(spanS, endS() - spanS / 2)],
+    ["Zoom out", "−", ["-"], () => move(2 * spanS, untilS && untilS + spanS / 2)],
+    ["Zoom in", "+", ["+", "="], () => spanS > MIN_SPAN_S && move(spanS / 2, untilS && untilS - spanS / 4)],
+    ["Later", "→", ["ArrowRight"], () => move(spanS, endS() + spanS / 2)],
+  ];
+  plot.element.tabIndex = 0;
+  plot.element.onkeydown = (event) => {
+    const act = moves.find(([, , keys]) => keys.includes(event.key))?.[3];
+    if (!act || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    act();
+  };
+
+  async function load(node, gpu, reservedBytes) {
+    if (pending) settle(Number(pending.span), Number(pending.until));
+    pending = null;
+    // A long span moves by a pixel only now and then, and is dear to read.
+    if (drawn && Math.abs(nowS() - drawn.atS) < Math.min(MAX_RELOAD_S, drawn.stepS / 2)) return;
+    const [asked, from, to] = [`${spanS} ${untilS}`, endS() - spanS, endS()];
+    const [since, until] = [from, to].map((atS) => new Date(1000 * atS).toISOString());
+    const history = await get("history", { node, gpu, since, until, points: 1000 });
+    if (asked !== `${spanS} ${untilS}`) return;
+    const stepS = history.step_seconds;
+    const spans = history.points.map(({ time, min_bytes: low, max_bytes: high }) => ({
+      from: epochS(time),
+      to: epochS(time) + stepS,
+      low,
+      high,
+    }));
+    const peak = `Peak ${size(spans.length ? Math.max(...spans.map((span) => span.high)) : null)}`;
+    const when = `from ${moment(from)} to ${untilS ? moment(to) : "now"}`;
+    const limitBytes = history.total_bytes && history.total_bytes - (reservedBytes ?? 0);
+    const series = [{ kind: "own", name: "Used", spans }];
+    plot.draw({
+      label: `${peak} ${when}`,
+      from,
+      to,
+      limitBytes,
+      series,
+      ticks: calendarTicks(from, to),
+      describe: moment,
+    });
+    show(
+      caption,
+      html("strong", {}, peak),
+      ` ${when}. Each step shows the lowest and highest use in ${duration(stepS)}. Drag to zoom.`,
+    );
+    drawn = { atS: nowS(), stepS };
+  }
+
+  settle(Number(start.span), Number(start.until));
+  const header = html("header", { class: "spread" }, html("h2", {}, title), controls);
+  return { element: html("section", { class: "panel history" }, header, plot.element, caption), load };
+}

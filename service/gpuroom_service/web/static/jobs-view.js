@@ -1,0 +1,75 @@
+// Find a job, to see how it does or why it ended.
+
+import { noteInAddress } from "./address.js";
+import { html, show } from "./dom.js";
+import { processTable } from "./process-table.js";
+import { get } from "./server.js";
+import { choice, note } from "./widgets.js";
+
+const PAGE = 50;
+
+export function jobsView(query, refresh) {
+  const filter = {
+    state: query.state === "living" ? "living" : "ended",
+    user: query.user ?? "",
+    node: query.node ?? "",
+  };
+  let [offset, round] = [0, 0];
+  const [states, list] = [html("div"), html("section", { class: "panel" })];
+
+  function narrow(change, nextOffset = 0) {
+    noteInAddress(Object.assign(filter, change));
+    offset = nextOffset;
+    refresh();
+  }
+
+  const input = (name, placeholder) => {
+    const oninput = (event) => narrow({ [name]: event.target.value.trim() });
+    return html("input", {
+      type: "search",
+      placeholder,
+      "aria-label": placeholder,
+      maxlength: 253,
+      value: filter[name],
+      oninput,
+    });
+  };
+
+  async function load() {
+    const [own, ended] = [++round, filter.state === "ended"];
+    show(
+      states,
+      choice(
+        "State",
+        [
+          ["ended", "Ended"],
+          ["living", "Running"],
+        ],
+        filter.state,
+        (state) => narrow({ state }),
+      ),
+    );
+    const { processes, next_offset: next } = await get("processes", { ...filter, offset, limit: PAGE });
+    if (own !== round) return;
+    const turn = (text, to) =>
+      html("button", { type: "button", disabled: to == null, onclick: () => narrow({}, to) }, text);
+    const pages = html("div", { class: "spread" }, turn("Previous", offset ? offset - PAGE : null), turn("Next", next));
+    const none =
+      filter.user || filter.node
+        ? "No job matches. Names must be whole."
+        : `No job ${ended ? "has ended yet" : "is running"}.`;
+    show(
+      list,
+      processes.length ? processTable(processes, { ended, withGpu: true }) : note(none),
+      (offset > 0 || next != null) && pages,
+    );
+  }
+
+  const title = html("div", {}, html("h1", {}, "Jobs"), note("Open one that has ended to see why."));
+  const controls = html("div", { class: "controls" }, input("user", "User"), input("node", "Node"), states);
+  return {
+    title: "Jobs",
+    element: html("div", { class: "page stack" }, html("header", { class: "spread" }, title, controls), list),
+    load,
+  };
+}

@@ -1,0 +1,62 @@
+// One GPU's memory as a bar: a piece for each user, then its recent peak and its claims.
+
+import { html } from "./dom.js";
+import { size, total, userName } from "./format.js";
+
+const COLOURS = 8;
+const colourOf = new Map();
+
+/** A user's colour follows from the name, so screens mostly agree; while colours last, no two users share one. */
+export function userColour(user) {
+  if (user == null) return "var(--unlisted)";
+  if (!colourOf.has(user)) {
+    let colour = [...user].reduce((hash, char) => (hash * 31 + char.codePointAt(0)) % 65521, 0) % COLOURS;
+    const taken = colourOf.size < COLOURS ? [...colourOf.values()] : [];
+    while (taken.includes(colour)) colour = (colour + 1) % COLOURS;
+    colourOf.set(user, colour);
+  }
+  return `var(--user-${colourOf.get(user)})`;
+}
+
+export const swatch = (user) => html("i", { class: "swatch", style: `background: ${userColour(user)}` });
+
+/** `holders` are {user, used_bytes, claimed_bytes}. With `onlyUser`, the others' pieces are faint. */
+export function memoryBar(gpu, holders, onlyUser) {
+  if (gpu.used_bytes == null || !gpu.total_bytes) return html("span", { class: "bar unknown" }, "no reading");
+  const usableBytes = gpu.total_bytes - (gpu.reserved_bytes ?? 0);
+  const listedBytes = total(holders, (holder) => holder.used_bytes) ?? 0;
+  // The list of processes is read less often than the whole, so for a moment it can add up to more.
+  const scale = Math.min(1, gpu.used_bytes / (listedBytes || 1));
+  let leftBytes = usableBytes;
+
+  function piece(kind, bytes, title, { user, text } = {}) {
+    const shownBytes = Math.min(bytes, leftBytes);
+    if (!(shownBytes > usableBytes / 500)) return null;
+    leftBytes -= shownBytes;
+    const style = `width: ${((100 * shownBytes) / usableBytes).toFixed(1)}%; --colour: ${userColour(user)}`;
+    const faint = onlyUser && user !== onlyUser && "faint";
+    return html("span", { class: [kind, faint], style, title }, text && html("span", {}, text));
+  }
+
+  const held = ({ user, used_bytes: bytes }) =>
+    piece("held", bytes * scale, `${userName(user)} holds ${size(bytes)}`, { user, text: userName(user) });
+  const claimed = ({ user, claimed_bytes: bytes }) =>
+    piece("claimed", bytes, `${size(bytes)} more is claimed by ${userName(user)}`, { user, text: userName(user) });
+  const unlistedBytes = gpu.used_bytes - listedBytes;
+  return html(
+    "span",
+    { class: "bar" },
+    holders.map(held),
+    gpu.partitioned
+      ? piece("held", unlistedBytes, `Its MIG instances hold ${size(unlistedBytes)}`)
+      : piece("held", unlistedBytes, `No listed process explains ${size(unlistedBytes)}`, { text: "unlisted" }),
+    piece("peak", gpu.peak_bytes - gpu.used_bytes, `The last minute's peak is ${size(gpu.peak_bytes)}`),
+    holders.map(claimed),
+  );
+}
+
+export function barLegend() {
+  const entry = (kind, text) => html("li", {}, html("i", { class: ["swatch", kind] }), text);
+  const entries = [entry("peak", "peak of the last minute"), entry("claimed", "claimed"), entry("held", "unlisted")];
+  return html("ul", { class: "legend" }, entries);
+}

@@ -1,0 +1,79 @@
+// A card for each node, with a bar for each GPU.
+
+import { gpuAddress } from "./address.js";
+import { html } from "./dom.js";
+import { duration, epochS, gibibytes, model, percent, size, userName } from "./format.js";
+import { memoryBar } from "./memory-bar.js";
+import { nowS } from "./server.js";
+import { pill, prose } from "./widgets.js";
+
+const [ROWS_PER_COLUMN, HEADING_ROWS] = [16, 2];
+
+export const roomBytes = (gpu) => (gpu.unavailable ? null : gpu.room_bytes);
+export const isFree = (gpu) => roomBytes(gpu) > 0 && !gpu.busy;
+export const silence = (node) => `no report for ${duration(nowS() - epochS(node.last_seen))}`;
+
+/** `advice` is the finder's answer, whose GPUs are marked. */
+export function nodeCards(nodes, onlyUser, advice) {
+  // Cards flow down columns, where short ones leave no holes. A small cluster takes few columns, for longer bars.
+  // With many screens of cards, a column would be too long to follow, so they go in rows.
+  const rows = nodes.reduce((sum, node) => sum + node.gpus.length + HEADING_ROWS, 0);
+  const style = `column-count: ${Math.min(nodes.length, Math.ceil(rows / ROWS_PER_COLUMN))}`;
+  return html(
+    "div",
+    { class: ["cards", rows > 4 * ROWS_PER_COLUMN && "many"], style },
+    nodes.map((node) => nodeCard(node, onlyUser, advice)),
+  );
+}
+
+function nodeCard(node, onlyUser, advice) {
+  const models = [...new Set(node.gpus.map((gpu) => model(gpu.name)))].join(", ");
+  const chosen = advice?.node === node.node ? advice.gpus.map((gpu) => gpu.label) : [];
+  const heading = html(
+    "header",
+    { class: "gpu-grid" },
+    html(
+      "div",
+      { class: "node-name" },
+      html("h2", { title: node.node }, node.node),
+      html("span", { title: models }, models),
+    ),
+    ["GiB used", "room", "util"].map((text) => html("span", { class: "heading", "aria-hidden": "true" }, text)),
+  );
+  return html(
+    "section",
+    { class: ["card", "panel", !node.up && "down"] },
+    heading,
+    !node.up && html("p", { class: "problem critical" }, `Down: ${silence(node)}`),
+    node.problems?.map((problem) => html("p", { class: "problem warning" }, prose(problem))),
+    node.gpus.map((gpu) => gpuRow(node, gpu, onlyUser, chosen.includes(gpu.label))),
+  );
+}
+
+function gpuRow(node, gpu, onlyUser, chosen) {
+  const holders = gpu.holders ?? [];
+  const users = holders.map((holder) => userName(holder.user)).join(", ");
+  const spoken = `GPU ${gpu.label}: ${size(gpu.used_bytes)} of ${size(gpu.total_bytes)} used, room ${size(roomBytes(gpu))}`;
+  const remarks = [
+    gpu.unavailable && pill(gpu.unavailable, gpu.unhealthy ? "critical" : null),
+    gpu.oom_in_seconds != null && pill(`full in ${duration(gpu.oom_in_seconds)}`, gpu.severity ?? "warning"),
+    // Some drivers list processes without their memory, which leaves no piece to carry the name.
+    holders.some((holder) => holder.used_bytes == null) && pill(`used by ${users}`),
+  ].filter(Boolean);
+  return html(
+    "a",
+    {
+      class: ["gpu", "gpu-grid", chosen && "chosen"],
+      href: gpuAddress(node.node, gpu.label),
+      "aria-label": [spoken, users, gpu.severity && `${gpu.severity} alert`, gpu.unavailable]
+        .filter(Boolean)
+        .join("; "),
+    },
+    html("span", { class: ["index", gpu.severity], title: gpu.severity && `${gpu.severity} alert` }, gpu.label),
+    memoryBar(gpu, holders, onlyUser),
+    html("span", { class: "used" }, gibibytes(gpu.used_bytes), html("small", {}, ` / ${gibibytes(gpu.total_bytes)}`)),
+    html("span", { class: ["room", isFree(gpu) && "good"] }, gibibytes(roomBytes(gpu))),
+    html("span", { class: "util" }, percent(gpu.utilization_ratio)),
+    remarks.length > 0 && html("span", { class: "remarks" }, remarks),
+  );
+}

@@ -1,0 +1,73 @@
+// A large cluster on one screen: a tile for each node, with a stripe for each GPU.
+//
+// The stripes are one gradient rather than elements, so 10,000 GPUs cost the browser only as much as their nodes.
+
+import { nodeAddress } from "./address.js";
+import { html } from "./dom.js";
+import { counted, size, total } from "./format.js";
+import { isFree, roomBytes, silence } from "./node-cards.js";
+
+const MAX_NAMED_NODES = 400;
+const SHADES = [
+  ["free", "no job"],
+  ["half", "over half is room"],
+  ["some", "some room"],
+  ["full", "under a tenth is room"],
+  ["warning", "warning"],
+  ["critical", "critical or unhealthy"],
+  ["barred", "not advised"],
+];
+const ORDER = SHADES.map(([name]) => name);
+
+function shade(gpu) {
+  if (gpu.unhealthy) return "critical";
+  if (gpu.severity) return gpu.severity;
+  if (roomBytes(gpu) == null) return "barred";
+  const ratio = gpu.room_bytes / gpu.total_bytes;
+  return isFree(gpu) ? "free" : ratio > 0.5 ? "half" : ratio > 0.1 ? "some" : "full";
+}
+
+export function nodeMap(nodes, advice) {
+  const named = nodes.length <= MAX_NAMED_NODES;
+  // One tile takes the Tab key, and the arrows go on from there.
+  const tiles = nodes.map((node, position) => tile(node, named, position === 0, advice?.node === node.node));
+  return html("section", { class: ["map", "panel", named && "named"], "aria-label": "Nodes", onkeydown: step }, tiles);
+}
+
+function tile(node, named, first, chosen) {
+  const gpus = node.gpus.filter((gpu) => !gpu.partitioned);
+  const edge = (position) => `${((100 * position) / gpus.length).toFixed(1)}%`;
+  // A small tile cannot show which GPU is which. Sorted, it reads as one bar.
+  const shades = named ? gpus.map(shade) : gpus.map(shade).sort((a, b) => ORDER.indexOf(a) - ORDER.indexOf(b));
+  const stops = shades.map((name, position) => `var(--map-${name}) ${edge(position)} ${edge(position + 1)}`);
+  const live = node.up && gpus.length > 0;
+  const style = live ? `--gpus: ${gpus.length}; --stripes: linear-gradient(to right, ${stops.join()})` : "";
+  const state = node.up ? `room ${size(total(gpus, roomBytes))}` : `down, ${silence(node)}`;
+  const title = [`${node.node}: ${counted(gpus.length, "GPU")}, ${state}`, ...(node.problems ?? [])].join("; ");
+  const kinds = ["tile", !live && "down", chosen && "chosen"];
+  return html(
+    "a",
+    { class: kinds, href: nodeAddress(node.node), title, style, tabindex: first ? 0 : -1 },
+    named && node.node,
+  );
+}
+
+function step(event) {
+  const tiles = [...event.currentTarget.children];
+  const columns = getComputedStyle(event.currentTarget).gridTemplateColumns.split(" ").length;
+  const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
+  if (!move || event.altKey) return;
+  event.preventDefault();
+  tiles[tiles.indexOf(event.target) + move]?.focus();
+}
+
+export function mapLegend() {
+  const entry = ([name, text]) =>
+    html("li", {}, html("i", { class: "swatch", style: `background: var(--map-${name})` }), text);
+  return html(
+    "ul",
+    { class: "legend" },
+    SHADES.map(entry),
+    html("li", {}, html("i", { class: "swatch down" }), "node down"),
+  );
+}

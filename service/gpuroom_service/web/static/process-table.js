@@ -1,0 +1,52 @@
+// Processes as a table, each leading to its own page.
+
+import { gpuAddress, processAddress } from "./address.js";
+import { html } from "./dom.js";
+import { MINUTE_S, UNKNOWN, duration, epochS, size, userName } from "./format.js";
+import { swatch } from "./memory-bar.js";
+import { nowS } from "./server.js";
+import { pill, table } from "./widgets.js";
+
+export const lifeS = (process) => (process.ended_at ? epochS(process.ended_at) : nowS()) - epochS(process.started_at);
+
+// By UUID, since a MIG instance shares its index with its parent.
+export const gpuLink = (process) =>
+  html(
+    "a",
+    { href: gpuAddress(process.node, process.uuid ?? process.gpu) },
+    `${process.node} GPU ${process.gpu_label}`,
+  );
+
+export const owner = ({ user }) => html("span", { class: "owner" }, swatch(user), userName(user));
+
+export const tags = (process) => [
+  process.slurm_job && pill(`Slurm ${process.slurm_job}`),
+  process.pod
+    ? pill(`pod ${[process.namespace, process.pod].filter(Boolean).join("/")}`)
+    : process.container && pill(`container ${process.container}`),
+  process.oom_in_seconds != null && pill(`full in ${duration(process.oom_in_seconds)}`, "warning"),
+  !process.ended_at &&
+    process.idle_seconds > 10 * MINUTE_S &&
+    pill(`idle ${duration(process.idle_seconds)}`, "warning"),
+];
+
+function job(process) {
+  const text = process.command ?? process.name ?? `PID ${process.pid}`;
+  return html("div", {}, html("a", { href: processAddress(process.id), title: text }, text), tags(process));
+}
+
+const ago = (process) => (process.ended_at ? `${duration(nowS() - epochS(process.ended_at))} ago` : UNKNOWN);
+
+export function processTable(processes, { ended, withGpu }) {
+  const columns = [
+    ["Command", job, "job"],
+    ["User", owner],
+    withGpu && ["Where", gpuLink, "wide-only"],
+    ["PID", (process) => process.pid, "number wide-only"],
+    !ended && ["Holds", (process) => size(process.used_bytes), "number"],
+    ["Peak", (process) => size(process.peak_bytes), "number wide-only"],
+    [ended ? "Ran for" : "Running", (process) => duration(lifeS(process)), "number wide-only"],
+    ended && ["Ended", ago, "number"],
+  ];
+  return table(columns.filter(Boolean), processes);
+}

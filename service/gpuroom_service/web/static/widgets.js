@@ -1,0 +1,79 @@
+// The small parts that several views share.
+
+import { html, show } from "./dom.js";
+
+export const panel = (title, ...body) => html("section", { class: "panel" }, title && html("h2", {}, title), body);
+
+export const note = (...text) => html("p", { class: "note" }, text);
+
+export const pill = (text, tone) => html("span", { class: ["pill", tone] }, text);
+
+export const field = (label, control) => html("label", { class: "field" }, html("span", {}, label), control);
+
+/** `figures` are [label, value, remark, tone]. */
+export function figureRow(figures) {
+  const entries = figures.map(([label, value, remark, tone]) =>
+    html(
+      "div",
+      {},
+      html("dt", {}, label),
+      html("dd", { class: ["value", tone] }, value),
+      remark && html("dd", { class: "remark" }, remark),
+    ),
+  );
+  return html("dl", { class: "figures" }, entries);
+}
+
+/** `columns` are [heading, a function from a row to its cell, class]. */
+export function table(columns, rows) {
+  const headings = columns.map(([heading, , kind]) => html("th", { scope: "col", class: kind }, heading));
+  const cells = (row) => columns.map(([, cell, kind]) => html("td", { class: kind }, cell(row)));
+  const body = rows.map((row) => html("tr", {}, cells(row)));
+  const whole = html("table", {}, html("thead", {}, html("tr", {}, headings)), html("tbody", {}, body));
+  return html("div", { class: "scroller" }, whole);
+}
+
+/** A row of buttons, of which at most one is pressed. `options` are [value, text]. */
+export function choice(label, options, current, choose) {
+  const buttons = options.map(([value, text]) =>
+    html("button", { type: "button", "aria-pressed": String(value === current), onclick: () => choose(value) }, text),
+  );
+  return html("div", { class: "choice", role: "group", "aria-label": label }, buttons);
+}
+
+/** Give a <select> these names to choose from, and keep what is chosen. */
+export function offer(select, anything, names, chosen = select.value) {
+  const all = chosen && !names.includes(chosen) ? [chosen, ...names] : names;
+  const options = all.map((name) => html("option", { value: name }, name));
+  show(select, html("option", { value: "" }, anything), options);
+  select.value = chosen;
+}
+
+export function commandBox(command) {
+  const button = html("button", { type: "button", onclick: (event) => copy(event.currentTarget) }, "Copy");
+  return html("div", { class: "command" }, html("code", {}, command), button);
+}
+
+async function copy(button) {
+  const code = button.previousElementSibling;
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // On plain http there is no clipboard API.
+    getSelection().selectAllChildren(code);
+    button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
+  }
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+}
+
+/** The server's sentences mark commands with backticks. */
+export const prose = (text) =>
+  text.split(/`([^`]+)`/).map((piece, position) => (position % 2 ? html("code", {}, piece) : piece));
+
+export const bullets = (lines) =>
+  html(
+    "ul",
+    { class: "bullets" },
+    lines.map((line) => html("li", {}, prose(line))),
+  );
