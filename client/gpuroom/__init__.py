@@ -1,0 +1,27 @@
+"""Choose a GPU with room, from a notebook or a script.
+
+    import gpuroom
+
+    gpuroom.pick(mem="10G")  # before CUDA starts
+
+The names in `__all__` are the whole public Python API.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from gpuroom.errors import GpuroomError, NoRoom
+from gpuroom_core import __version__
+
+if TYPE_CHECKING:
+    from gpuroom.notebook import Placement, claim, pick
+
+__all__ = ["GpuroomError", "NoRoom", "Placement", "__version__", "claim", "pick"]
+
+
+def __getattr__(name: str) -> Any:
+    # Every command imports this package, and most need none of this.
+    if name not in __all__:
+        raise AttributeError(f"module 'gpuroom' has no attribute {name!r}")
+    from gpuroom import notebook
+
+    return getattr(notebook, name)

@@ -1,0 +1,3 @@
+from gpuroom.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""gpuroom agent"""
+
+import logging
+import signal
+import threading
+
+import click
+
+from gpuroom.config.agent import build_agent_settings
+from gpuroom.config.loading import load_config, secret_from_environment
+from gpuroom.connection import Connection
+from gpuroom.messages import start_logging
+from gpuroom.options import config_option, data_option, managed_option, node_option, url_option
+from gpuroom_agent.daemon import Agent
+from gpuroom_core.report import Receipt
+
+
+@click.command("agent")
+@url_option
+@node_option
+@data_option
+@managed_option
+@config_option
+def command(url: str | None, node: str | None, data: str | None, managed: bool, config_file: str | None) -> None:
+    """Watch this machine's GPUs and report to a server.
+
+    Its token comes from GPUROOM_AGENT_TOKEN. On the server's own machine and account it needs none.
+    """
+    start_logging()
+    config = load_config(config_file, url=url, node=node, data=data)
+    connection = Connection(config, secret_from_environment("GPUROOM_AGENT_TOKEN") or config.agent.token)
+    settings = build_agent_settings(config, managed=managed)
+    agent = Agent(settings, lambda batch: connection.call("POST", "reports", Receipt, body=batch))
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # From a thread, since the handler may interrupt a `stop.wait` that holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    logging.getLogger(__name__).info("Reporting to %s as '%s'.", connection.url, settings.node)
+    agent.run(stop)

@@ -1,0 +1,54 @@
+"""gpuroom alerts"""
+
+import sys
+
+import click
+
+from gpuroom.config.loading import load_config
+from gpuroom.connection import Connection
+from gpuroom.messages import print_json
+from gpuroom.options import config_option, json_option, url_option
+from gpuroom.status_view import alert_lines
+from gpuroom.terminal import print_lines, print_table
+from gpuroom_core import api
+from gpuroom_core.errors import GpuroomError
+
+
+@click.group("alerts", invoke_without_command=True)
+@click.option("--node", metavar="NAME", help="Only this node.")
+@json_option
+@url_option
+@config_option
+@click.pass_context
+def command(context: click.Context, node: str | None, as_json: bool, url: str | None, config_file: str | None) -> None:
+    """List the alerts that fire now, or test their delivery."""
+    if context.invoked_subcommand:
+        return
+    alerts = list(Connection(load_config(config_file, url=url)).pages("alerts", api.Alerts, {"node": node}))
+    if as_json:
+        print_json(api.Alerts(alerts))
+    elif alerts:
+        print_lines(alert_lines(alerts, with_actions=True))
+    else:
+        click.echo("No alert is firing.")
+
+
+@command.command("test")
+@click.option("--user", metavar="NAME", help="The owner to reach, on routes that go to owners.")
+@url_option
+@config_option
+@click.pass_context
+def test(context: click.Context, user: str | None, url: str | None, config_file: str | None) -> None:
+    """Send a test message on every route of the server."""
+    outer = context.parent.params if context.parent else {}
+    config = load_config(config_file or outer.get("config_file"), url=url or outer.get("url"))
+    routes = Connection(config, timeout_s=60).call("POST", "alerts/test", api.RouteTests, query={"user": user}).routes
+    if not routes:
+        raise GpuroomError(
+            "The server has no alert route. Start it with --webhook URL, or add [[routes]] to its config."
+        )
+    print_table(
+        ("Route", "Result"),
+        ((route.route, f"failed: {route.error}" if route.error else "delivered") for route in routes),
+    )
+    sys.exit(0 if all(route.delivered for route in routes) else 1)

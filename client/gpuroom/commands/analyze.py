@@ -1,0 +1,96 @@
+"""`gpuroom analyze`: judge an `nvidia-smi` log, with no server."""
+
+import io
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import BinaryIO, TextIO
+
+import click
+import msgspec
+from rich.console import Console
+from rich.progress import wrap_file
+
+from gpuroom.analysis_view import print_analysis
+from gpuroom.config.loading import load_config
+from gpuroom.config.thresholds import build_policy
+from gpuroom.options import BYTES, Parsed, config_option, json_option
+from gpuroom_agent.logs.analysis import analyze
+from gpuroom_agent.logs.sample import DateOrder, Hints
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.report import MAX_GPUS
+from gpuroom_core.text import printable
+from gpuroom_core.units import DAY_S, MIB, parse_duration_s
+
+_WORTH_A_BAR_BYTES = 4 * MIB
+
+
+def _parse_interval_s(text: str) -> float:
+    # A bare number is seconds, as in `nvidia-smi -l 5`.
+    interval_s = parse_duration_s(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text)
+    if not 0.001 <= interval_s <= DAY_S:
+        raise GpuroomError("The interval must be from 1ms to 1d.")
+    return interval_s
+
+
+@click.command("analyze")
+@click.argument("log", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option("--columns", metavar="NAMES", help="For a log with no header: its columns, as given to --query-gpu.")
+@click.option("--interval", type=Parsed("duration", _parse_interval_s), help="The time between samples, such as 1s.")
+@click.option("--total", type=BYTES, help="Each GPU's memory, such as 24G.")
+@click.option("--gpus", type=click.IntRange(1, MAX_GPUS), help="How many GPUs take turns in rows that name none.")
+@click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read dates such as 01/02/2026.")
+@click.option("--encoding", default="utf-8-sig", metavar="NAME", help="The log's text encoding. [default: UTF-8]")
+@json_option
+@config_option
+def command(
+    log: str,
+    columns: str | None,
+    interval: float | None,
+    total: int | None,
+    gpus: int | None,
+    date_order: DateOrder | None,
+    encoding: str,
+    as_json: bool,
+    config_file: str | None,
+) -> None:
+    """Find leaks and near misses in an nvidia-smi log.
+
+    LOG holds the output of `nvidia-smi --query-gpu=... --format=csv`, of `nvidia-smi dmon`, or of plain `nvidia-smi`
+    in a loop; - is standard input. It is replayed through the same rules as a live GPU. No server is needed.
+    """
+    hints = Hints(tuple(columns.split(",")) if columns else None, interval, total, gpus, date_order)
+    policy = build_policy(load_config(config_file).alerts)
+    try:
+        with _opened(log, encoding) as file:
+            analysis = analyze(file, hints, policy)
+    except OSError as error:
+        raise GpuroomError(f"Cannot read {printable(log)}: {error.strerror or error}.") from None
+    except UnicodeError:
+        raise GpuroomError(f"The log is not in the encoding '{printable(encoding)}'. Check --encoding.") from None
+    if as_json:
+        click.echo(msgspec.json.encode(analysis))
+    else:
+        print_analysis(analysis, sys.stdout)
+
+
+@contextmanager
+def _opened(path: str, encoding: str) -> Iterator[TextIO]:
+    with ExitStack() as stack:
+        file: BinaryIO = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+        if not file.seekable():
+            # Rows that are out of order need a second pass.
+            pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(pipe, file)
+        size_bytes = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        if size_bytes > _WORTH_A_BAR_BYTES and sys.stderr.isatty():
+            file = stack.enter_context(wrap_file(file, size_bytes, console=Console(stderr=True), transient=True))
+        try:
+            text = io.TextIOWrapper(file, encoding, errors="replace")
+        except LookupError:
+            raise GpuroomError(f"'{printable(encoding)}' is no text encoding. Try utf-8, utf-16 or cp1252.") from None
+        yield text

@@ -1,0 +1,43 @@
+"""gpuroom db"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuroom.administration import database_options, open_database
+from gpuroom.messages import say
+
+
+@click.group("db")
+def command() -> None:
+    """Back up the database, or copy it to PostgreSQL."""
+
+
+@command.command("backup")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@database_options
+def backup(file: Path, **where: Any) -> None:
+    """Write a consistent copy to a SQLite FILE. The server can keep running.
+
+    To restore it, start the server with `--db FILE`, or put it in an empty data folder as gpuroom.db.
+    """
+    from gpuroom_service.store.transfer import back_up
+
+    with open_database(**where) as source:
+        say(f"Copied {back_up(source, file)} rows of {source.name} to {file}.")
+
+
+@command.command("copy")
+@click.argument("target", metavar="TARGET_URL")
+@database_options
+def copy(target: str, **where: Any) -> None:
+    """Copy everything into an empty database, such as a new PostgreSQL one.
+
+    Stop the server first: what it stores afterwards is not copied, while its agents keep their reports for the next.
+    """
+    from gpuroom_service.store.transfer import copy_database
+
+    with open_database(**where) as source, open_database(None, target, None, create=True) as destination:
+        rows = copy_database(source, destination)
+        say(f"Copied {rows} rows of {source.name} to {destination.name}. Start the server with that --db.")

@@ -1,0 +1,21 @@
+"""gpuroom demo"""
+
+import click
+
+from gpuroom.messages import start_logging
+from gpuroom.options import access_option, host_option, port_option
+
+
+@click.command("demo")
+@host_option
+@port_option
+@access_option
+def command(host: str | None, port: int | None, access: str | None) -> None:
+    """Serve a simulated cluster that plays five real OOM stories.
+
+    It needs no GPU, reads no config file and keeps nothing.
+    """
+    from gpuroom.demo import run_demo
+
+    start_logging()
+    run_demo(host=host, port=port, access=access)

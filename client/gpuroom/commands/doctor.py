@@ -1,0 +1,106 @@
+"""gpuroom doctor"""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+import click
+
+from gpuroom.config.loading import load_config, node_name, user_data_folder
+from gpuroom.config.schema import ConfigFile
+from gpuroom.config.thresholds import build_policy
+from gpuroom.connection import Connection
+from gpuroom.local_node import LocalNode
+from gpuroom.options import config_option, url_option
+from gpuroom_agent.attribution import in_host_pid_namespace
+from gpuroom_agent.link import Unreachable
+from gpuroom_agent.nvml.causes import NO_LIBRARY
+from gpuroom_core import api
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.report import WRONG_CLOCK_S, Reading
+from gpuroom_core.text import counted, printable
+from gpuroom_core.units import format_duration
+
+Check = tuple[Literal["ok", "note", "FAIL"], str, str]
+
+
+@click.command("doctor")
+@url_option
+@config_option
+@click.option("--has-driver", is_flag=True, hidden=True, help="Only exit with 0 if a driver is installed.")
+def command(url: str | None, config_file: str | None, has_driver: bool) -> None:
+    """Check driver, permissions, server and clock, and name each fix."""
+    config = load_config(config_file, url=url)
+    build_policy(config.alerts)
+    local = LocalNode(node_name(config))
+    try:
+        reading, _ = local.read()
+    finally:
+        local.close()
+    if has_driver:
+        sys.exit(reading.driver_fault == NO_LIBRARY)
+    checks = [*_driver(reading), *_permissions(config, reading), *_server(config, reading)]
+    for result, subject, text in checks:
+        colour = {"ok": "green", "note": "yellow", "FAIL": "red"}[result]
+        click.echo(f"{click.style(f'{result:<4}', fg=colour)}  {subject:<11}  {printable(text)}")
+    sys.exit(1 if any(result == "FAIL" for result, _, _ in checks) else 0)
+
+
+def _driver(reading: Reading) -> Iterator[Check]:
+    if reading.driver_fault or not reading.gpus:
+        yield "FAIL", "driver", f"{reading.driver_fault or 'it lists no GPU; see whether `nvidia-smi -L` does'}."
+        return
+    yield "ok", "driver", f"{reading.driver_version}, with {counted(len(reading.gpus), 'GPU')}."
+    yield from (("FAIL", f"GPU {gpu.device.label}", f"{gpu.fault}.") for gpu in reading.gpus if gpu.fault)
+    yield from (("note", "driver", f"no {gap}.") for gap in reading.driver_gaps)
+
+
+def _permissions(config: ConfigFile, reading: Reading) -> Iterator[Check]:
+    folder = user_data_folder(config).absolute()
+    if os.access(next(path for path in (folder, *folder.parents) if os.path.exists(path)), os.W_OK):
+        yield "ok", "data", f"{folder} can be written."
+    else:
+        yield "FAIL", "data", f"{folder} cannot be written. Set GPUROOM_DATA to a folder that can."
+    if not reading.gpus:
+        return
+    unnamed = [p for gpu in reading.gpus for p in gpu.processes or () if p.identity.user is None]
+    if not in_host_pid_namespace():
+        yield "note", "processes", "this is a container with its own PIDs. To name users, give the agent `pid: host`."
+    elif unnamed:
+        yield "note", "processes", f"{len(unnamed)} cannot be seen in /proc. If it has hidepid, run the agent as root."
+    elif os.getuid() != 0:
+        yield "ok", "processes", "users are named. As root, the agent could also read GPUROOM_CLAIM in others' jobs."
+    else:
+        yield "ok", "processes", "users, commands and claims can be read."
+
+
+def _server(config: ConfigFile, reading: Reading) -> Iterator[Check]:
+    connection = Connection(config, timeout_s=5)
+    try:
+        asked_at = time.time()
+        server = connection.call("GET", "server", api.Server)
+        error_s = (asked_at + time.time()) / 2 - server.time.timestamp()
+        uuids = {gpu.device.uuid for gpu in reading.gpus}
+        names = {gpu.node for gpu in connection.pages("gpus", api.Gpus) if gpu.uuid in uuids} or {node_name(config)}
+        nodes = [node for name in sorted(names) for node in connection.pages("nodes", api.Nodes, {"node": name})]
+    except GpuroomError as error:
+        if isinstance(error, Unreachable) and not config.url:
+            yield "note", "server", "none is set up. `run`, `pick` and `status` work without; `gpuroom up` starts one."
+        else:
+            yield "FAIL", "server", str(error)
+        return
+    yield "ok", "server", f"{connection.url}, version {server.version}{', simulated data' if server.simulated else ''}."
+    if abs(error_s) > WRONG_CLOCK_S:
+        yield "FAIL", "clock", f"it is {format_duration(abs(error_s))} off the server's. Turn on NTP on both."
+    else:
+        yield "ok", "clock", "it agrees with the server's."
+    if any(node.up for node in nodes):
+        yield "ok", "agent", f"it reports as '{next(node.node for node in nodes if node.up)}'."
+    elif reading.gpus:
+        yield "FAIL", "agent", "none reports this machine's GPUs. Start `gpuroom agent`, and read its log."
+    own_gaps = {f"no {gap}" for gap in reading.driver_gaps}
+    yield from (
+        ("note", "agent", f"{text}.") for node in nodes if node.up for text in node.problems if text not in own_gaps
+    )

@@ -1,0 +1,33 @@
+"""gpuroom drain"""
+
+import click
+
+from gpuroom.config.loading import load_config, node_name
+from gpuroom.connection import Connection
+from gpuroom.messages import say
+from gpuroom.options import NAME, config_option, url_option
+from gpuroom_core import api
+from gpuroom_core.text import printable
+
+
+@click.command("drain")
+@click.argument("node", type=NAME, required=False)
+@click.option("--gpu", type=NAME, metavar="INDEX", help="Only this GPU, by index or UUID.")
+@click.option("--reason", default="", help="Shown to those who are turned away.")
+@click.option("--release", is_flag=True, help="Also make the agent let go of the driver, so that a GPU can be reset.")
+@click.option("--undo", is_flag=True, help="Advise it again, and let the agent read the driver again.")
+@url_option
+@config_option
+def command(
+    node: str | None, gpu: str | None, reason: str, release: bool, undo: bool, url: str | None, config_file: str | None
+) -> None:
+    """Send no new job to a NODE (by default this one) or a GPU.
+
+    Running jobs are left alone.
+    """
+    config = load_config(config_file, url=url)
+    request = api.DrainRequest(node or node_name(config), gpu, not undo, printable(reason), release)
+    Connection(config).call("POST", "drains", api.NodeView, body=request)
+    what = f"{request.node} GPU {gpu}" if gpu else request.node
+    released = " Its agent lets go of the driver, for all its GPUs, within 10 s." if release else ""
+    say(f"{what} is advised again." if undo else f"{what} is drained.{released} Add --undo to end that.")

@@ -1,0 +1,123 @@
+"""gpuroom join"""
+
+import os
+import shlex
+import stat
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from gpuroom.config.loading import SYSTEM_CONFIG, checked_name
+from gpuroom.joining import systemd
+from gpuroom.joining.files import PRIVATE, PUBLIC, install
+from gpuroom.joining.invitation import Invitation
+from gpuroom.joining.system_config import read_for_sharing, with_keys
+from gpuroom.messages import say
+from gpuroom.options import managed_option, node_option
+from gpuroom_agent.link import Link, Unreachable, Untrusted
+from gpuroom_core import api
+from gpuroom_core.errors import GpuroomError, RequestError
+from gpuroom_core.report import FORMAT_VERSION, Batch, Receipt
+from gpuroom_core.units import MIB
+
+_TOKEN_FILE = SYSTEM_CONFIG.with_name("agent-token")
+_CA_FILE = SYSTEM_CONFIG.with_name("ca.pem")
+_UNIT_FILE = Path("/etc/systemd/system") / systemd.UNIT
+_AGENT_DATA = "/var/lib/gpuroom-agent"
+
+
+@click.command("join")
+@click.option("--url", required=True, metavar="URL", help="The server.")
+@node_option
+@managed_option
+@click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    default="/",
+    metavar="FOLDER",
+    help="Write under this folder, as for a node's image, and start nothing.",
+)
+def command(url: str, node: str | None, managed: bool, root: Path) -> None:
+    """Set this node up, with the command that `invite` printed.
+
+    It reads an agent token and a user token from its input and tries both. Then it writes /etc/gpuroom, and installs
+    and starts the agent's systemd unit. A file that it changes is first copied to NAME.before-join-N.
+    """
+    invitation = Invitation.parse(b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MIB))
+    try:
+        _write_files(root, Link(url, None).url, node, invitation, managed)
+    except OSError as error:
+        fix = "Run this as root." if isinstance(error, PermissionError) else "Mend that, and run this again."
+        raise GpuroomError(f"Cannot set up {error.filename or root}: {error.strerror}. {fix}") from None
+    if os.stat(__file__).st_uid != 0:
+        say(f"warning: the agent runs as root, but another account can change its code in {sys.prefix}.")
+    if root == Path("/") and os.path.isdir("/run/systemd/system"):
+        systemd.start_unit()
+        say("Started the agent. `gpuroom doctor` checks that it reports.")
+        return
+    settings = [f"GPUROOM_AGENT_TOKEN_FILE={_TOKEN_FILE}", f"GPUROOM_DATA={_AGENT_DATA}"]
+    agent = ["env", *settings, sys.executable, "-P", "-m", "gpuroom", "agent", *(["--managed"] if managed else [])]
+    say(
+        f"The agent is not started, since no systemd runs in {root}. On the node, as root:",
+        f"with systemd:  systemctl enable --now {systemd.UNIT}",
+        f"without it:    {shlex.join(agent)}",
+    )
+
+
+def _write_files(root: Path, url: str, node: str | None, invitation: Invitation, managed: bool) -> None:
+    """Whatever can be refused is refused before the first write."""
+
+    def rooted(path: Path | str) -> Path:
+        return root / str(path).lstrip("/")
+
+    # Through a link, since configuration managers often make this file one.
+    config_path = rooted(SYSTEM_CONFIG).resolve()
+    if not config_path.is_relative_to(root):
+        raise GpuroomError(f"{rooted(SYSTEM_CONFIG)} leads out of {root}. Make it a plain file first.")
+    text, config = read_for_sharing(config_path)
+    keys = {"url": url, "token": invitation.user_token}
+    if node is not None:
+        keys["node"] = checked_name(node, "node")
+    files = {
+        rooted(_TOKEN_FILE): (f"{invitation.agent_token}\n", PRIVATE),
+        rooted(_UNIT_FILE): (systemd.unit_text(sys.executable, managed=managed), PUBLIC),
+    }
+    if invitation.ca_pem:
+        keys["ca_file"], files[rooted(_CA_FILE)] = str(_CA_FILE), (invitation.ca_pem, PUBLIC)
+    if managed:  # for `run` and `pick`, which must know it also while the server is away
+        text = with_keys(text, {"managed": True}, config_path, "agent")
+    files[config_path] = with_keys(text, keys, config_path), PUBLIC
+
+    with tempfile.NamedTemporaryFile("w", suffix=".pem") as new_ca:
+        print(invitation.ca_pem or "", file=new_ca, flush=True)
+        earlier_ca = str(rooted(config.ca_file)) if config.ca_file else None
+        _check_tokens(url, invitation, new_ca.name if invitation.ca_pem else earlier_ca)
+
+    for path, (content, mode) in files.items():
+        copy = install(path, content, mode)
+        say(f"Wrote {path}{f'; its earlier content is in {copy.name}' if copy else ''}.")
+    if not config_path.parent.stat().st_mode & stat.S_IXOTH:
+        say(f"warning: the node's users cannot enter {config_path.parent}. `chmod o+x` on it lets them.")
+
+
+def _check_tokens(url: str, invitation: Invitation, ca_file: str | None) -> None:
+    try:
+        with closing(Link(url, None, ca_file)) as link:
+            server = link.call("GET", "server", api.Server, token=invitation.user_token)
+            link.call("POST", "reports", Receipt, body=Batch(FORMAT_VERSION, []), token=invitation.agent_token)
+    except Untrusted as error:
+        raise GpuroomError(f"{error.fault} For a private CA, run `gpuroom invite` with --ca-file.") from None
+    except Unreachable as error:
+        raise GpuroomError(f"{error} To be reached from other machines, it needs --host 0.0.0.0.") from None
+    except RequestError as error:
+        if error.status not in (401, 403):
+            raise
+        raise GpuroomError(
+            f"{url} refuses these tokens: they are revoked, cut short, swapped or another server's. "
+            "Run `gpuroom invite` again, with the --data or --db of that server."
+        ) from None
+    if server.role != "user":
+        raise GpuroomError(f"All of this node's users can read the second token, so it must not be an {server.role}'s.")

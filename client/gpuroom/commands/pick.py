@@ -1,0 +1,70 @@
+"""gpuroom pick"""
+
+import sys
+from typing import Any
+
+import click
+
+from gpuroom.launch.flags import EXIT_NO_ROOM, placement_options
+from gpuroom.launch.visibility import Census, order_is_doubtful
+from gpuroom.options import json_option
+
+# Some tools read an empty CUDA_VISIBLE_DEVICES as unset, and would use every GPU. So every failure prints this.
+_NO_GPU = "-1"
+
+
+class _Pick(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError:
+            click.echo(_NO_GPU)
+            raise
+
+
+@click.command("pick", cls=_Pick)
+@placement_options
+@click.option("--any-node", is_flag=True, help="Choose among all nodes, and print `NODE INDICES`.")
+@json_option
+def command(any_node: bool, as_json: bool, url: str | None, config_file: str | None, **flags: Any) -> None:
+    """Print the GPUs that have room, and claim them for 60 s.
+
+    \b
+    g=$(gpuroom pick --mem 20G) && CUDA_VISIBLE_DEVICES=$g python train.py
+
+    If nothing fits, it prints -1 and exits with 4. `gpuroom run` is easier and safer.
+    """
+    census = None if any_node else Census()
+    # Imported only now, so that the driver is asked meanwhile.
+    from gpuroom.config.loading import load_config
+    from gpuroom.errors import GpuroomError, NoRoom
+    from gpuroom.launch.booking import Booker, Order
+    from gpuroom.messages import print_json, say
+
+    try:
+        if flags["mem"] == "auto":
+            raise GpuroomError("`--mem auto` goes by the command's earlier runs, so it works only with `gpuroom run`.")
+        if any_node and flags["node"]:
+            raise GpuroomError("--node and --any-node contradict each other. Give one of them.")
+        order = Order.of(**flags)
+        order.any_node = any_node
+        booking = Booker(load_config(config_file, url=url), say, census).book(order)
+    except (GpuroomError, KeyboardInterrupt) as error:
+        reasons = error.reasons if isinstance(error, NoRoom) else [str(error) or "Interrupted."]
+        say(*reasons)
+        if as_json:
+            code = error.code if isinstance(error, NoRoom) else None
+            print_json(
+                {"error": reasons[0], "code": code, "reasons": reasons, "gpus": [], "cuda_visible_devices": _NO_GPU}
+            )
+        else:
+            click.echo(_NO_GPU)
+        sys.exit(EXIT_NO_ROOM if isinstance(error, NoRoom) else 1 if isinstance(error, GpuroomError) else 130)
+
+    if order_is_doubtful(booking.seen) and not order.as_uuids:
+        say("warning: this node's cards differ, so set CUDA_DEVICE_ORDER=PCI_BUS_ID or the job may land on another.")
+    if as_json:
+        print_json(booking.answer)
+        return
+    say(*booking.answer.reasons)
+    click.echo(f"{booking.answer.node} {booking.visible}" if any_node else booking.visible)

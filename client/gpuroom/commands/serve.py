@@ -1,0 +1,24 @@
+"""gpuroom serve"""
+
+from typing import Any
+
+import click
+
+from gpuroom.config.loading import load_config
+from gpuroom.messages import start_logging
+from gpuroom.options import server_options
+
+
+@click.command("serve")
+@server_options
+def command(config_file: str | None, data: str | None, **flags: Any) -> None:
+    """Start the server alone, for agents to report to."""
+    from gpuroom.config.server import build_settings
+    from gpuroom.hosting import open_service, serve
+    from gpuroom_service.server import listen
+
+    start_logging()
+    settings = build_settings(load_config(config_file, data=data), **flags)
+    listener = listen(settings)
+    with open_service(settings) as service:
+        serve(service, listener)

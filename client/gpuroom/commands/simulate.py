@@ -1,0 +1,93 @@
+"""gpuroom simulate"""
+
+import contextlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import click
+
+from gpuroom.config.loading import load_config, secret_from_environment
+from gpuroom.config.schema import ConfigFile
+from gpuroom.connection import Connection, is_outage
+from gpuroom.messages import print_json, say
+from gpuroom.options import DURATION, NAME, config_option, json_option
+from gpuroom_agent.simulation.load import LoadNode
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.report import FORMAT_VERSION, MAX_ENDINGS, REPORT_EVERY_S, Batch, Receipt
+
+_SENDERS = 250  # Each waits for its answers, which a busy server gives up to half a second later.
+
+
+@click.command("simulate")
+@click.option("--url", required=True, metavar="URL", help="A server that holds no real data.")
+@click.option("--nodes", type=click.IntRange(1, 25_000), default=10, show_default=True)
+@click.option("--gpus", type=click.IntRange(1, MAX_ENDINGS // 2), default=8, show_default=True, help="On each node.")
+@click.option("--duration", type=DURATION, default="10m", show_default=True, help="Stop after this long.")
+@click.option("--prefix", type=NAME, default="sim", show_default=True, help="The start of the nodes' names.")
+@json_option
+@config_option
+def command(
+    url: str, nodes: int, gpus: int, duration: float, prefix: str, as_json: bool, config_file: str | None
+) -> None:
+    """Load a server with the reports of a simulated cluster."""
+    load = _Load(load_config(config_file, url=url), duration)
+    cluster = [LoadNode(f"{prefix}-{number:05d}", gpus, time.time()) for number in range(nodes)]
+    load.send(load.connect(), cluster[0])
+    say(f"Simulating {nodes} nodes of {gpus} GPUs, each reporting every {REPORT_EVERY_S:g} s.")
+    phases = [(REPORT_EVERY_S * number / nodes, node) for number, node in enumerate(cluster)]
+    with ThreadPoolExecutor(_SENDERS) as pool:
+        senders = [pool.submit(load.play, phases[first::_SENDERS]) for first in range(min(nodes, _SENDERS))]
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                for sender in senders:
+                    sender.result()
+        finally:
+            load.stop.set()
+    answers_s = sorted(load.answers_s)
+    summary = {
+        "simulated": True,
+        "reports": len(answers_s),
+        "failed": len(load.failures),
+        "answer_p99_seconds": round(answers_s[int(len(answers_s) * 0.99)], 4),
+        "most_behind_seconds": round(load.most_behind_s, 3),
+    }
+    if as_json:
+        print_json(summary)
+    else:
+        click.echo(", ".join(f"{name.replace('_', ' ')}: {value}" for name, value in summary.items()))
+    if load.failures:
+        raise GpuroomError(f"{len(load.failures)} reports failed. The last: {load.failures[-1]}")
+
+
+class _Load:
+    def __init__(self, config: ConfigFile, duration_s: float) -> None:
+        self.stop = threading.Event()
+        self.answers_s: list[float] = []
+        self.failures: list[str] = []
+        self.most_behind_s = 0.0
+        self._config, self._duration_s = config, duration_s
+
+    def connect(self) -> Connection:
+        return Connection(self._config, secret_from_environment("GPUROOM_AGENT_TOKEN") or self._config.agent.token)
+
+    def send(self, connection: Connection, node: LoadNode) -> None:
+        batch, started = Batch(FORMAT_VERSION, [node.report(time.time())]), time.monotonic()
+        connection.call("POST", "reports", Receipt, body=batch)
+        self.answers_s.append(time.monotonic() - started)
+
+    def play(self, phases: list[tuple[float, LoadNode]]) -> None:
+        connection, started, round_s = self.connect(), time.monotonic(), 0.0
+        while True:
+            for phase_s, node in phases:
+                early_s = min(round_s + phase_s, self._duration_s) - (time.monotonic() - started)
+                if self.stop.wait(max(0.0, early_s)) or time.monotonic() - started >= self._duration_s:
+                    return
+                self.most_behind_s = max(self.most_behind_s, -early_s)
+                try:
+                    self.send(connection, node)
+                except GpuroomError as error:
+                    if not is_outage(error):
+                        raise
+                    self.failures.append(str(error))
+            round_s += REPORT_EVERY_S

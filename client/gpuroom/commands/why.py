@@ -1,0 +1,73 @@
+"""gpuroom why"""
+
+import contextlib
+import os
+import sys
+from typing import TextIO
+
+import click
+import msgspec
+
+from gpuroom.config.loading import load_config
+from gpuroom.inquest import Case, find_case, visible_gpus
+from gpuroom.messages import print_json, say
+from gpuroom.options import NAME, config_option, json_option, url_option
+from gpuroom.postmortem_view import print_postmortem
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.failure_log import Failure, read_failure
+from gpuroom_core.postmortem import explain
+
+_MAX_LINE_CHARS = 65536
+# A log is taken for my last job's if it was last written this close to that job's end.
+_SAME_END_S = 120
+
+
+@click.command("why")
+@click.argument("job", type=NAME, required=False)
+@click.option(
+    "--log", type=click.File(encoding="utf-8", errors="replace"), metavar="FILE", help="The job's output; - for stdin."
+)
+@click.option("--user", type=NAME, help="This user's last job, in place of yours.")
+@click.option("--node", type=NAME, help="Only jobs on this node.")
+@json_option
+@url_option
+@config_option
+def command(
+    job: str | None,
+    log: TextIO | None,
+    user: str | None,
+    node: str | None,
+    as_json: bool,
+    url: str | None,
+    config_file: str | None,
+) -> None:
+    """Explain why a job ended: by default your last one.
+
+    JOB is a PID, a Slurm job or a pod. With --log it also reads the job's error, and then needs no server.
+    """
+    config = load_config(config_file, url=url)
+    failure = read_failure(iter(lambda: log.readline(_MAX_LINE_CHARS), "")) if log else None
+    case: Case | None = None
+    if log is None or job or user:
+        case = find_case(config, job, user, node)
+    else:
+        with contextlib.suppress(GpuroomError):
+            case = _case_of_log(find_case(config, None, None, node), log, failure)
+    if case is None:
+        postmortem = explain(None, None, failure, gpus=visible_gpus(config, node) if failure else ())
+    else:
+        postmortem = case.running or explain(case.ending, case.exit_status, failure, gpus=case.gpus)
+    if log and failure is None:
+        say("The log holds no error that gpuroom knows. Is it the job's stderr?")
+    if case and case.simulated:
+        postmortem.summary = f"[simulated] {postmortem.summary}"
+    ending = case.ending if case else None
+    if as_json:
+        print_json(msgspec.structs.asdict(postmortem) | {"exit_status": case and case.exit_status, "ending": ending})
+    else:
+        print_postmortem(postmortem, ending, sys.stdout)
+
+
+def _case_of_log(last: Case, log: TextIO, failure: Failure | None) -> Case | None:
+    same_time = abs(os.fstat(log.fileno()).st_mtime - last.ended_at) < _SAME_END_S
+    return last if same_time and (failure is None or last.exit_status != 0) else None

@@ -1,0 +1,163 @@
+"""From what the user asked for to GPUs in the user's own numbering."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from msgspec import Struct, field, structs
+
+from gpuroom.config.loading import node_name
+from gpuroom.config.schema import ConfigFile
+from gpuroom.connection import Connection, is_outage, no_source, serverless_note
+from gpuroom.errors import NoRoom
+from gpuroom.launch.desk import Desk, ServerDesk
+from gpuroom.launch.visibility import Census, SeenGpu, allowed
+from gpuroom.launch.waiting import obtain
+from gpuroom_agent.accounts import my_name
+from gpuroom_core import api
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.placement.claims import CLAIM_VARIABLE
+
+_ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "KUBERNETES_SERVICE_HOST")
+# Longer than the server waits for its database, or it would grant claims to callers who have gone.
+ANSWER_WITHIN_S = 10
+
+
+class Order(Struct):
+    request: api.ClaimRequest  # its `node` is the one that the user named, if any
+    inherited: str | None  # CUDA_VISIBLE_DEVICES
+    any_node: bool = False
+    here_only: bool = False  # the job will start on this machine
+    wait_s: float | None = None
+    claim: bool = True
+    as_uuids: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        mem: str | None,
+        count: int,
+        model: str | None,
+        pack: bool,
+        exclusive: bool,
+        as_uuids: bool,
+        wait: float | None,
+        node: str | None = None,
+        no_claim: bool = False,
+    ) -> "Order":
+        if pack and exclusive:
+            raise GpuroomError("`pack` shares a GPU and `exclusive` does not. Give one of them.")
+        request = api.ClaimRequest(
+            mem, count, node, model, policy="exclusive" if exclusive else "pack" if pack else "spread"
+        )
+        return cls(request, os.environ.get("CUDA_VISIBLE_DEVICES"), wait_s=wait, claim=not no_claim, as_uuids=as_uuids)
+
+
+class Booking(Struct):
+    desk: Desk
+    answer: api.Advice | api.Grant
+    visible: str  # the value for CUDA_VISIBLE_DEVICES
+    numbers: list[int]  # the GPUs' indices, as the job's machine or container has them
+    seen: list[SeenGpu]  # what this machine's driver shows; empty if the GPUs are elsewhere
+    taker_pid: int = field(default_factory=os.getpid)
+
+    @property
+    def is_ours(self) -> bool:
+        """A forked child has a copy of its parent's booking, but no say over the claim."""
+        return self.taker_pid == os.getpid()
+
+    @property
+    def claim_id(self) -> str | None:
+        return self.answer.id if isinstance(self.answer, api.Grant) else None
+
+    def environment(self) -> dict[str, str]:
+        variables = {"CUDA_VISIBLE_DEVICES": self.visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        return variables | {CLAIM_VARIABLE: self.claim_id} if self.claim_id else variables
+
+    def release(self, outcome: api.Outcome | None = None) -> None:
+        """If the server is away, the claim expires by itself."""
+        if self.claim_id and self.is_ours:
+            with contextlib.suppress(GpuroomError):
+                self.desk.release(self.claim_id, outcome)
+
+
+class Booker:
+    def __init__(self, config: ConfigFile, say: Callable[..., None], census: Census | None) -> None:
+        """`census` is None if the job is not for this machine."""
+        self._config, self._say = config, say
+        self._connection = Connection(config, timeout_s=ANSWER_WITHIN_S)
+        self._seen, self._driver_fault = census.result() if census else ([], None)
+
+    def book(self, order: Order) -> Booking:
+        desk: Desk = ServerDesk(self._connection)
+        try:
+            request, seen = self._scoped(order)
+            answer = obtain(desk, request, order.wait_s, self._say, claim=order.claim)
+        except GpuroomError as error:
+            unknown = isinstance(error, NoRoom) and error.code == "unknown_node"
+            if not (unknown or is_outage(error)) or order.any_node or not self._is_here(order.request.node):
+                raise
+            desk, seen = self._fall_back(error), self._seen
+            request = self._within(order, seen, node=None)
+            try:
+                answer = obtain(desk, request, order.wait_s, self._say, claim=order.claim)
+            finally:
+                desk.close()
+        own_numbers = {gpu.uuid: gpu.number for gpu in seen}
+        numbers = [own_numbers.get(gpu.uuid or "?", gpu.index) for gpu in answer.gpus]
+        names = [
+            gpu.uuid if gpu.uuid and (order.as_uuids or gpu.mig_index is not None) else str(number)
+            for gpu, number in zip(answer.gpus, numbers, strict=True)
+        ]
+        answer.cuda_visible_devices = ",".join(names)
+        return Booking(desk, answer, answer.cuda_visible_devices, numbers, seen)
+
+    def _is_here(self, node: str | None) -> bool:
+        return node in (None, node_name(self._config), os.uname().nodename)
+
+    def _scoped(self, order: Order) -> tuple[api.ClaimRequest, list[SeenGpu]]:
+        """The request for the server, and the caller's view of the GPUs if they are this machine's."""
+        named = order.request.node
+        if order.any_node:
+            return structs.replace(order.request, user=my_name()), []
+        own_uuids = {gpu.uuid for gpu in self._seen if gpu.uuid}
+        # A container has a host name of its own, so GPUs say better than names which node this is.
+        if own_uuids and named is None:
+            return self._within(order, self._seen, node=None), self._seen
+        node = named or node_name(self._config)
+        gpus: list[api.GpuView] = list(self._connection.pages("gpus", api.Gpus, {"node": node}))
+        if own_uuids.intersection(gpu.uuid for gpu in gpus):
+            return self._within(order, self._seen, node), self._seen
+        if gpus and (own_uuids or not self._is_here(named)):
+            if order.here_only and own_uuids:
+                raise GpuroomError(f"The job starts on this machine, and {node} is another. Run it there, over ssh.")
+            if not order.here_only:
+                return structs.replace(order.request, user=my_name()), []
+        listed = [SeenGpu(gpu.index, gpu.uuid or "", gpu.name or "") for gpu in gpus]
+        if order.inherited is None or not listed:
+            return structs.replace(order.request, node=node, user=my_name()), listed
+        return self._within(order, listed, node), listed
+
+    def _within(self, order: Order, seen: list[SeenGpu], node: str | None) -> api.ClaimRequest:
+        usable = allowed(seen, order.inherited)
+        if not usable and order.inherited is not None:
+            reason = f"CUDA_VISIBLE_DEVICES is '{order.inherited}', which allows no GPU. Unset it to use any."
+            raise NoRoom("never_fits", [reason])
+        uuids = [gpu.uuid for gpu in usable if gpu.uuid]
+        among = uuids if uuids or order.inherited is not None else None
+        outside = order.inherited is None and not any(name in os.environ for name in _ALLOCATION_VARIABLES)
+        return structs.replace(order.request, node=node, uuids=among, outside_allocation=outside, user=my_name())
+
+    def _fall_back(self, error: GpuroomError) -> Desk:
+        if self._driver_fault and isinstance(error, NoRoom):
+            fault = f"This machine's GPUs cannot be read: {self._driver_fault}."
+            reasons = [*error.reasons, fault, "`gpuroom pick --any-node` chooses among all nodes."]
+            raise NoRoom(error.code, reasons) from None
+        if self._driver_fault:
+            raise no_source(error, self._driver_fault) from None
+        # Only now is the tracker needed, and `pick` must not pay for it otherwise.
+        from gpuroom.launch.local_desk import LocalDesk
+
+        self._say(serverless_note(self._config, error))
+        return LocalDesk(node_name(self._config), managed=self._config.agent.managed)

@@ -1,0 +1,100 @@
+"""Run a command as `time` would: same terminal, same process group, signals and exit status passed on."""
+
+import errno
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+_FORWARDED = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")}
+
+
+class _Witness:
+    """Tells a signal to our whole process group, which the job has had already, from one to us alone.
+
+    Ctrl-C, `timeout`, Jupyter and Slurm all signal the group, and a second SIGINT often aborts a job's last
+    checkpoint. The witness is a process of the group that has inherited our mask, so its signals stay pending.
+    """
+
+    def __init__(self) -> None:
+        # It ends with its input, so also if we are killed.
+        command = [sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1)"]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+
+    def saw(self, number: int) -> bool:
+        time.sleep(0.02)  # The kernel may wake us before it has reached the rest of the group.
+        pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{self._process.pid}/status").read_text())
+        return bool(pending and int(pending[1], 16) >> (number - 1) & 1)
+
+    def dismiss(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+class Job:
+    """Create it before any thread, since threads inherit the signal mask that lets `wait` take every signal."""
+
+    def __init__(self) -> None:
+        self.pid, self._running = 0, False
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, the exit status would be lost.
+        self._old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
+
+    def start(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        """Raises OSError if it cannot be started."""
+        # Python ignores these two, and the job would inherit that.
+        restored = (signal.SIGPIPE, signal.SIGXFSZ)
+        try:
+            self.pid = os.posix_spawnp(
+                command[0], [*command], environment, setsigmask=self._old_mask, setsigdef=restored
+            )
+            self._running = True
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            self.start(["/bin/sh", "-c", '"$@"', "sh", *command], environment)  # a script without a #! line
+
+    def send(self, number: int) -> None:
+        if self._running:
+            os.kill(self.pid, number)
+
+    def wait(self) -> int:
+        """The exit code, or minus the signal that ended it."""
+        witness = _Witness()
+        while True:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            if pid:
+                self._running = False
+                witness.dismiss()
+                return os.waitstatus_to_exitcode(status)
+            number = signal.sigwait({*_FORWARDED, signal.SIGCHLD})
+            if number not in _FORWARDED:
+                continue
+            to_group = witness.saw(number)
+            if not to_group or os.getpgid(self.pid) != os.getpgrp():
+                self.send(number)
+            if to_group:  # A pending signal cannot be cleared.
+                witness, spent = _Witness(), witness
+                spent.dismiss()
+
+
+def shell_status(code: int) -> int:
+    return code if code >= 0 else 128 - code
+
+
+def exit_like(code: int) -> NoReturn:
+    """Die of the job's signal, so that a shell's loop stops on Ctrl-C."""
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})
+        os.kill(os.getpid(), -code)
+    sys.exit(shell_status(code))

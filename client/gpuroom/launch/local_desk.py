@@ -1,0 +1,69 @@
+"""Take claims with no server, by the same placement code."""
+
+import os
+import time
+
+from msgspec import structs
+
+from gpuroom.errors import NoRoom
+from gpuroom.launch.claim_files import ClaimFiles
+from gpuroom.local_node import LocalNode
+from gpuroom_core import api
+from gpuroom_core.placement.claims import Claim
+from gpuroom_core.placement.decision import advance, decide
+from gpuroom_core.placement.room import offer
+from gpuroom_core.views import gpu_view, grant_view, visible_devices
+
+
+class LocalDesk:
+    def __init__(self, node: str, *, managed: bool) -> None:
+        self._node, self._files, self._managed = LocalNode(node, patient=True), ClaimFiles(), managed
+        self.pause(0)
+        self._claim: Claim | None = None
+
+    def advise(self, request: api.ClaimRequest) -> api.Advice:
+        now = time.time()
+        claims = self._files.live(now)
+        node = offer(self._node.name, self._reading, claims, {})
+        decision = decide(request.wish(), [node], [claim for claim in claims if claim.waiting])
+        if decision.refusal:
+            raise NoRoom(decision.refusal, decision.reasons)
+        gpus = [gpu_view(node, slot, now) for slot in decision.slots]
+        return api.Advice(node.node, gpus, visible_devices(gpus), decision.reasons)
+
+    def claim(self, request: api.ClaimRequest) -> api.Grant:
+        now = time.time()
+        claim = Claim(os.urandom(8).hex(), request.wish(), request.user, now, now, request.ttl_seconds, request.pid)
+        return self._place(claim, may_wait=request.wait)
+
+    def renew(self, claim_id: str) -> api.Grant:
+        claim = self._claim
+        assert claim is not None and claim.id == claim_id
+        if claim.waiting:
+            return self._place(claim, may_wait=True)
+        claim = self._claim = structs.replace(claim, expires_at=time.time() + claim.ttl_s)
+        self._files.write(claim)
+        return api.Grant(claim.id, "held", api.moment(claim.expires_at), claim.node, [], None, [])
+
+    def release(self, claim_id: str, outcome: api.Outcome | None) -> None:
+        self._files.remove(claim_id)
+
+    def pause(self, seconds: float) -> None:
+        self._reading, _ = self._node.read(seconds)
+        self._reading.managed = self._managed
+
+    def close(self) -> None:
+        self._node.close()
+
+    def _place(self, claim: Claim, *, may_wait: bool) -> api.Grant:
+        with self._files.locked():
+            now = time.time()
+            others = [other for other in self._files.live(now) if other.id != claim.id]
+            earlier = [other for other in others if other.waiting and other.created_at <= claim.created_at]
+            claim, decision = advance(claim, [offer(self._node.name, self._reading, others, {})], earlier, now)
+            if decision.refusal and not (may_wait and decision.refusal == "no_room"):
+                self._files.remove(claim.id)
+                raise NoRoom(decision.refusal, decision.reasons)
+            self._files.write(claim)
+        self._claim = claim
+        return grant_view(claim, offer(self._node.name, self._reading, [*others, claim], {}), now, decision.reasons)

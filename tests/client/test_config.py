@@ -1,0 +1,72 @@
+import os
+
+import pytest
+
+from gpuroom.config import loading
+from gpuroom.config.server import build_settings
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.units import GIB
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("GPUROOM_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setattr(loading, "SYSTEM_CONFIG", tmp_path / "system.toml")
+    (tmp_path / "gpuroom").mkdir()
+
+    def write(name, text):
+        (tmp_path / name).write_text(text)
+        return str(tmp_path / name)
+
+    return write
+
+
+def test_a_flag_beats_the_environment_then_the_named_file_the_users_and_the_systems(write, monkeypatch):
+    write("system.toml", 'node = "system"\n[server]\nport = 1\nhost = "::1"')
+    assert loading.load_config().node == "system"
+    write("gpuroom/config.toml", 'node = "user"\n[server]\nport = 2')
+    assert loading.load_config().node == "user"
+    named = write("named.toml", '\ufeffnode = "named"\r\n')
+    assert loading.load_config(named).node == "named"
+    monkeypatch.setenv("GPUROOM_NODE", "environment")
+    assert loading.load_config(named, node=None).node == "environment"
+    config = loading.load_config(named, node="flag")
+    assert (config.node, config.server.port, config.server.host) == ("flag", 2, "::1")
+
+
+def test_a_files_token_is_not_sent_to_another_server(write):
+    write("system.toml", 'url = "http://ours"\ntoken = "ours"')
+    assert loading.load_config().token == "ours"
+    assert loading.load_config(url="http://theirs").token is None
+
+
+def test_thresholds_and_overrides(write):
+    text = '[alerts]\nnear_oom = "80%"\nidle_holder_size = "8G"\n'
+    text += '[[alerts.overrides]]\nuser = "serv*"\nidle_holder_after = "2d"'
+    policy = build_settings(loading.load_config(write("c.toml", text)), (), None).policy
+    usual, serving = policy.thresholds("node", "trainer"), policy.thresholds("node", "serving")
+    assert (usual.near_oom_ratio, usual.near_oom_resolve_ratio, usual.idle_holder_bytes) == (0.8, 0.75, 8 * GIB)
+    assert (usual.idle_holder_s, serving.idle_holder_s, serving.near_oom_ratio) == (3600, 172800, 0.8)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("url = http://host", "not valid TOML.*line 1"),
+        ("[alerts]\nnear_om = 1", "unknown key `near_om` - at `alerts`"),
+        ("[alerts]\nnear_oom = 90", 'alerts.near_oom.*"90%"'),
+        ('[alerts]\nflat = "10"', "alerts.flat.*needs a unit"),
+        ('[alerts]\nnear_oom_resolve = "95%"', "must be below"),
+        ('[server]\nport = "x"', "server.port"),
+        ('[[routes]]\nname = "a"', "needs one of"),
+        ('[[routes]]\napprise = "mailto://x"\nto_owner = true', "owner_pattern"),
+        ("a = " + "[" * 5000, "not valid TOML"),
+        ("#" * 2**21, "limit of 1 MiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_config_names_the_key_and_the_fix(write, text, advice):
+    with pytest.raises(GpuroomError, match=advice):
+        build_settings(loading.load_config(write("c.toml", text)), (), None)

@@ -1,0 +1,43 @@
+"""`run` and `pick` while the server is away."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from gpuroom.joining.system_config import with_keys
+from gpuroom.launch.booking import ANSWER_WITHIN_S
+from gpuroom_service.store.writer import PATIENCE_S
+from support.fakenvml import Gpu
+from support.lab import TOKENS
+
+
+def test_a_node_that_joined_as_managed_stays_so_without_its_server(tell, lab):
+    url, tokens = tell().settings.own_url, f"{TOKENS['agent']} {TOKENS['user']}"
+    assert lab.run("join", "--url", url, "--managed", "--root", lab.folder, input=tokens).returncode == 0
+    lab.env["GPUROOM_CONFIG"] = str(lab.folder / "etc/gpuroom/config.toml")  # GPUROOM_URL leads nowhere
+    lab.driver.set([Gpu(8192)])
+
+    refused = lab.run("run", "--", "true")
+
+    assert (refused.returncode, "Slurm or Kubernetes" in refused.stderr) == (4, True)
+    assert "the server's claims and drains" in refused.stderr
+    assert lab.run("pick", env={"SLURM_JOB_ID": "7"}).stdout == "0\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'node = "n"',
+        "[agent]  # ours\nmanaged = false\n[server]\nport = 1",
+        '[server]\nport = 1\n[agent]\nspool_size = "1G"',
+        "agent.managed = true",
+    ],
+)
+def test_recording_that_keeps_the_rest_of_the_config(text):
+    before, after = tomllib.loads(text), tomllib.loads(with_keys(text, {"managed": True}, Path("config.toml"), "agent"))
+    assert after == before | {"agent": before.get("agent", {}) | {"managed": True}}
+
+
+def test_a_caller_outwaits_a_slow_server():
+    assert ANSWER_WITHIN_S >= PATIENCE_S + 1
