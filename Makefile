@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Most tests wait on real processes, so more workers than cores pay off.
+TEST_WORKERS ?= 4
+
+.PHONY: run test lint bench
+
+run: .venv/installed
+	@if $(BIN)/gpuroom doctor --has-driver; then exec $(BIN)/gpuroom up $(ARGS); \
+	else echo "No NVIDIA driver here, so this starts the demo, with simulated GPUs."; exec $(BIN)/gpuroom demo $(ARGS); fi
+
+test: .venv/installed-dev
+	PATH="$(CURDIR)/.ci-tools/bin:$$PATH" $(BIN)/pytest -n $(TEST_WORKERS) --dist loadgroup $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev .bench-venv/installed
+	$(BIN)/python bench $(ARGS)
+
+.venv/installed: PACKAGES := -e .
+.venv/installed-dev: PACKAGES := -e '.[postgres]' -r requirements-dev.txt
+.venv/installed-dev: requirements-dev.txt
+.venv/installed .venv/installed-dev: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuroom needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt $(PACKAGES)
+	$(BIN)/python -m compileall -q core agent service client
+	@touch .venv/installed $@
+
+# The peers pin their own nvidia-ml-py, so they get an environment of their own.
+.bench-venv/installed: bench/requirements.txt
+	$(PYTHON) -m venv .bench-venv
+	.bench-venv/bin/pip install --quiet -r bench/requirements.txt
+	@touch $@

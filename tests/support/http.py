@@ -1,0 +1,75 @@
+"""A plain HTTP client, and a server that records what it is sent."""
+
+import contextlib
+import http.client
+import http.server
+import json
+import threading
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+
+class Answer(NamedTuple):
+    status: int
+    text: str
+    headers: dict
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+
+def request(method, url, body=None, token=None, headers=None):
+    parts, headers = urlsplit(url), dict(headers or {})
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    if body is not None and not isinstance(body, bytes):
+        body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
+    connection = http.client.HTTPConnection(parts.hostname, parts.port, timeout=30)
+    try:
+        connection.request(method, url.removeprefix(f"http://{parts.netloc}"), body, headers)
+        response = connection.getresponse()
+        return Answer(response.status, response.read().decode(errors="replace"), dict(response.headers))
+    finally:
+        connection.close()
+
+
+class Receiver:
+    """A webhook's far end. Set `status` to make it fail, or clear `answering` to make it hang."""
+
+    def __init__(self):
+        self.bodies, self.paths, self.status, self.answering = [], [], 200, threading.Event()
+        self.answering.set()
+        self.arrivals = 0
+        receiver = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                receiver.arrivals += 1
+                receiver.answering.wait(60)
+                if receiver.status == 200:
+                    receiver.paths.append(self.path)
+                    receiver.bodies.append(body)
+                with contextlib.suppress(OSError):
+                    self.send_response(receiver.status)
+                    self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}/hook"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def alerts(self, kind=None):
+        return [alert for body in self.bodies for alert in body["alerts"] if kind in (None, alert["labels"]["kind"])]
+
+    def story(self, kind=None):
+        return [(alert["labels"]["kind"], alert["labels"]["severity"], alert["status"]) for alert in self.alerts(kind)]
+
+    def close(self):
+        self.answering.set()
+        self._server.shutdown()
+        self._server.server_close()
