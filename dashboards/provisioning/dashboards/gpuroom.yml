@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: gpuroom
+    type: file
+    folder: gpuroom
+    options:
+      path: /etc/grafana/gpuroom
