@@ -1,0 +1,105 @@
+"""The ways of choosing a GPU. Each yields (task, GPU) for the waiting tasks that it starts now."""
+
+from workload import CARD_MIB, GPUS, GPUS_PER_NODE
+
+from gpuroom_agent.simulation.node import Card, Job, SimulatedNode
+from gpuroom_core.placement.claims import Claim, Wish
+from gpuroom_core.placement.decision import advance
+from gpuroom_core.placement.room import offer
+from gpuroom_core.report import Identity
+from gpuroom_core.units import MIB, Size
+
+STEP_S = 5
+RETRY_S = 30
+
+
+def _free_mib(tasks):
+    return CARD_MIB - sum(task.used_mib for task in tasks)
+
+
+def _retrying(waiting, now):
+    """Each script looks again every half minute, in its own rhythm, as `until nvisel ...; do sleep 30; done` would."""
+    return [task for task in waiting if (now - task.arrives_at) % RETRY_S < STEP_S]
+
+
+def most_free_now(waiting, gpus, now, tie=lambda task, gpu: gpu):
+    for task in _retrying(waiting, now):
+        best = max(range(GPUS), key=lambda gpu, task=task: (_free_mib(gpus[gpu]), tie(task, gpu)))
+        if _free_mib(gpus[best]) >= task.asked_mib:
+            yield task, best
+
+
+def most_free_ties_spread(waiting, gpus, now):
+    """A kinder rival: jobs that see the same figures do not all draw the same GPU."""
+    return most_free_now(waiting, gpus, now, lambda task, gpu: (task.number + gpu) % GPUS)
+
+
+def first_idle(waiting, gpus, now):
+    for task in _retrying(waiting, now):
+        idle = next((gpu for gpu in range(GPUS) if _free_mib(gpus[gpu]) == CARD_MIB), None)
+        if idle is not None:
+            yield task, idle
+
+
+def one_job_per_gpu(waiting, gpus, now):
+    """First idle GPU with a lock, as a batch scheduler hands out whole cards."""
+    yield from zip(list(waiting), [gpu for gpu in range(GPUS) if not gpus[gpu]], strict=False)
+
+
+def always_gpu0(waiting, gpus, now):
+    yield from [(task, task.number % (GPUS // GPUS_PER_NODE) * GPUS_PER_NODE) for task in waiting]
+
+
+class Gpuroom:
+    """`gpuroom run --wait`: the real tracker sees the GPUs, and the real placement code decides."""
+
+    def __init__(self):
+        self._claims, self._nodes, self._seen = {}, None, None
+
+    def __call__(self, waiting, gpus, now):
+        self._nodes = self._nodes or [self._node(first, gpus) for first in range(0, GPUS, GPUS_PER_NODE)]
+        for node in self._nodes:
+            node.sample(now)
+        yield from most_free_now([task for task in waiting if not task.claims], gpus, now)
+        living = {task for tasks in gpus for task in tasks}
+        # To save time, the queue asks only when a job has come or gone, and otherwise once a minute.
+        if (living, len(waiting)) != self._seen or now % 60 < STEP_S:
+            self._claims = {task: claim for task, claim in self._claims.items() if claim.waiting or task in living}
+            yield from self._serve_queue([task for task in waiting if task.claims], now)
+            self._seen = {task for tasks in gpus for task in tasks}, len(waiting)
+
+    def _serve_queue(self, queue, now):
+        readings = {node.name: node.report(now).reading for node in self._nodes}
+        earlier, cluster, most_bytes = [], None, None
+        for task in queue:
+            if cluster is None:
+                held = [claim for claim in self._claims.values() if not claim.waiting]
+                cluster = [offer(name, reading, held, {}) for name, reading in readings.items()]
+            wish = Wish(Size(task.asked_mib * MIB))
+            claim = self._claims.get(task) or Claim(str(task.number), wish, "user", now, now, 30)
+            # Far back in the queue, a claim that is larger than any unreserved room has nothing to ask.
+            if len(earlier) < 4 or most_bytes is None or wish.size.fixed_bytes <= most_bytes:
+                claim, decision = advance(claim, cluster, earlier, now)
+                reserved = {uuid for other in (*earlier, claim) for uuid in other.reserved}
+                slots = (slot for node in cluster for slot in node.slots if slot.gpu.device.uuid not in reserved)
+                most_bytes = max(slot.room_bytes for slot in slots)
+            self._claims[task] = claim
+            if claim.waiting:
+                earlier.append(claim)
+            else:
+                cluster = None
+                yield task, int(claim.node) + decision.slots[0].gpu.device.index
+
+    def _node(self, first, gpus):
+        def script(gpu):
+            return lambda _: [
+                Job(
+                    Identity(task.number, "user" if task.claims else "outsider", claim_id=str(task.number)),
+                    task.used_mib,
+                )
+                for task in gpus[gpu]
+                if task.used_mib
+            ]
+
+        cards = [Card("simulated", CARD_MIB, script(gpu)) for gpu in range(first, first + GPUS_PER_NODE)]
+        return SimulatedNode(str(first), cards, 0)

@@ -1,0 +1,75 @@
+"""What the benchmarks share: a machine with the stand-in driver, process meters, and the table of results."""
+
+import compileall
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+PEERS = ROOT / ".bench-venv" / "bin"
+sys.path.insert(0, str(ROOT / "tests"))
+
+from support.fakenvml import Gpu, Proc, build_library  # noqa: E402
+from support.lab import Lab  # noqa: E402
+
+
+@contextlib.contextmanager
+def open_lab():
+    for package in ("core", "agent", "service", "client"):
+        compileall.compile_dir(ROOT / package, quiet=1)  # as pip does for the peers
+    with tempfile.TemporaryDirectory(prefix="gpuroom-bench-") as folder:
+        lab = Lab(Path(folder), build_library(Path(folder)))
+        try:
+            yield lab
+        finally:
+            lab.close()
+
+
+def busy_node(lab):
+    """8 GPUs with 16 processes."""
+    pids = [lab.spawn("sleep", "3600").pid for _ in range(16)]
+    gpus = [Gpu(81920, [Proc(pid, 10000, sm=45) for pid in pids[index::8]], util=90) for index in range(8)]
+    lab.driver.set(gpus)
+    return gpus
+
+
+def _family(process):
+    parent = psutil.Process(process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def cpu_s(process):
+    """Of it and its children. From the scheduler's own count, since clock ticks are too coarse for a light process."""
+    threads = (path for member in _family(process) for path in Path(f"/proc/{member.pid}/task").glob("*/schedstat"))
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
+def total_cpu_s(process):
+    """In clock ticks, but with the threads that have ended, which a server's pool has."""
+    return sum(psutil.Process(process.pid).cpu_times()[:2])
+
+
+def pss_bytes(process):
+    return sum(member.memory_full_info().pss for member in _family(process))
+
+
+class Table:
+    def __init__(self):
+        self.missed = False
+
+    def row(self, what, ours, beside="", target="", met=True):
+        self.missed |= not met
+        verdict = "" if not target else "met" if met else "MISSED"
+        print(f"| {what} | {ours} | {beside} | {target} | {verdict} |", flush=True)
+
+    def ratio(self, what, ours, peer, peer_name, unit, most=None):
+        beside = f"{peer_name} {peer:.3g} {unit}: {ours / peer:.2f} ×"
+        self.row(
+            what, f"{ours:.3g} {unit}", beside, f"at most {most} ×" if most else "", not most or ours <= most * peer
+        )
+
+    def finish(self):
+        sys.exit(self.missed)
