@@ -1,5 +1,6 @@
 """A handle on one sampler process. Nothing here ever waits on a child that may be stuck."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import msgspec
 
 from gpuroom_agent.nvml.frames import FRAME_LENGTH, OUTSIDE, Board, Frame
 
+_MFD_CLOEXEC = 1
 _decode_frame = msgspec.msgpack.Decoder(Frame).decode
 
 
@@ -68,7 +70,9 @@ class Child:
 
 
 def _shared_file() -> IO[bytes]:
-    # In memory where possible, so that a full disk does not stop the sampling.
-    if sys.platform == "linux":
-        return open(os.memfd_create("gpuroom-board"), "r+b")
+    # In memory where possible, so that a full disk does not stop the sampling. It asks the C library, because conda's
+    # Python has no `os.memfd_create`. Before glibc 2.27 neither has.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create and (descriptor := create(b"gpuroom-board", _MFD_CLOEXEC)) >= 0:
+        return open(descriptor, "r+b")
     return tempfile.TemporaryFile()

@@ -1,0 +1,34 @@
+"""Many people on GPU machines use conda's Python, which is built for an old glibc and so lacks some calls."""
+
+import pytest
+
+from support.fakenvml import Gpu
+
+CONDA = """
+import os, signal
+for name in ("copy_file_range", "memfd_create", "pidfd_open"):
+    vars(os).pop(name, None)
+vars(signal).pop("pidfd_send_signal", None)
+"""
+GLIBC_2_17 = """
+import ctypes
+find = ctypes.CDLL.__getitem__
+ctypes.CDLL.__getitem__ = lambda library, name: find(library, "absent" if name == "memfd_create" else name)
+"""
+
+
+@pytest.mark.parametrize(
+    ("build", "in_memory"), [(CONDA, True), (CONDA + GLIBC_2_17, False)], ids=["conda", "conda on glibc 2.17"]
+)
+def test_the_driver_is_read_and_a_job_runs(lab, build, in_memory):
+    (lab.folder / "sitecustomize.py").write_text(build)
+    lab.env["PYTHONPATH"] = str(lab.folder)
+    lab.driver.set([Gpu(8192, unlisted_mib=6000), Gpu(8192)])
+
+    result = lab.run("run", "--mem", "4G", "--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES")
+    assert (result.returncode, result.stdout) == (0, "1\n")
+
+    server = lab.server("up")
+    server.gpus(2)
+    with open(f"/proc/{server.process.pid}/maps") as maps:
+        assert ("memfd:gpuroom-board" in maps.read()) == in_memory
