@@ -45,6 +45,12 @@ node_option = click.option("--node", metavar="NAME", help="This node's name. [de
 managed_option = click.option("--managed", is_flag=True, help="Slurm or Kubernetes hands out this node's GPUs.")
 
 
+def inherited(name: str, own: str | None) -> str | None:
+    """A subcommand's option, which may also have been typed before the subcommand's name."""
+    group = click.get_current_context().parent
+    return own or (group.params.get(name) if group else None)
+
+
 def stacked(*options: Callable[[F], F]) -> Callable[[F], F]:
     """Several options as one decorator."""
 

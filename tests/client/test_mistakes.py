@@ -68,13 +68,16 @@ def test_tokens_from_creation_to_revocation(lab):
 
 
 def test_silences_from_the_command_line(lab):
-    lab.server("serve")
+    url = lab.server("serve").url
     silence_id = (
         lab.run("silence", "--kind", "leak", "--for", "1d", "--comment", "known").stdout.split("\n")[1].split()[0]
     )
-    assert "known" in lab.run("silence", "--list").stdout
-    lab.run("silence", "--remove", silence_id)
-    assert "known" not in lab.run("silence", "--list").stdout
+    assert "make a new silence" in lab.run("silence", "--node", "x", "remove", silence_id).stderr
+    for words in (("--url", url, "list"), ("list", "--url", url)):
+        assert "known" in lab.run("silence", *words, env={"GPUROOM_URL": f"http://127.0.0.1:{free_port()}"}).stdout
+    assert lab.run("silence", "remove", silence_id).stdout == "Removed.\n"
+    assert "known" not in lab.run("silence", "list").stdout
+    assert "No silence has this id" in lab.run("silence", "remove", silence_id).stderr
     assert "no alert route" in lab.run("alerts", "test").stderr
 
 

@@ -7,7 +7,7 @@ import click
 from gpuroom.config.loading import load_config
 from gpuroom.connection import Connection
 from gpuroom.messages import print_json
-from gpuroom.options import config_option, json_option, url_option
+from gpuroom.options import config_option, inherited, json_option, url_option
 from gpuroom.status_view import alert_lines
 from gpuroom.terminal import print_lines, print_table
 from gpuroom_core import api
@@ -37,11 +37,9 @@ def command(context: click.Context, node: str | None, as_json: bool, url: str | 
 @click.option("--user", metavar="NAME", help="The owner to reach, on routes that go to owners.")
 @url_option
 @config_option
-@click.pass_context
-def test(context: click.Context, user: str | None, url: str | None, config_file: str | None) -> None:
+def test(user: str | None, url: str | None, config_file: str | None) -> None:
     """Send a test message on every route of the server."""
-    outer = context.parent.params if context.parent else {}
-    config = load_config(config_file or outer.get("config_file"), url=url or outer.get("url"))
+    config = load_config(inherited("config_file", config_file), url=inherited("url", url))
     routes = Connection(config, timeout_s=60).call("POST", "alerts/test", api.RouteTests, query={"user": user}).routes
     if not routes:
         raise GpuroomError(

@@ -7,45 +7,64 @@ import click
 
 from gpuroom.config.loading import load_config
 from gpuroom.connection import Connection
-from gpuroom.options import DURATION, NAME, config_option, url_option
+from gpuroom.options import DURATION, NAME, config_option, inherited, url_option
 from gpuroom.terminal import print_table
 from gpuroom_core import api
 from gpuroom_core.rules.finding import Kind
 from gpuroom_core.text import printable
 
 
-@click.command("silence")
+@click.group("silence", invoke_without_command=True)
 @click.option("--kind", type=click.Choice([kind for kind in get_args(Kind) if kind != "test"]))
 @click.option("--node", type=NAME, help="May hold *. To silence everything, give '*'.")
 @click.option("--gpu", type=click.IntRange(0, 255), metavar="INDEX")
 @click.option("--user", type=NAME, help="May hold *.")
 @click.option("--for", "duration_s", type=DURATION, default="2h", show_default=True)
 @click.option("--comment", default="", help="Why, for others to read.")
-@click.option("--list", "list_all", is_flag=True, help="List the silences.")
-@click.option("--remove", metavar="ID", help="End this silence now.")
 @url_option
 @config_option
+@click.pass_context
 def command(
-    duration_s: float,
-    comment: str,
-    list_all: bool,
-    remove: str | None,
-    url: str | None,
-    config_file: str | None,
-    **match: Any,
+    context: click.Context, /, duration_s: float, comment: str, url: str | None, config_file: str | None, **match: Any
 ) -> None:
     """Stop sending the alerts that match, for a while."""
-    connection = Connection(load_config(config_file, url=url))
-    if remove:
-        connection.call("DELETE", f"silences/{quote(remove, safe='', errors='replace')}", type(None))
-        click.echo("Removed.")
-    elif list_all:
-        _print(list(connection.pages("silences", api.Silences)))
-    elif all(value is None for value in match.values()):
-        raise click.UsageError("Say what to silence, with --kind, --node, --gpu or --user; or give --list.")
-    else:
-        request = api.SilenceRequest(f"{duration_s:.3f}s", comment=printable(comment), **match)
-        _print([connection.call("POST", "silences", api.Silence, body=request)])
+    matching = any(value is not None for value in match.values())
+    if context.invoked_subcommand:
+        if matching:
+            raise click.UsageError(
+                f"--kind, --node, --gpu and --user make a new silence, so `{context.invoked_subcommand}` takes none."
+            )
+        return
+    if not matching:
+        raise click.UsageError(
+            "Say what to silence, with --kind, --node, --gpu or --user. `gpuroom silence list` shows those in force."
+        )
+    request = api.SilenceRequest(f"{duration_s:.3f}s", comment=printable(comment), **match)
+    _print([Connection(load_config(config_file, url=url)).call("POST", "silences", api.Silence, body=request)])
+
+
+@command.command("list")
+@url_option
+@config_option
+def list_all(url: str | None, config_file: str | None) -> None:
+    """List the silences in force."""
+    _print(list(_connect(url, config_file).pages("silences", api.Silences)))
+
+
+@command.command("remove")
+@click.argument("silence_id", metavar="ID")
+@url_option
+@config_option
+def remove(silence_id: str, url: str | None, config_file: str | None) -> None:
+    """End a silence now."""
+    if not silence_id:
+        raise click.UsageError("The id is empty. `gpuroom silence list` shows them.")
+    _connect(url, config_file).call("DELETE", f"silences/{quote(silence_id, safe='', errors='replace')}", type(None))
+    click.echo("Removed.")
+
+
+def _connect(url: str | None, config_file: str | None) -> Connection:
+    return Connection(load_config(inherited("config_file", config_file), url=inherited("url", url)))
 
 
 def _print(silences: list[api.Silence]) -> None:

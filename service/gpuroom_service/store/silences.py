@@ -25,7 +25,7 @@ def add_silence(connection: sa.Connection, request: SilenceRequest, author: str,
 
 def remove_silence(connection: sa.Connection, silence_id: str) -> None:
     if not connection.execute(sa.delete(silences).where(silences.c.id == silence_id)).rowcount:
-        raise RequestError(404, "No silence has this id. `gpuroom silence --list` shows them.")
+        raise RequestError(404, "No silence has this id. `gpuroom silence list` shows them.")
 
 
 def active_silences(connection: sa.Connection, now: float) -> list[Silence]:
