@@ -8,7 +8,7 @@ import pytest
 from gpuroom.joining.system_config import with_keys
 from gpuroom.launch.booking import ANSWER_WITHIN_S
 from gpuroom_service.store.writer import PATIENCE_S
-from support.fakenvml import Gpu
+from support.fakenvml import UNKNOWN, Fault, Gpu
 from support.lab import TOKENS
 
 
@@ -23,6 +23,17 @@ def test_a_node_that_joined_as_managed_stays_so_without_its_server(tell, lab):
     assert (refused.returncode, "Slurm or Kubernetes" in refused.stderr) == (4, True)
     assert "the server's claims and drains" in refused.stderr
     assert lab.run("pick", env={"SLURM_JOB_ID": "7"}).stdout == "0\n"
+
+
+@pytest.mark.parametrize("server_knows_no_node", [False, True])
+def test_a_driver_that_names_its_gpus_but_cannot_read_them_is_given_as_the_cause(lab, server_knows_no_node):
+    if server_knows_no_node:
+        lab.server("serve")
+    lab.driver.set([Gpu(8192)], [Fault(UNKNOWN, "nvmlDeviceGetMemoryInfo")])
+
+    for command in (["pick"], ["run", "--", "true"]):
+        result = lab.run(*command)
+        assert (result.returncode != 0, "the driver answers 'unknown error'" in result.stderr) == (True, True)
 
 
 @pytest.mark.parametrize(

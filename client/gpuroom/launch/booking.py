@@ -150,14 +150,23 @@ class Booker:
         return structs.replace(order.request, node=node, uuids=among, outside_allocation=outside, user=my_name())
 
     def _fall_back(self, error: GpuroomError) -> Desk:
-        if self._driver_fault and isinstance(error, NoRoom):
-            fault = f"This machine's GPUs cannot be read: {self._driver_fault}."
-            reasons = [*error.reasons, fault, "`gpuroom pick --any-node` chooses among all nodes."]
-            raise NoRoom(error.code, reasons) from None
         if self._driver_fault:
-            raise no_source(error, self._driver_fault) from None
+            raise _unreadable(error, self._driver_fault) from None
         # Only now is the tracker needed, and `pick` must not pay for it otherwise.
         from gpuroom.launch.local_desk import LocalDesk
 
+        desk = LocalDesk(node_name(self._config), managed=self._config.agent.managed)
+        if fault := desk.driver_fault:  # The sampler asks more of the driver than the census did.
+            desk.close()
+            raise _unreadable(error, fault) from None
         self._say(serverless_note(self._config, error))
-        return LocalDesk(node_name(self._config), managed=self._config.agent.managed)
+        return desk
+
+
+def _unreadable(server_error: GpuroomError, driver_fault: str) -> GpuroomError:
+    if not isinstance(server_error, NoRoom):
+        return no_source(server_error, driver_fault)
+    fault = f"This machine's GPUs cannot be read: {driver_fault}."
+    return NoRoom(
+        server_error.code, [*server_error.reasons, fault, "`gpuroom pick --any-node` chooses among all nodes."]
+    )

@@ -21,6 +21,11 @@ class LocalDesk:
         self.pause(0)
         self._claim: Claim | None = None
 
+    @property
+    def driver_fault(self) -> str | None:
+        """Why no GPU at all can be read."""
+        return None if self._reading.gpus else self._reading.driver_fault
+
     def advise(self, request: api.ClaimRequest) -> api.Advice:
         now = time.time()
         claims = self._files.live(now)
