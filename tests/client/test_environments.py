@@ -1,9 +1,10 @@
-"""Many people on GPU machines use conda's Python, which is built for an old glibc and so lacks some calls."""
+"""gpuroom is installed into people's training environments, which differ from ours."""
 
 import pytest
 
 from support.fakenvml import Gpu
 
+# conda's Python is built for an old glibc, and so lacks these.
 CONDA = """
 import os, signal
 for name in ("copy_file_range", "memfd_create", "pidfd_open"):
@@ -32,3 +33,17 @@ def test_the_driver_is_read_and_a_job_runs(lab, build, in_memory):
     server.gpus(2)
     with open(f"/proc/{server.process.pid}/maps") as maps:
         assert ("memfd:gpuroom-board" in maps.read()) == in_memory
+
+
+def test_an_old_pynvml_package_is_named_and_the_driver_not_blamed(lab):
+    (lab.folder / "old/pynvml").mkdir(parents=True)
+    (lab.folder / "old/pynvml/__init__.py").write_text("def nvmlInit(): pass")
+    lab.env["PYTHONPATH"] = str(lab.folder / "old")
+    lab.driver.set([Gpu(8192)])
+
+    for command in (["doctor"], ["status"], ["pick"], ["run", "--", "true"]):
+        result = lab.run(*command)
+        assert (result.returncode != 0, "`pip uninstall pynvml`" in result.stdout + result.stderr) == (True, True), (
+            command,
+            result.stderr,
+        )

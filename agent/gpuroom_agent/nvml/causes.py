@@ -18,12 +18,18 @@ _CAUSES = {
 }
 
 
+class HiddenBinding(Exception):
+    """PyPI's `pynvml`, which many training environments hold, has the same import name as NVIDIA's binding and wins."""
+
+
 def error_code(error: Exception) -> int | None:
     code = getattr(error, "value", None)
     return code if isinstance(code, int) else None
 
 
 def cause_of(error: Exception) -> str:
+    if isinstance(error, HiddenBinding):
+        return "an old `pynvml` package hides NVIDIA's own; run `pip uninstall pynvml`, or give gpuroom its own venv"
     code = error_code(error)
     if code is None:
         return f"the driver's answer made no sense ({type(error).__name__})"

@@ -26,6 +26,8 @@ class Memory(NamedTuple):
 
 class Driver:
     def __init__(self) -> None:
+        if not hasattr(pynvml, "nvmlMemory_v2"):
+            raise causes.HiddenBinding
         pynvml.nvmlInit()
         self.gaps: dict[str, str] = {}
         self.version = _text(self.ask(None, pynvml.nvmlSystemGetDriverVersion))
