@@ -33,7 +33,6 @@ class ProcessTrack(Struct):
     peak_bytes: int | None = None
     settled_peak_bytes: int = 0  # after start-up
     busy_at: float | None = None
-    busy: bool | None = None
     graphics_only: bool = False
     last_minute: list[tuple[float, int, int]] = []
     life: LifeCurve = field(default_factory=LifeCurve)
@@ -41,7 +40,7 @@ class ProcessTrack(Struct):
 
     def observe(self, at: float, listed: Listed, unseen_bytes: int) -> None:
         """`unseen_bytes` is its share of a spike that came and went between two lists."""
-        self.identity, self.graphics_only, self.busy = listed.identity, listed.graphics_only, listed.busy
+        self.identity, self.graphics_only = listed.identity, listed.graphics_only
         if listed.busy is None:
             self.busy_at = None
         elif listed.busy or self.busy_at is None:

@@ -49,7 +49,10 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        with self.engine.connect() as connection, transaction(connection):
+        with self.engine.connect() as connection, connection.begin():
+            # SQLite has no row locks: a writer takes the whole database before it reads what it will change.
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
     def close(self) -> None:
@@ -81,15 +84,6 @@ class Database:
         if self.is_sqlite:
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-
-
-@contextmanager
-def transaction(connection: sa.Connection) -> Iterator[None]:
-    with connection.begin():
-        # SQLite has no row locks: a writer takes the whole database before it reads what it will change.
-        if connection.dialect.name == "sqlite":
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-        yield
 
 
 def lock(connection: sa.Connection, name: str) -> None:
@@ -158,7 +152,7 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.isolation_level = None  # `transaction` begins them itself.
+        connection.isolation_level = None  # `write` begins transactions itself.
         connection.execute("PRAGMA synchronous=FULL")
         connection.execute("PRAGMA journal_size_limit=67108864")
 

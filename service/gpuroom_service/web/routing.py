@@ -89,7 +89,6 @@ def _parse_time(text: str, now: float) -> float:
 
 class Routes:
     def __init__(self, app: FastAPI, access: Access) -> None:
-        self.needs: dict[tuple[str, str], Need] = {}
         self._app, self._access = app, access
         self._types: list[type] = [Problem]
 
@@ -98,7 +97,6 @@ class Routes:
     ) -> Callable[[F], F]:
         """A `path` without a leading slash is under /api/v1/. `str` stands for plain text, None for no body."""
         path = path if path.startswith("/") else API + path
-        self.needs[method, path] = need
 
         async def admit(request: Request) -> None:
             request.state.bearer = await self._access.admit(request, need)
