@@ -101,19 +101,19 @@ def test_one_jump_has_no_time_left():
 
 
 def test_an_owner_who_is_overtaken_stays_the_owner_with_her_own_process():
-    alice, bob = Job(stepping((0, 45)), user="alice"), Job(stepping((0, 44.9), (60, 48)), pid=200, user="bob")
-    third = Job(stepping((0, 2)), pid=300, user="bob")
-    timeline = Timeline(alice, bob, third).run(120)
+    owner, sharer = Job(stepping((0, 45)), user="owner"), Job(stepping((0, 44.9), (60, 48)), pid=200, user="sharer")
+    third = Job(stepping((0, 2)), pid=300, user="sharer")
+    timeline = Timeline(owner, sharer, third).run(120)
 
     (alert,) = timeline.firing.values()
-    assert (len(timeline.changes), alert.finding.user, alert.finding.pid) == (1, "alice", 100)
+    assert (len(timeline.changes), alert.finding.user, alert.finding.pid) == (1, "owner", 100)
 
 
 def test_a_list_that_cannot_be_read_changes_neither_the_owner_nor_who_is_told():
-    timeline = Timeline(Job(stepping((0, 50)), user="alice"), Job(stepping((0, 42)), pid=200, user="bob")).run(60)
+    timeline = Timeline(Job(stepping((0, 50)), user="owner"), Job(stepping((0, 42)), pid=200, user="sharer")).run(60)
     timeline.tracks[0].observe_processes(EPOCH + 60, timeline.gpus[0].used_bytes, None)
     timeline.lists = False
 
     (alert,) = timeline.run(90).firing.values()
     assert timeline.gpus[0].processes is None
-    assert (alert.finding.user, alert.finding.pid, alert.finding.users) == ("alice", 100, ("alice", "bob"))
+    assert (alert.finding.user, alert.finding.pid, alert.finding.users) == ("owner", 100, ("owner", "sharer"))

@@ -237,8 +237,8 @@ def test_starting_to_watch_a_server_that_has_long_been_flat_sends_nothing(tell, 
 
 
 def changing_hands():
-    alice, carol = job(1, 4700, end=20, user="alice"), job(3, 4400, start=20, user="carol")
-    return card(10000, alice, job(2, 4600, user="bob"), carol)
+    leaver, joiner = job(1, 4700, end=20, user="leaver"), job(3, 4400, start=20, user="joiner")
+    return card(10000, leaver, job(2, 4600, user="stayer"), joiner)
 
 
 def owners_told(webhook):
@@ -250,25 +250,25 @@ def test_a_full_gpu_that_its_owner_leaves_is_a_new_alert(tell, webhook):
     story.add("node", changing_hands())
     story.run(40)
 
-    assert owners_told(webhook) == [("alice", "firing"), ("alice", "resolved"), ("bob", "firing")]
-    assert [(alert["user"], alert["pid"]) for alert in story.get("alerts")["alerts"]] == [("bob", 2)]
+    assert owners_told(webhook) == [("leaver", "firing"), ("leaver", "resolved"), ("stayer", "firing")]
+    assert [(alert["user"], alert["pid"]) for alert in story.get("alerts")["alerts"]] == [("stayer", 2)]
 
 
 def test_a_silence_for_a_user_who_has_left_hides_nothing(tell, webhook):
     story = tell(routes=(Route("webhook", webhook.url),))
-    story.admin("POST", "silences", {"user": "alice"})
+    story.admin("POST", "silences", {"user": "leaver"})
     story.add("node", changing_hands())
     story.run(40)
-    assert owners_told(webhook) == [("bob", "firing")]
+    assert owners_told(webhook) == [("stayer", "firing")]
 
 
 def test_a_route_to_owners_reaches_only_the_users_of_its_filter(tell, webhook):
     url = f"json://127.0.0.1:{webhook.port}"
-    route = Route("apprise", url, to_owner=True, users=("al*",))
-    story = tell(routes=(route,), owners={user: f"{url}/{user}" for user in ("alice", "bob")})
+    route = Route("apprise", url, to_owner=True, users=("lea*",))
+    story = tell(routes=(route,), owners={user: f"{url}/{user}" for user in ("leaver", "stayer")})
     story.add("node", changing_hands())
     story.run(2)
-    assert webhook.paths == ["/alice"]
+    assert webhook.paths == ["/leaver"]
 
 
 def test_an_alert_outlasts_a_long_silence_and_a_failure_at_its_end(story, webhook):
