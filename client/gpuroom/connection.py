@@ -55,6 +55,10 @@ class Connection(Link):
             return None
 
 
+def connect_as_agent(config: ConfigFile) -> Connection:
+    return Connection(config, secret_from_environment("GPUROOM_AGENT_TOKEN") or config.agent.token)
+
+
 def is_outage(error: GpuroomError) -> bool:
     return isinstance(error, Unreachable) or (isinstance(error, RequestError) and error.status >= 500)
 

@@ -57,9 +57,8 @@ def serve(
     service.start()
     thread = threading.Thread(target=accompany, name="companion", daemon=True)
     thread.start()
-    is_open = settings.access == "open" or (settings.access == "auto" and is_loopback(settings.host))
     open_to = "this machine's users" if is_loopback(settings.host) else "all who can reach it"
-    access = f"open to {open_to}" if is_open else "a token is needed; `gpuroom token create` makes one"
+    access = f"open to {open_to}" if settings.is_open else "a token is needed; `gpuroom token create` makes one"
     log.info("gpuroom is at %s (%s). Its data is in %s.", settings.own_url, access, service.database.name)
     server.run([listener])
     failed = not thread.is_alive()

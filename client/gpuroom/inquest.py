@@ -10,16 +10,13 @@ from gpuroom.config.loading import node_name, user_data_folder
 from gpuroom.config.schema import ConfigFile
 from gpuroom.connection import Connection, is_outage
 from gpuroom.launch.records import Records, RunRecord
-from gpuroom.local_node import LocalNode
+from gpuroom.local_node import read_once
 from gpuroom.messages import say
 from gpuroom_agent.accounts import my_name
 from gpuroom_core import api
 from gpuroom_core.api import Postmortem
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.report import Device, Ending, Gpu, Identity, Process
-
-# The processes of one job end within moments of each other.
-_ONE_END_S = 15
+from gpuroom_core.report import ONE_END_S, Device, Ending, Gpu, Identity, Process
 
 
 class Case(Struct):
@@ -89,7 +86,7 @@ def _from_server(connection: Connection, job: str | None, user: str | None, node
         raise GpuroomError(f"PID {job} is on record for several nodes: {', '.join(nodes[:8])}. Name one with --node.")
     # A living process with that PID is the one meant. Of a Slurm job or pod, the part that has died matters more.
     ends = [p.ended_at.timestamp() if p.ended_at else math.inf if str(p.pid) == job else 0.0 for p in found]
-    last = [process for process, end in zip(found, ends, strict=True) if end >= max(ends) - _ONE_END_S]
+    last = [process for process, end in zip(found, ends, strict=True) if end >= max(ends) - ONE_END_S]
     # Without a name, processes that ended together may be separate jobs, unless they share a claim or a PID.
     if job is None:
         last = [p for p in last if p.pid == last[0].pid or (p.claim_id and p.claim_id == last[0].claim_id)]
@@ -117,11 +114,7 @@ def visible_gpus(config: ConfigFile, node: str | None) -> list[Gpu]:
         views = []
     if views or node:
         return [_as_gpu(view) for view in views]
-    local = LocalNode(node_name(config))
-    try:
-        return local.read()[0].gpus
-    finally:
-        local.close()
+    return read_once(node_name(config)).gpus
 
 
 def _as_gpu(view: api.GpuView) -> Gpu:

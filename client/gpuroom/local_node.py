@@ -1,6 +1,7 @@
 """This machine's GPUs, read directly, for when there is no server."""
 
 from collections.abc import Collection
+from contextlib import closing
 
 from gpuroom_agent.clock import boot_epoch_s
 from gpuroom_agent.saved_state import fresh_tracker
@@ -25,3 +26,8 @@ class LocalNode:
 
     def close(self) -> None:
         self.watch.close()
+
+
+def read_once(name: str) -> Reading:
+    with closing(LocalNode(name)) as local:
+        return local.read()[0]

@@ -8,7 +8,7 @@ import click
 from gpuroom.charts import plot
 from gpuroom.prose import heading, page_width, section, wrap
 from gpuroom_core.api import Postmortem
-from gpuroom_core.report import PEAK_WINDOW_S, Ending, Neighbour, Recording
+from gpuroom_core.report import NO_JOB_BYTES, PEAK_WINDOW_S, Ending, Neighbour, Recording
 from gpuroom_core.rules.finding import name_process
 from gpuroom_core.text import printable
 from gpuroom_core.units import MIB, format_bytes, format_duration, format_growth
@@ -45,8 +45,7 @@ def _plots(ending: Ending, recording: Recording, width: int) -> Iterator[str]:
 
 def _company(recording: Recording) -> list[str]:
     found = [_describe(other) for other in recording.neighbours]
-    # The driver's lists never add up exactly.
-    if (recording.unlisted_bytes or 0) > 100 * MIB:
+    if (recording.unlisted_bytes or 0) > NO_JOB_BYTES:
         found.append(f"{format_bytes(recording.unlisted_bytes)} belonged to no listed process.")
     return found or ["No other process was listed."]
 

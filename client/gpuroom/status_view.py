@@ -7,8 +7,9 @@ from rich.text import Text
 
 from gpuroom.snapshot import Snapshot
 from gpuroom_core import api
+from gpuroom_core.report import NO_JOB_BYTES
 from gpuroom_core.text import printable
-from gpuroom_core.units import GIB, MIB, format_bytes, format_duration
+from gpuroom_core.units import GIB, format_bytes, format_duration
 
 BAR_CELLS = 20
 LEGEND = "█ used  ▒ peak of the last minute  ░ claimed  · free"
@@ -91,7 +92,7 @@ def _gpu_lines(gpu: api.GpuView) -> Iterator[Text]:
         yield Text("      unified memory: the figures are the host's RAM", "dim")
     for process in () if gpu.partitioned else sorted(gpu.processes, key=lambda process: -(process.used_bytes or 0)):
         yield _process_line(process)
-    if (gpu.unlisted_bytes or 0) > 100 * MIB and not gpu.partitioned:
+    if (gpu.unlisted_bytes or 0) > NO_JOB_BYTES and not gpu.partitioned:
         yield Text(f"    {format_bytes(gpu.unlisted_bytes):>10}  unlisted: no visible process explains it", "dim")
     for claim in gpu.claims:
         holder = printable(claim.user or "someone")

@@ -8,12 +8,15 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gpuroom_core.units import MAX_BYTES
+from gpuroom_core.units import MAX_BYTES, MIB
 
 FORMAT_VERSION = 1
 REPORT_EVERY_S = 5.0
 PEAK_WINDOW_S = 60
 WRONG_CLOCK_S = 5  # A node's clock that is further than this from the server's is named as wrong.
+ONE_END_S = 15  # The processes of one job end within moments of each other.
+# Listed sizes add up to as much as 73 MiB less than `used`; the smallest CUDA context is 107 MiB.
+NO_JOB_BYTES = 100 * MIB
 
 MAX_GPUS = 256
 MAX_PROCESSES_PER_GPU = 256

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from gpuroom_core.addresses import is_loopback
 from gpuroom_core.api import DEFAULT_PORT, Role
 from gpuroom_core.rules.finding import RANK, Finding, Kind, Severity
 from gpuroom_core.rules.thresholds import Policy
@@ -71,6 +72,11 @@ class Settings(Struct):
     retention: Retention = field(default_factory=Retention)
     hide_commands: bool = False
     process_metrics_per_gpu: int = 16
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a caller that does not come through a proxy may read and claim without a token."""
+        return self.access == "open" or (self.access == "auto" and is_loopback(self.host))
 
     @property
     def own_url(self) -> str:

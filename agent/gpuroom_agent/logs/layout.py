@@ -41,6 +41,10 @@ class Layout(Struct):
     places: dict[str, int]
     unit_bytes: dict[str, int]
 
+    @property
+    def has_memory(self) -> bool:
+        return "used" in self.places or "free" in self.places
+
     def size_bytes(self, cell: str, role: str) -> int | None:
         """None where the driver gave no reading. Raises ValueError for what is no size at all."""
         if plain := _AS_WRITTEN.fullmatch(cell):
@@ -93,7 +97,7 @@ def read_header(line: str) -> Layout | None:
     # Blanks part the columns only in dmon, and not the units from the names as in "memory.used [MiB]".
     layouts = [layout_of(split_row(text, separator), separator) for separator in SEPARATORS if separator or dmon]
     best = max(layouts, key=lambda layout: len(layout.places))
-    if best.places.keys() & {"used", "free"} or (dmon and "index" in best.places and best.width > 2):
+    if best.has_memory or (dmon and "index" in best.places and best.width > 2):
         return best
     return best if len(best.places) > 1 else None
 
@@ -101,7 +105,7 @@ def read_header(line: str) -> Layout | None:
 def require_enough(layout: Layout, hints: Hints) -> None:
     """Name every flag that is needed at once, rather than one at each try."""
     roles, lacks = layout.places, []
-    if "used" not in roles and "free" not in roles:
+    if not layout.has_memory:
         if hints.columns:
             raise cannot_read("--columns names no memory.used column. Write - for a column that does not matter.")
         if layout.separator is None:

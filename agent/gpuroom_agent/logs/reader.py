@@ -62,7 +62,7 @@ def _find_layout(head: list[str], hints: Hints) -> tuple[Layout, int]:
         raise cannot_read("It is not UTF-8 text. If PowerShell or a spreadsheet wrote it, pass --encoding utf-16.")
     headers = [(layout, number) for number, line in enumerate(head, 1) if (layout := read_header(line))]
     if not hints.columns and headers:
-        return next((found for found in headers if found[0].places.keys() & {"used", "free"}), headers[0])
+        return next((found for found in headers if found[0].has_memory), headers[0])
     if not rows:
         raise cannot_read(f"It holds no readings, or only lines of over {MAX_LINE_CHARS:,} characters.")
     # An early row, but not the first, which may be a title.

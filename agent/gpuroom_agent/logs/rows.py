@@ -5,14 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from gpuroom_agent.logs.layout import Layout, read_header, require_enough, split_row
 from gpuroom_agent.logs.sample import NEEDS_TOTAL, Hints, Remarks, Sample, cannot_read, quoted
-from gpuroom_agent.logs.times import TimeReader
+from gpuroom_agent.logs.times import RESAVE_TIMES, TimeReader
 from gpuroom_core.errors import GpuroomError
 
 _REMEMBERED = 2**16
-_LOST_SECONDS = (
-    "Its times have no seconds, as after a spreadsheet, so several samples share one. "
-    "Save that column as yyyy-mm-dd hh:mm:ss, or pass the time between samples, such as --interval 1s."
-)
+_LOST_SECONDS = "Its times have no seconds, as after a spreadsheet, so several samples share one."
 
 
 class _Sizes(dict[str, int | None]):
@@ -76,7 +73,7 @@ class _RowReader:
             raise ValueError(NEEDS_TOTAL.rstrip("."))
         if self._times.repeats_minute:
             if self._gpu is not None and self._last_at.get(gpu) == at:
-                raise cannot_read(_LOST_SECONDS)
+                raise cannot_read(_LOST_SECONDS, RESAVE_TIMES)
             self._last_at[gpu] = at
         name = None if self._name is None else cells[self._name]
         return Sample(at, gpu, used_bytes, total_bytes, reserved_bytes or 0, name)
@@ -118,7 +115,7 @@ def read_rows(lines: Iterable[tuple[int, str]], layout: Layout, hints: Hints, re
             if line == header or not line.strip(' ,;|"\t\r\n'):
                 continue
             announced = read_header(line)
-            if announced and announced.places.keys() & {"used", "free"}:
+            if announced and announced.has_memory:
                 header = line
                 if not hints.columns:
                     # Another run, appended to the same file, may have asked for other columns.

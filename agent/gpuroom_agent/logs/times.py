@@ -16,7 +16,7 @@ _CLOCK = re.compile(
 _DAY_AND_MONTH = re.compile(r"([0-9]{1,2})[./-] ?([0-9]{1,2})[./-] ?([0-9]{4}|[0-9]{2})(?![0-9])")
 _NUMBER = re.compile(r"[0-9]{5,13}(?:[.,][0-9]{1,15})?")
 _CUT_BY_SPREADSHEET = re.compile(r"[0-9]{1,2}:[0-9]{2}[.,][0-9]+")
-_RESAVE = "Save that column as yyyy-mm-dd hh:mm:ss, or pass the time between samples, such as --interval 1s."
+RESAVE_TIMES = "Save that column as yyyy-mm-dd hh:mm:ss, or pass the time between samples, such as --interval 1s."
 
 
 class TimeReader:
@@ -47,7 +47,7 @@ class TimeReader:
         if _NUMBER.fullmatch(text):
             return _counted_s(float(text.replace(",", ".")))
         if _CUT_BY_SPREADSHEET.fullmatch(text):
-            raise cannot_read(f"The time {quoted(text)} has lost its date and hour, as in a spreadsheet.", _RESAVE)
+            raise cannot_read(f"The time {quoted(text)} has lost its date and hour, as in a spreadsheet.", RESAVE_TIMES)
         clock = _CLOCK.search(text) if len(text) <= 80 else None
         if clock is None or int(clock[1]) > 23 or int(clock[2]) > 59:
             raise ValueError(f"{quoted(text)} is not a date with a time of day")

@@ -3,14 +3,12 @@
 from msgspec import Struct, field
 
 from gpuroom_core.envelope import LifeCurve, WindowPeak
-from gpuroom_core.report import PEAK_WINDOW_S, Growth, Identity, Neighbour, Process
+from gpuroom_core.report import NO_JOB_BYTES, PEAK_WINDOW_S, Growth, Identity, Neighbour, Process
 from gpuroom_core.trend import Trend
-from gpuroom_core.units import GIB, MIB, MINUTE_S
+from gpuroom_core.units import GIB, MINUTE_S
 
 STARTUP_S = 5 * MINUTE_S
 FORGIVE_AFTER_S = 30 * MINUTE_S
-# Listed sizes add up to as much as 73 MiB less than `used`; the smallest CUDA context is 107 MiB.
-_NO_JOB_BYTES = 100 * MIB
 
 
 class Listed(Struct):
@@ -100,8 +98,8 @@ class UnlistedTrack(Struct):
     trend: Trend = field(default_factory=Trend)
 
     def observe(self, at: float, low_bytes: int, high_bytes: int) -> None:
-        if high_bytes < _NO_JOB_BYTES:
-            if self.used_bytes >= _NO_JOB_BYTES or self.large_at is not None:
+        if high_bytes < NO_JOB_BYTES:
+            if self.used_bytes >= NO_JOB_BYTES or self.large_at is not None:
                 self.forget()
             self.since = at
         else:

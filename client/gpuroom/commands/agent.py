@@ -7,8 +7,8 @@ import threading
 import click
 
 from gpuroom.config.agent import build_agent_settings
-from gpuroom.config.loading import load_config, secret_from_environment
-from gpuroom.connection import Connection
+from gpuroom.config.loading import load_config
+from gpuroom.connection import connect_as_agent
 from gpuroom.messages import start_logging
 from gpuroom.options import config_option, data_option, managed_option, node_option, url_option
 from gpuroom_agent.daemon import Agent
@@ -28,7 +28,7 @@ def command(url: str | None, node: str | None, data: str | None, managed: bool, 
     """
     start_logging()
     config = load_config(config_file, url=url, node=node, data=data)
-    connection = Connection(config, secret_from_environment("GPUROOM_AGENT_TOKEN") or config.agent.token)
+    connection = connect_as_agent(config)
     settings = build_agent_settings(config, managed=managed)
     agent = Agent(settings, lambda batch: connection.call("POST", "reports", Receipt, body=batch))
     stop = threading.Event()

@@ -12,7 +12,7 @@ from gpuroom.config.loading import load_config, node_name, user_data_folder
 from gpuroom.config.schema import ConfigFile
 from gpuroom.config.thresholds import build_policy
 from gpuroom.connection import Connection
-from gpuroom.local_node import LocalNode
+from gpuroom.local_node import read_once
 from gpuroom.options import config_option, url_option
 from gpuroom_agent.attribution import in_host_pid_namespace
 from gpuroom_agent.link import Unreachable
@@ -34,11 +34,7 @@ def command(url: str | None, config_file: str | None, has_driver: bool) -> None:
     """Check driver, permissions, server and clock, and name each fix."""
     config = load_config(config_file, url=url)
     build_policy(config.alerts)
-    local = LocalNode(node_name(config))
-    try:
-        reading, _ = local.read()
-    finally:
-        local.close()
+    reading = read_once(node_name(config))
     if has_driver:
         sys.exit(reading.driver_fault == NO_LIBRARY)
     checks = [*_driver(reading), *_permissions(config, reading), *_server(config, reading)]

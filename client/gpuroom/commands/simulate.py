@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
-from gpuroom.config.loading import load_config, secret_from_environment
+from gpuroom.config.loading import load_config
 from gpuroom.config.schema import ConfigFile
-from gpuroom.connection import Connection, is_outage
+from gpuroom.connection import Connection, connect_as_agent, is_outage
 from gpuroom.messages import print_json, say
 from gpuroom.options import DURATION, NAME, config_option, json_option
 from gpuroom_agent.simulation.load import LoadNode
@@ -31,9 +31,10 @@ def command(
     url: str, nodes: int, gpus: int, duration: float, prefix: str, as_json: bool, config_file: str | None
 ) -> None:
     """Load a server with the reports of a simulated cluster."""
-    load = _Load(load_config(config_file, url=url), duration)
+    config = load_config(config_file, url=url)
+    load = _Load(config, duration)
     cluster = [LoadNode(f"{prefix}-{number:05d}", gpus, time.time()) for number in range(nodes)]
-    load.send(load.connect(), cluster[0])
+    load.send(connect_as_agent(config), cluster[0])
     say(f"Simulating {nodes} nodes of {gpus} GPUs, each reporting every {REPORT_EVERY_S:g} s.")
     phases = [(REPORT_EVERY_S * number / nodes, node) for number, node in enumerate(cluster)]
     with ThreadPoolExecutor(_SENDERS) as pool:
@@ -68,16 +69,13 @@ class _Load:
         self.most_behind_s = 0.0
         self._config, self._duration_s = config, duration_s
 
-    def connect(self) -> Connection:
-        return Connection(self._config, secret_from_environment("GPUROOM_AGENT_TOKEN") or self._config.agent.token)
-
     def send(self, connection: Connection, node: LoadNode) -> None:
         batch, started = Batch(FORMAT_VERSION, [node.report(time.time())]), time.monotonic()
         connection.call("POST", "reports", Receipt, body=batch)
         self.answers_s.append(time.monotonic() - started)
 
     def play(self, phases: list[tuple[float, LoadNode]]) -> None:
-        connection, started, round_s = self.connect(), time.monotonic(), 0.0
+        connection, started, round_s = connect_as_agent(self._config), time.monotonic(), 0.0
         while True:
             for phase_s, node in phases:
                 early_s = min(round_s + phase_s, self._duration_s) - (time.monotonic() - started)

@@ -10,7 +10,7 @@ from gpuroom.local_node import LocalNode
 from gpuroom_agent.nvml.causes import SILENT_DRIVER
 from gpuroom_core import api
 from gpuroom_core.placement.claims import Claim, Wish, match_processes
-from gpuroom_core.report import Ending, Gpu, Process, Reading
+from gpuroom_core.report import ONE_END_S, Ending, Gpu, Process, Reading
 from gpuroom_core.rules.engine import judge
 from gpuroom_core.rules.finding import RANK, Alert, Scene
 from gpuroom_core.rules.thresholds import Policy
@@ -74,7 +74,7 @@ class Follower:
         # Our own guess is the last resort: the agent may have matched the job for certain.
         endings = [e for e in self._endings[sure] if sure or e.process.identity.pid in (self._server_pids or self.pids)]
         last_at = max((ending.ended_at for ending in endings), default=0)
-        last = [ending for ending in endings if ending.ended_at > last_at - 15]
+        last = [ending for ending in endings if ending.ended_at > last_at - ONE_END_S]
         ending = max(last, key=lambda ending: ending.process.peak_bytes or 0, default=None)
         return self._peaks_bytes[True] or self._server_peak_bytes or self._peaks_bytes[False] or None, ending
 

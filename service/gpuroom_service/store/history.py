@@ -62,6 +62,11 @@ def append(connection: sa.Connection, envelopes: dict[str, list[Envelope]], now:
         connection.execute(_APPEND, rows)
 
 
+def journal_age_s(connection: sa.Connection, now: float) -> float:
+    oldest = connection.execute(_OLDEST).first()
+    return now - oldest.received_at if oldest else 0
+
+
 def fold_oldest(connection: sa.Connection, now: float, retention: Retention) -> float | None:
     """Fold the journal of the node that has waited longest, and return how long that was. None if none is due."""
     lock(connection, "fold")

@@ -65,9 +65,9 @@ class Access:
         raise RequestError(401, f"This needs a token. {_HOW[need]}")
 
     def _is_open(self, request: Request) -> bool:
-        if self._settings.access == "auto":
-            return self._on_loopback and not any(name in request.headers for name in _FORWARDING)
-        return self._settings.access == "open"
+        if self._settings.access == "auto" and any(name in request.headers for name in _FORWARDING):
+            return False
+        return self._settings.is_open
 
     def _refuse_other_sites(self, request: Request) -> None:
         """A page in the user's browser can reach loopback too, directly or by pointing its own name at it."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import Annotated
 from urllib.parse import urlsplit
 
-import sqlalchemy as sa
 from fastapi import Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
@@ -16,8 +15,8 @@ from gpuroom_core.errors import GpuroomError, RequestError
 from gpuroom_service.metrics.cluster import render_cluster
 from gpuroom_service.metrics.dcgm import render_dcgm
 from gpuroom_service.service import Service
+from gpuroom_service.store.history import journal_age_s
 from gpuroom_service.store.nodes import Node, count_nodes
-from gpuroom_service.store.schema import journal
 from gpuroom_service.web.pacing import paced
 from gpuroom_service.web.routing import OptionalWord, Routes, answer
 
@@ -51,10 +50,8 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
 
     def own_health() -> bytes:
         with service.database.read() as connection:
-            unsent = service.outbox.count_unsent(connection, service.clock())
-            oldest_at = connection.scalar(sa.select(journal.c.received_at).order_by(journal.c.id).limit(1))
-        service.instruments.unsent_notices.set(unsent)
-        service.instruments.journal_age_s.set(service.clock() - oldest_at if oldest_at else 0)
+            service.instruments.unsent_notices.set(service.outbox.count_unsent(connection, service.clock()))
+            service.instruments.journal_age_s.set(journal_age_s(connection, service.clock()))
         return generate_latest(service.instruments.registry)
 
     @routes.add("GET", "/metrics", "user", {200: str})
