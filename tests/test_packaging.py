@@ -1,25 +1,17 @@
-import shutil
-import subprocess
-import sys
-import sysconfig
 from pathlib import Path
 
 from support.fakenvml import Gpu
 from support.http import request
+from support.installing import install_wheel
 from support.programs import eventually, free_port
 
 ROOT = Path(__file__).parent.parent
 
 
 def test_the_wheel_works_outside_the_checkout(lab):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", lab.folder, ROOT], check=True)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", lab.folder / "venv"], check=True)
-    (packages,) = (lab.folder / "venv").glob("lib/*/site-packages")
-    shutil.unpack_archive(next(lab.folder.glob("*.whl")), packages, "zip")
-    # The dependencies come from our own environment. Its .pth files, which lead to the checkout, are not read.
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     lab.driver.set([Gpu(8192)])
-    python, port = lab.folder / "venv/bin/python", free_port()
+    python, port = install_wheel(ROOT, lab.folder), free_port()
+    (packages,) = python.parent.parent.glob("lib/*/site-packages")
     lab.spawn(python, "-m", "gpuroom", "up", "--port", port)
     url = f"http://127.0.0.1:{port}"
 

@@ -1,6 +1,7 @@
 """A machine of our own for a test: a stand-in driver, a clean home, and real gpuroom processes."""
 
 import contextlib
+import copy
 import os
 import signal
 import subprocess
@@ -56,7 +57,7 @@ class Server:
 class Lab:
     def __init__(self, folder, library_folder):
         self.folder, self._library_folder, self._processes = folder, library_folder, []
-        self.driver = self.new_driver("driver")
+        self.driver, self._gpuroom = self.new_driver("driver"), [GPUROOM]
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
         self.env |= self.driver.env | {
             "HOME": str(folder),
@@ -64,6 +65,12 @@ class Lab:
             "GPUROOM_CLAIMS_DIR": str(folder / "claims"),
             "GPUROOM_URL": f"http://127.0.0.1:{free_port()}",  # nothing listens, until a server is started
         }
+
+    def installed_in(self, python):
+        """The same machine, with the gpuroom that is installed for this other Python."""
+        other = copy.copy(self)
+        other._gpuroom = [str(python), "-m", "gpuroom"]
+        return other
 
     def new_driver(self, name):
         return FakeDriver(self.folder / name, self._library_folder)
@@ -80,7 +87,7 @@ class Lab:
         return self.start("agent", "--node", node, *arguments, env=own)
 
     def start(self, *arguments, env=None, **options):
-        return self.spawn(GPUROOM, *arguments, env=env, **options)
+        return self.spawn(*self._gpuroom, *arguments, env=env, **options)
 
     def spawn(self, *command, env=None, **options):
         """Its output goes to the file `.log`. It and its children end with the test."""
@@ -97,7 +104,7 @@ class Lab:
         return self.spawn(sys.executable, "-S", "-c", "import time; time.sleep(600)", *arguments, env=env)
 
     def run(self, *arguments, env=None, **options):
-        command = [GPUROOM, *map(str, arguments)]
+        command = [*self._gpuroom, *map(str, arguments)]
         options = {"cwd": self.folder, "timeout": 90, "text": True, "input": ""} | options
         result = subprocess.run(command, env=self._env(env), capture_output=True, **options)
         assert "Traceback" not in result.stderr, result.stderr

@@ -15,7 +15,12 @@ def need(*names):
     for name in names:
         if found := shutil.which(name, path=path):
             return found
-    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{names[0]} is not installed")
+    return skip_outside_ci(f"{names[0]} is not installed")
+
+
+def skip_outside_ci(reason):
+    """CI installs everything, so a test that cannot run there is a failure."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 _handed_out = set()
