@@ -5,9 +5,9 @@ import math
 import psutil
 from rig import Table
 
-from gpuroom_agent.simulation.node import Card, Job, SimulatedNode
-from gpuroom_core.report import Identity
+from gpuroom_agent.sources.simulation.node import SimulatedGpu, SimulatedNode, SimulatedProcess
 from gpuroom_core.units import DAY_S, MIB
+from gpuroom_core.wire.report import Identity
 
 _STEP_S = 10
 
@@ -18,13 +18,16 @@ def script(gpu):
 
     def jobs(at):
         passing = Identity(100 + 8 * int(at // 1200) + gpu, f"user-{at // 1200 % 50}", "python", "python train.py")
-        return [Job(lasting, 20000 + 5000 * math.sin(at / 50)), Job(passing, 1000 + at % 1200 * 10)]
+        return [
+            SimulatedProcess(lasting, 20000 + 5000 * math.sin(at / 50)),
+            SimulatedProcess(passing, 1000 + at % 1200 * 10),
+        ]
 
     return jobs
 
 
 def main():
-    node = SimulatedNode("node", [Card("simulated", 81920, script(gpu)) for gpu in range(8)], 0)
+    node = SimulatedNode("node", [SimulatedGpu("simulated", 81920, script(gpu)) for gpu in range(8)], 0)
     by_day_mib = []
     for now in range(_STEP_S, 7 * DAY_S + 1, _STEP_S):
         node.sample(now)

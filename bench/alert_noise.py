@@ -13,23 +13,23 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
-from gpuroom_agent.logs.analysis import Raised, analyze
-from gpuroom_agent.logs.reader import read_log
-from gpuroom_agent.logs.sample import Hints, Remarks
-from gpuroom_core.rules.thresholds import Policy
+from gpuroom_agent.sources.logs.analysis import AlertRaised, analyze
+from gpuroom_agent.sources.logs.reader import read_log
+from gpuroom_agent.sources.logs.sample import LogOptions, ParseNotes
+from gpuroom_core.alerts.thresholds import AlertPolicy
 
 ENDED_IN_OOM = {f"thinktuning-v1-{number}" for number in (1, 2, 3, 4)}
 
 
-def messages(path: Path) -> list[Raised]:
+def messages(path: Path) -> list[AlertRaised]:
     with path.open() as log:
-        (gpu,) = analyze(log, Hints(), Policy()).gpus
+        (gpu,) = analyze(log, LogOptions(), AlertPolicy()).gpus
     return [alert for alert in gpu.alerts if alert.severity != "info"]
 
 
 def threshold_crossings(path: Path) -> int:
     with path.open() as log:
-        above = [sample.used_bytes / sample.total_bytes > 0.9 for sample in read_log(log, Hints(), Remarks())]
+        above = [sample.used_bytes / sample.total_bytes > 0.9 for sample in read_log(log, LogOptions(), ParseNotes())]
     return sum(now and not before for before, now in pairwise([False, *above]))
 
 

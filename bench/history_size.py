@@ -6,9 +6,9 @@ import time
 
 from rig import Table, open_lab
 
-from gpuroom_agent.simulation.node import simulated_uuid
-from gpuroom_core.report import Envelope
+from gpuroom_agent.sources.simulation.node import simulated_uuid
 from gpuroom_core.units import DAY_S, GIB, HOUR_S, MINUTE_S
+from gpuroom_core.wire.report import Envelope
 from gpuroom_service.store import history
 from support.story import Story, card
 
@@ -34,7 +34,7 @@ def fill(story):
             ]
             with service.database.write() as connection:
                 history.append(connection, {"node": envelopes}, end - HOUR_S)
-                history.fold_oldest(connection, end, story.settings.retention)
+                history.compact_oldest(connection, end, story.settings.retention)
     story.add("node", *[card()] * _GPUS)
     story.run(300, step_s=5)
 

@@ -5,7 +5,7 @@ import time
 
 from rig import Table, open_lab
 
-from gpuroom_service.web.overview import REUSE_S
+from gpuroom_service.web.routes.overview import REUSE_S
 from support.chromium import open_chromium
 from support.programs import eventually
 

@@ -15,8 +15,8 @@ from rig import Table, open_lab, total_cpu_s
 
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, RUN_TTL_S
 from gpuroom_core.units import GIB, MIB
-from gpuroom_service.claims import RENEWALS_PER_S
-from gpuroom_service.store.history import FOLD_AFTER_S
+from gpuroom_service.cluster.claims import RENEWALS_PER_S
+from gpuroom_service.store.history import COMPACT_AFTER_S
 from support.fakenvml import Gpu
 from support.http import Receiver
 from support.postgres import Postgres
@@ -142,7 +142,7 @@ def measure(table, gpus, seconds, replicas):
         f"slowest scrape {max(users.times_s['scrape']):.2f} s; "
         f"reports at most {behind_s:.2f} s behind, {failed} failed; oldest unfolded history {users.journal_age_s:.0f} s"
     )
-    keeps_up = not failed and behind_s < 5 and users.journal_age_s < 2 * FOLD_AFTER_S
+    keeps_up = not failed and behind_s < 5 and users.journal_age_s < 2 * COMPACT_AFTER_S
     met = keeps_up and users.rss_bytes < GIB and max(advice_ms, claim_ms) < 100 and alert_s < 2
     database_name = f"PostgreSQL, replicas: {replicas}" if replicas else "SQLite"
     table.row(f"{gpus} GPUs, {database_name}", figures, "", "no backlog, 1 GiB, 100 ms, 2 s", met)

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gpuroom_agent.courier import Courier
 from gpuroom_agent.private_files import make_private_folder
+from gpuroom_agent.report_sender import ReportSender
 from gpuroom_agent.reporter import Reporter
 from gpuroom_agent.saved_state import load_state, save_state
+from gpuroom_agent.sources.nvml import NvmlSource
 from gpuroom_agent.spool import DEFAULT_LIMIT_BYTES, Spool
-from gpuroom_agent.watch import Watch
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.report import WRONG_CLOCK_S, Batch, Reading, Receipt
-from gpuroom_core.scrubbing import without_commands
+from gpuroom_core.wire.report import WRONG_CLOCK_S, Batch, Reading, Receipt
+from gpuroom_core.wire.scrubbing import without_commands
 
 log = logging.getLogger(__name__)
 
@@ -43,21 +43,21 @@ class Agent:
         self._lock = _lock_folder(folder, settings.node)
         self._state_path = folder / "state.msgpack"
         self._state = state = load_state(self._state_path, settings.node)
-        self._watch = Watch(settings.node, state.tracker, state.boot_epoch_s)
+        self._watch = NvmlSource(settings.node, state.tracker, state.boot_epoch_s)
         self._reporter = Reporter(settings.node, state.agent, state.tracker)
         self._spool = Spool(folder / "spool", settings.spool_limit_bytes, state.dropped_reports)
-        self._courier = Courier(send, self._spool, self._watch.now, state.clock_offset_s)
+        self._sender = ReportSender(send, self._spool, self._watch.now, state.clock_offset_s)
         self._saved_at = 0.0
         self._saved_facts: object = None
         self._problems: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
         watch = self._watch
-        self._courier.start()
+        self._sender.start()
         try:
             while not stop.is_set():
                 wait_s = max(0.0, min(_POLL_S, self._reporter.due_in_s(watch.now()))) if watch.ready else _POLL_S
-                if self._courier.receipt and self._courier.receipt.release_driver:
+                if self._sender.receipt and self._sender.receipt.release_driver:
                     watch.release()
                     watch.ready = True
                     stop.wait(wait_s)
@@ -69,24 +69,24 @@ class Agent:
                 self._report(last=True)
         finally:
             watch.close()
-            self._courier.close()
+            self._sender.close()
             os.close(self._lock)
 
     def _report(self, *, last: bool = False) -> None:
-        now, courier = self._watch.now(), self._courier
+        now, sender = self._watch.now(), self._sender
         reading = self._watch.reading(now)
-        reading.managed, reading.clock_error_s = self._settings.managed, courier.clock_error_s
+        reading.managed, reading.clock_error_s = self._settings.managed, sender.clock_error_s
         reading.dropped_reports = self._spool.dropped
         report = self._reporter.report(now, reading, last=last)
-        hidden = self._settings.hide_commands or (courier.receipt and courier.receipt.hide_commands)
-        courier.post(without_commands(report) if hidden else report)
+        hidden = self._settings.hide_commands or (sender.receipt and sender.receipt.hide_commands)
+        sender.post(without_commands(report) if hidden else report)
         self._log_problems(reading)
 
         # Saving costs more than a report, so it is done at once only for what a restart could not learn again.
         peaks = [(process.id, process.peak_bytes) for gpu in reading.gpus for process in gpu.processes or ()]
-        facts = peaks, [gpu.fault for gpu in reading.gpus], courier.clock_offset_s
+        facts = peaks, [gpu.fault for gpu in reading.gpus], sender.clock_offset_s
         if last or facts != self._saved_facts or now - self._saved_at >= _SAVE_EVERY_S:
-            self._state.clock_offset_s, self._state.dropped_reports = courier.clock_offset_s, self._spool.dropped
+            self._state.clock_offset_s, self._state.dropped_reports = sender.clock_offset_s, self._spool.dropped
             save_state(self._state_path, self._state)
             self._saved_at, self._saved_facts = now, facts
 

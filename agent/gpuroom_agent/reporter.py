@@ -2,12 +2,12 @@
 
 import os
 
-from gpuroom_agent.tracker.node import Tracker
-from gpuroom_agent.tracker.usage import UsageMeter
-from gpuroom_core.report import REPORT_EVERY_S, Reading, Report
+from gpuroom_core.tracking.tracker import Tracker
+from gpuroom_core.tracking.usage import UsageMeter
+from gpuroom_core.wire.report import REPORT_EVERY_S, Reading, Report
 
 # News is pushed at once, but a job that climbs through its start-up should not send ten reports a second.
-_NEWS_EVERY_S = 0.4
+_URGENT_REPORT_EVERY_S = 0.4
 
 
 class Reporter:
@@ -18,7 +18,7 @@ class Reporter:
         self._reported_at = 0.0
 
     def due_in_s(self, now: float) -> float:
-        return self._reported_at + (_NEWS_EVERY_S if self._tracker.has_news() else REPORT_EVERY_S) - now
+        return self._reported_at + (_URGENT_REPORT_EVERY_S if self._tracker.is_report_due() else REPORT_EVERY_S) - now
 
     def report(self, now: float, reading: Reading, *, last: bool = False) -> Report:
         envelopes, endings = self._tracker.take_history()

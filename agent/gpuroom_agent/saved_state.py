@@ -8,8 +8,8 @@ import msgspec
 
 from gpuroom_agent.clock import boot_epoch_s
 from gpuroom_agent.private_files import write_private
-from gpuroom_agent.tracker.device import DeviceTrack
-from gpuroom_agent.tracker.node import Tracker
+from gpuroom_core.tracking.device import DeviceTrack
+from gpuroom_core.tracking.tracker import Tracker
 
 log = logging.getLogger(__name__)
 

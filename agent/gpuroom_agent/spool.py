@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 
 from gpuroom_agent.private_files import make_private_folder, write_private
-from gpuroom_core.report import FORMAT_VERSION, Batch, Report
 from gpuroom_core.units import MIB
+from gpuroom_core.wire.report import FORMAT_VERSION, Batch, Report
 
 DEFAULT_LIMIT_BYTES = 256 * MIB
 _BLOCK_BYTES = 4096

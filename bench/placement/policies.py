@@ -2,12 +2,12 @@
 
 from workload import CARD_MIB, GPUS, GPUS_PER_NODE
 
-from gpuroom_agent.simulation.node import Card, Job, SimulatedNode
-from gpuroom_core.placement.claims import Claim, Wish
-from gpuroom_core.placement.decision import advance
-from gpuroom_core.placement.room import offer
-from gpuroom_core.report import Identity
+from gpuroom_agent.sources.simulation.node import SimulatedGpu, SimulatedNode, SimulatedProcess
+from gpuroom_core.placement.claims import Claim, PlacementRequest
+from gpuroom_core.placement.decision import try_grant
+from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.units import MIB, Size
+from gpuroom_core.wire.report import Identity
 
 STEP_S = 5
 RETRY_S = 30
@@ -74,26 +74,28 @@ class Gpuroom:
         for task in queue:
             if cluster is None:
                 held = [claim for claim in self._claims.values() if not claim.waiting]
-                cluster = [offer(name, reading, held, {}) for name, reading in readings.items()]
-            wish = Wish(Size(task.asked_mib * MIB))
+                cluster = [node_capacity(name, reading, held, {}) for name, reading in readings.items()]
+            wish = PlacementRequest(Size(task.asked_mib * MIB))
             claim = self._claims.get(task) or Claim(str(task.number), wish, "user", now, now, 30)
             # Far back in the queue, a claim that is larger than any unreserved room has nothing to ask.
             if len(earlier) < 4 or most_bytes is None or wish.size.fixed_bytes <= most_bytes:
-                claim, decision = advance(claim, cluster, earlier, now)
+                claim, decision = try_grant(claim, cluster, earlier, now)
                 reserved = {uuid for other in (*earlier, claim) for uuid in other.reserved}
-                slots = (slot for node in cluster for slot in node.slots if slot.gpu.device.uuid not in reserved)
-                most_bytes = max(slot.room_bytes for slot in slots)
+                gpus = (
+                    capacity for node in cluster for capacity in node.gpus if capacity.gpu.device.uuid not in reserved
+                )
+                most_bytes = max(capacity.room_bytes for capacity in gpus)
             self._claims[task] = claim
             if claim.waiting:
                 earlier.append(claim)
             else:
                 cluster = None
-                yield task, int(claim.node) + decision.slots[0].gpu.device.index
+                yield task, int(claim.node) + decision.gpus[0].gpu.device.index
 
     def _node(self, first, gpus):
         def script(gpu):
             return lambda _: [
-                Job(
+                SimulatedProcess(
                     Identity(task.number, "user" if task.claims else "outsider", claim_id=str(task.number)),
                     task.used_mib,
                 )
@@ -101,5 +103,5 @@ class Gpuroom:
                 if task.used_mib
             ]
 
-        cards = [Card("simulated", CARD_MIB, script(gpu)) for gpu in range(first, first + GPUS_PER_NODE)]
+        cards = [SimulatedGpu("simulated", CARD_MIB, script(gpu)) for gpu in range(first, first + GPUS_PER_NODE)]
         return SimulatedNode(str(first), cards, 0)

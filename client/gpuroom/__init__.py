@@ -13,7 +13,7 @@ from gpuroom.errors import GpuroomError, NoRoom
 from gpuroom_core import __version__
 
 if TYPE_CHECKING:
-    from gpuroom.notebook import Placement, claim, pick
+    from gpuroom.launch.python_api import Placement, claim, pick
 
 __all__ = ["GpuroomError", "NoRoom", "Placement", "__version__", "claim", "pick"]
 
@@ -22,6 +22,6 @@ def __getattr__(name: str) -> Any:
     # Every command imports this package, and most need none of this.
     if name not in __all__:
         raise AttributeError(f"module 'gpuroom' has no attribute {name!r}")
-    from gpuroom import notebook
+    from gpuroom.launch import python_api
 
-    return getattr(notebook, name)
+    return getattr(python_api, name)

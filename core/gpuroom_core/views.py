@@ -2,13 +2,13 @@
 
 import hashlib
 
-from gpuroom_core.api import AlertView, ClaimView, GpuClaim, GpuView, Grant, ProcessView, moment
+from gpuroom_core.alerts.finding import Alert
+from gpuroom_core.alerts.near_oom import soonest_oom_s
 from gpuroom_core.placement.claims import WAITING_TTL_S, Claim
-from gpuroom_core.placement.decision import describe_wish
-from gpuroom_core.placement.room import Offer, Slot
-from gpuroom_core.report import Device, Process
-from gpuroom_core.rules.finding import Alert
-from gpuroom_core.rules.near_oom import soonest_oom_s
+from gpuroom_core.placement.decision import describe_request
+from gpuroom_core.placement.room import GpuCapacity, NodeCapacity
+from gpuroom_core.wire.api import AlertView, ClaimView, GpuClaim, GpuView, Grant, ProcessView, to_datetime
+from gpuroom_core.wire.report import Device, Process
 
 
 def process_view(
@@ -39,8 +39,8 @@ def process_view(
         uuid=device.known_uuid,
         used_bytes=process.used_bytes,
         peak_bytes=process.peak_bytes,
-        started_at=moment(max(0.0, at - process.age_s)),
-        ended_at=moment(at) if ended else None,
+        started_at=to_datetime(max(0.0, at - process.age_s)),
+        ended_at=to_datetime(at) if ended else None,
         idle_seconds=process.idle_s,
         growth_bytes_per_second=growth.bytes_per_s if growth else None,
         oom_in_seconds=growth.oom_in_s if growth and not ended else None,
@@ -48,10 +48,10 @@ def process_view(
     )
 
 
-def gpu_view(node: Offer, slot: Slot, taken_at: float) -> GpuView:
+def gpu_view(node: NodeCapacity, capacity: GpuCapacity, taken_at: float) -> GpuView:
     """A silent node's GPUs keep their identity, but show no old reading as current."""
-    gpu, device, stale = slot.gpu, slot.gpu.device, node.barred is not None
-    matches, processes = slot.matches or {}, gpu.processes or ()
+    gpu, device, stale = capacity.gpu, capacity.gpu.device, node.unavailable is not None
+    matches, processes = capacity.matches or {}, gpu.processes or ()
     view = GpuView(
         node=node.node,
         index=device.index,
@@ -65,19 +65,19 @@ def gpu_view(node: Offer, slot: Slot, taken_at: float) -> GpuView:
         mig_index=device.mig_index,
         partitioned=device.partitioned,
         nvlink_group=device.nvlink_group,
-        unavailable=node.barred or slot.barred,
+        unavailable=node.unavailable or capacity.unavailable,
         total_bytes=device.total_bytes,
         reserved_bytes=device.reserved_bytes,
-        claimed_bytes=slot.claimed_bytes,
+        claimed_bytes=capacity.claimed_bytes,
         processes_known=gpu.processes is not None and not stale,
     )
-    for claim in slot.claims:
+    for claim in capacity.claims:
         sizes = [process.used_bytes for process in processes if matches.get(process.id) == claim.id]
         used_bytes = sum(filter(None, sizes)) if view.processes_known and None not in sizes else None
         view.claims.append(GpuClaim(claim.id, claim.user, claim.held_bytes[device.uuid], used_bytes))
     if stale:
         return view
-    view.used_bytes, view.peak_bytes, view.room_bytes = gpu.used_bytes, gpu.peak_bytes, slot.room_bytes
+    view.used_bytes, view.peak_bytes, view.room_bytes = gpu.used_bytes, gpu.peak_bytes, capacity.room_bytes
     view.unlisted_bytes, view.oom_in_seconds = gpu.unlisted_bytes, soonest_oom_s(gpu)
     if vitals := gpu.vitals:
         view.utilization_ratio, view.power_watts = vitals.utilization_ratio, vitals.power_watts
@@ -113,7 +113,7 @@ def alert_view(node: str, alert: Alert, *, simulated: bool, silenced: bool = Fal
         process_id=finding.process_id,
         summary=f"[simulated] {finding.summary}" if simulated else finding.summary,
         action=finding.action,
-        started_at=moment(alert.started_at),
+        started_at=to_datetime(alert.started_at),
         oom_in_seconds=finding.oom_in_s,
         silenced=silenced,
         simulated=simulated,
@@ -125,19 +125,21 @@ def claim_view(claim: Claim) -> ClaimView:
         id=claim.id,
         state="waiting" if claim.waiting else "held",
         user=claim.user,
-        request=describe_wish(claim.wish),
-        node=claim.node or claim.wish.node,
+        request=describe_request(claim.request),
+        node=claim.node or claim.request.node,
         uuids=list(claim.held_bytes),
         claimed_bytes=sum(claim.held_bytes.values()),
-        created_at=moment(claim.created_at),
-        expires_at=moment(claim.expires_at),
+        created_at=to_datetime(claim.created_at),
+        expires_at=to_datetime(claim.expires_at),
     )
 
 
-def grant_view(claim: Claim, node: Offer | None, now: float, reasons: list[str]) -> Grant:
+def grant_view(claim: Claim, node: NodeCapacity | None, now: float, reasons: list[str]) -> Grant:
     """With a `node`, `now` is the time of its reading."""
     if node is None or claim.waiting:
         again_s = round(max(1.0, claim.expires_at - WAITING_TTL_S - now), 1)
-        return Grant(claim.id, "waiting", moment(claim.expires_at), None, [], None, reasons, ask_again_seconds=again_s)
-    gpus = [gpu_view(node, slot, now) for slot in node.slots if slot.gpu.device.uuid in claim.held_bytes]
-    return Grant(claim.id, "held", moment(claim.expires_at), node.node, gpus, visible_devices(gpus), reasons)
+        return Grant(
+            claim.id, "waiting", to_datetime(claim.expires_at), None, [], None, reasons, ask_again_seconds=again_s
+        )
+    gpus = [gpu_view(node, capacity, now) for capacity in node.gpus if capacity.gpu.device.uuid in claim.held_bytes]
+    return Grant(claim.id, "held", to_datetime(claim.expires_at), node.node, gpus, visible_devices(gpus), reasons)

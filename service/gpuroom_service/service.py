@@ -8,22 +8,22 @@ from collections.abc import Callable
 import sqlalchemy as sa
 
 from gpuroom_core.errors import RequestError
-from gpuroom_core.report import Batch, Receipt
 from gpuroom_core.units import MINUTE_S
-from gpuroom_service import liveness
-from gpuroom_service.claims import ClaimDesk
-from gpuroom_service.ingest import Ingest
-from gpuroom_service.instruments import Instruments
+from gpuroom_core.wire.report import Batch, Receipt
+from gpuroom_service.cluster import liveness
+from gpuroom_service.cluster.claims import ClaimService
+from gpuroom_service.cluster.ingest import Ingest
+from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.dispatcher import Dispatcher
 from gpuroom_service.notify.outbox import Outbox
 from gpuroom_service.settings import Settings
 from gpuroom_service.store.database import UNAVAILABLE, Database, cause_of
 from gpuroom_service.store.facts import read_fact
-from gpuroom_service.store.history import FOLD_AFTER_S, fold_oldest
+from gpuroom_service.store.history import COMPACT_AFTER_S, compact_oldest
 from gpuroom_service.store.nodes import Node, NodeStore
 from gpuroom_service.store.retention import prune
-from gpuroom_service.store.tokens import Bearer, Keyring
-from gpuroom_service.store.writer import PATIENCE_S, Writer, too_slow
+from gpuroom_service.store.tokens import TokenCache, TokenInfo
+from gpuroom_service.store.writer import WRITE_TIMEOUT_S, Writer, too_slow
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _TICK_S = 2.0
 # How long refused reports count against readiness. After that a load balancer must be allowed to try us again.
 _REFUSING_S = 10.0
 # A heartbeat that is this late is stuck on a database that does not answer.
-_BEAT_LATE_S = 10.0
+_HEARTBEAT_LATE_S = 10.0
 
 
 def unavailable(error: Exception) -> RequestError:
@@ -43,21 +43,21 @@ class Service:
         self.settings, self.clock = settings, clock
         self.outbox = Outbox(settings.routes, settings.owners)
         self.database = Database.open(settings.database_url, settings.data_folder, upgrade=True)
-        self.writer, self.nodes, self.instruments = Writer(self.database), NodeStore(), Instruments()
-        self.ingest = Ingest(settings, self.database, self.writer, self.nodes, self.outbox, self.instruments, clock)
-        self.claims = ClaimDesk(self.writer, self.nodes, clock)
-        fixed = {secret: Bearer(role, role) for secret, role in settings.fixed_tokens.items()}
-        self.keyring = Keyring(self.database, fixed)
+        self.writer, self.nodes, self.metrics = Writer(self.database), NodeStore(), ServerMetrics()
+        self.ingest = Ingest(settings, self.database, self.writer, self.nodes, self.outbox, self.metrics, clock)
+        self.claims = ClaimService(self.writer, self.nodes, clock)
+        fixed = {secret: TokenInfo(role, role) for secret, role in settings.fixed_tokens.items()}
+        self.token_cache = TokenCache(self.database, fixed)
         self.dispatchers = [
-            Dispatcher(route, settings, self.database, self.writer, self.nodes, self.instruments, clock)
+            Dispatcher(route, settings, self.database, self.writer, self.nodes, self.metrics, clock)
             for route in settings.routes
         ]
         self._pruned_at = 0.0
-        self._beat_at: float | None = None  # when the last heartbeat was written, unless one has failed since
+        self._heartbeat_at: float | None = None  # when the last heartbeat was written, unless one has failed since
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         try:
-            self._beat()
+            self._write_heartbeat()
             self.writer.commit(lambda connection: self.outbox.catch_up(connection, self.nodes.all(connection), clock()))
         except UNAVAILABLE as error:
             raise unavailable(error) from None
@@ -66,7 +66,7 @@ class Service:
         """Run the chores and the deliveries in the background. Without this, the caller drives them."""
         self._spawn("chores", self.tick, threading.Event(), _TICK_S)
         for dispatcher in self.dispatchers:
-            self._spawn(dispatcher.route.label, dispatcher.deliver_due, self.outbox.new_bell(), 1.0)
+            self._spawn(dispatcher.route.label, dispatcher.deliver_due, self.outbox.new_wake_event(), 1.0)
 
     def close(self) -> None:
         self._stopping.set()
@@ -79,7 +79,7 @@ class Service:
     def receive(self, batch: Batch) -> Receipt:
         """For an agent in this same process."""
         try:
-            return self.ingest.submit(batch).result(PATIENCE_S)
+            return self.ingest.submit(batch).result(WRITE_TIMEOUT_S)
         except UNAVAILABLE as error:
             raise unavailable(error) from None
         except TimeoutError:
@@ -91,17 +91,21 @@ class Service:
 
     def is_ready(self) -> bool:
         """Goes by the chores' own heartbeat, since anyone may ask and must not be able to keep the writer busy."""
-        beat_at = self._beat_at
-        return beat_at is not None and self.clock() - beat_at < _BEAT_LATE_S and not self._refusing_reports()
+        heartbeat_at = self._heartbeat_at
+        return (
+            heartbeat_at is not None
+            and self.clock() - heartbeat_at < _HEARTBEAT_LATE_S
+            and not self._refusing_reports()
+        )
 
     def tick(self) -> None:
-        serving_since = self._beat()
+        serving_since = self._write_heartbeat()
         with self.database.read() as connection:
             cluster = self.nodes.all(connection)
         self._mark_silent_nodes(cluster, serving_since)
         self.claims.pace_renewals(cluster)
         self._prune()
-        self._fold(len(cluster))
+        self._compact(len(cluster))
 
     def _prune(self) -> None:
         """One small transaction at a time, for at most a tick, so that the heartbeat goes on through any backlog."""
@@ -110,26 +114,28 @@ class Service:
             if not self.writer.commit(lambda connection: prune(connection, self.clock(), self.settings.retention)):
                 self._pruned_at = self.clock()
 
-    def _fold(self, node_count: int) -> None:
+    def _compact(self, node_count: int) -> None:
         """Nodes that started together fall due together. Unless we are far behind, their turns are spread out."""
-        deadline, turns = time.monotonic() + _TICK_S, 4 + 2 * node_count * _TICK_S / FOLD_AFTER_S
+        deadline, turns = time.monotonic() + _TICK_S, 4 + 2 * node_count * _TICK_S / COMPACT_AFTER_S
         while time.monotonic() < deadline:
-            waited_s = self.writer.commit(lambda c: fold_oldest(c, self.clock(), self.settings.retention))
+            waited_s = self.writer.commit(lambda c: compact_oldest(c, self.clock(), self.settings.retention))
             turns -= 1
-            if waited_s is None or (turns <= 0 and waited_s < 2 * FOLD_AFTER_S):
+            if waited_s is None or (turns <= 0 and waited_s < 2 * COMPACT_AFTER_S):
                 return
 
     def _refusing_reports(self) -> bool:
         return self.ingest.failed_at is not None and self.clock() - self.ingest.failed_at < _REFUSING_S
 
-    def _beat(self) -> float:
+    def _write_heartbeat(self) -> float:
         refusing = self._refusing_reports()
         try:
-            since = self.writer.commit(lambda c: liveness.beat(c, self.nodes, self.clock(), refusing_reports=refusing))
+            since = self.writer.commit(
+                lambda c: liveness.write_heartbeat(c, self.nodes, self.clock(), refusing_reports=refusing)
+            )
         except Exception:
-            self._beat_at = None
+            self._heartbeat_at = None
             raise
-        self._beat_at = self.clock()
+        self._heartbeat_at = self.clock()
         return since
 
     def _mark_silent_nodes(self, cluster: list[Node], serving_since: float) -> None:
@@ -144,13 +150,15 @@ class Service:
         if names:
             self.writer.commit(change)
 
-    def _spawn(self, name: str, chore: Callable[[], object], bell: threading.Event, every_s: float) -> None:
+    def _spawn(
+        self, name: str, periodic_task: Callable[[], object], wake_event: threading.Event, every_s: float
+    ) -> None:
         def loop() -> None:
             complaint = None
             while not self._stopping.is_set():
-                bell.clear()
+                wake_event.clear()
                 try:
-                    chore()
+                    periodic_task()
                     complaint = None
                 except (*UNAVAILABLE, RequestError) as error:
                     if complaint is None and not self._stopping.is_set():
@@ -158,7 +166,7 @@ class Service:
                         log.warning("%s", complaint)
                 except Exception:
                     log.exception("The background task '%s' failed, and will run again.", name)
-                bell.wait(every_s)
+                wake_event.wait(every_s)
 
         self._threads.append(threading.Thread(target=loop, name=name, daemon=True))
         self._threads[-1].start()

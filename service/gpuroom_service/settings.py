@@ -8,15 +8,15 @@ from typing import Literal
 from msgspec import Struct, field
 
 from gpuroom_core.addresses import is_loopback
-from gpuroom_core.api import DEFAULT_PORT, Role
-from gpuroom_core.rules.finding import RANK, Finding, Kind, Severity
-from gpuroom_core.rules.thresholds import Policy
+from gpuroom_core.alerts.finding import RANK, Finding, Kind, Severity
+from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.units import DAY_S, HOUR_S
+from gpuroom_core.wire.api import DEFAULT_PORT, Role
 
 Channel = Literal["webhook", "alertmanager", "apprise"]
 
 
-class Route(Struct, frozen=True):
+class AlertRoute(Struct, frozen=True):
     """Where alerts go, and which."""
 
     channel: Channel
@@ -66,9 +66,9 @@ class Settings(Struct):
     tls_cert: str | None = None
     tls_key: str | None = None
     fixed_tokens: dict[str, Role] = {}  # those that are not in the database: from the environment, and the local one
-    routes: tuple[Route, ...] = ()
+    routes: tuple[AlertRoute, ...] = ()
     owners: dict[str, str] = {}
-    policy: Policy = field(default_factory=Policy)
+    policy: AlertPolicy = field(default_factory=AlertPolicy)
     retention: Retention = field(default_factory=Retention)
     hide_commands: bool = False
     process_metrics_per_gpu: int = 16

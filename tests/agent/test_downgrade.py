@@ -7,8 +7,8 @@ import pytest
 
 from gpuroom_agent.saved_state import load_state, save_state
 from gpuroom_agent.spool import Spool
-from gpuroom_core.report import Report
 from gpuroom_core.units import KIB, MIB
+from gpuroom_core.wire.report import Report
 
 
 def test_newer_state_is_set_aside(tmp_path):

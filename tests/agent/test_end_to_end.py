@@ -6,7 +6,7 @@ import signal
 import stat
 import time
 
-from gpuroom_agent.accounts import my_name
+from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.units import GIB, MIB
 from support.fakenvml import Gpu, Proc
 from support.programs import eventually

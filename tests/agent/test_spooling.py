@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuroom_agent.courier import Courier
-from gpuroom_agent.link import Unreachable
+from gpuroom.backends.http_client import Unreachable
+from gpuroom_agent.report_sender import ReportSender
 from gpuroom_agent.spool import Spool
 from gpuroom_core.errors import RequestError
-from gpuroom_core.report import Reading, Receipt, Report
 from gpuroom_core.units import KIB, MIB
+from gpuroom_core.wire.report import Reading, Receipt, Report
 
 
 def report(sequence):
@@ -22,7 +22,7 @@ class Post:
     def __init__(self, folder):
         self.away, self.refused, self.ahead_s, self.received = False, set(), 0, []
         self.spool = Spool(folder)
-        self.courier = Courier(self._receive, self.spool, lambda: 5000.0, None)
+        self.sender = ReportSender(self._receive, self.spool, lambda: 5000.0, None)
 
     def _receive(self, batch):
         if self.away:
@@ -33,7 +33,7 @@ class Post:
         return Receipt(5000.0 + self.ahead_s)
 
     def drain(self):
-        while self.courier.deliver_next():
+        while self.sender.deliver_next():
             pass
         return [report.sequence for report in self.received]
 
@@ -42,7 +42,7 @@ def test_after_an_outage_the_current_report_goes_first_and_the_backlog_has_no_re
     post = Post(tmp_path)
     post.away = True
     for sequence in range(1, 251):
-        post.courier.post(report(sequence))
+        post.sender.post(report(sequence))
     with pytest.raises(Unreachable):
         post.drain()
     post.away = False
@@ -56,14 +56,14 @@ def test_one_bad_report_blocks_no_other(tmp_path):
     post = Post(tmp_path)
     post.refused = {3, 6}
     for sequence in range(1, 7):
-        post.courier.post(report(sequence))
+        post.sender.post(report(sequence))
     assert (post.drain(), post.spool.dropped) == ([1, 2, 4, 5], 2)
 
 
 def test_the_clock_offset_is_measured_first_and_ignores_jitter(tmp_path):
     post = Post(tmp_path)
     for sequence, post.ahead_s in enumerate([3600.2, 3600.7, 3599.4, 60, 60]):
-        post.courier.post(report(sequence))
+        post.sender.post(report(sequence))
         post.drain()
     assert [report.clock_offset_s for report in post.received] == [3600, 3600, 3600, 3600, 60]
 
@@ -79,8 +79,8 @@ def test_a_full_spool_drops_its_oldest_and_counts_them(tmp_path):
 def test_reports_still_go_out_when_the_disk_takes_none(tmp_path):
     post = Post(tmp_path / "spool")
     shutil.rmtree(tmp_path / "spool")
-    post.courier.post(report(1))
-    post.courier.post(report(2))
+    post.sender.post(report(1))
+    post.sender.post(report(2))
     assert (post.drain(), post.spool.dropped) == ([2], 1)
 
 

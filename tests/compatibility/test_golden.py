@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from gpuroom.backends.run_records import RunRecord
+from gpuroom.backends.snapshot import Snapshot
 from gpuroom.cli import cli
 from gpuroom.config.schema import ConfigFile
-from gpuroom.launch.records import RunRecord
-from gpuroom.snapshot import Snapshot
-from gpuroom_agent.logs.analysis import Analysis
 from gpuroom_agent.saved_state import SavedState
+from gpuroom_agent.sources.logs.analysis import Analysis
 from gpuroom_core.placement.claims import Claim
-from gpuroom_core.report import Batch, Receipt, Xid
-from gpuroom_service.notify.notice import Notice
-from gpuroom_service.settings import Route
+from gpuroom_core.wire.report import Batch, Receipt, Xid
+from gpuroom_service.notify.notification import Notification
+from gpuroom_service.settings import AlertRoute
 from gpuroom_service.store.nodes import NodeState
 from support.public_surface import all_help, help_lines, metric_lines, schema_lines, type_schemas
 from support.story import card, job
@@ -26,7 +26,7 @@ FORMATS = {
     "agent_state": SavedState,
     "node_state": NodeState,
     "claim": Claim,
-    "notification": Notice,
+    "notification": Notification,
     "run_record": RunRecord,
     "config": ConfigFile,
     "status_json": Snapshot,
@@ -83,7 +83,7 @@ def test_every_command_keeps_its_arguments_flags_and_defaults():
 
 
 def test_every_metric_keeps_its_type_and_labels(tell, webhook):
-    story = tell(routes=(Route("webhook", webhook.url),))
+    story = tell(routes=(AlertRoute("webhook", webhook.url),))
     leaking = job(1, lambda at: 5000 + 10 * at, slurm_job="7", namespace="speech", pod="train-0")
     node = story.add("node", card(10000, leaking))
     story.run(420)

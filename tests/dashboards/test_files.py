@@ -10,8 +10,8 @@ from typing import get_args
 import pytest
 import yaml
 
-from gpuroom_core.rules.finding import Kind
-from gpuroom_service.notify.notice import alertname
+from gpuroom_core.alerts.finding import Kind
+from gpuroom_service.notify.notification import alertname
 from support.grafana import BOARDS
 from support.programs import need
 from support.prometheus import CONFIGS, REPOSITORY

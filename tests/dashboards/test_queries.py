@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from msgspec import structs
 
-from gpuroom_agent.simulation.cases import CLUSTER
-from gpuroom_agent.simulation.node import SimulatedNode
+from gpuroom_agent.sources.simulation.cases import CLUSTER
+from gpuroom_agent.sources.simulation.node import SimulatedNode
 from gpuroom_core.units import GIB
 from support.grafana import BOARDS, View, label_values
 from support.lab import TOKENS, Lab

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from gpuroom.backends.claim_files import ClaimFiles
+from gpuroom.backends.run_records import RunRecords
 from gpuroom.config.agent import build_agent_settings
 from gpuroom.config.loading import load_config
 from gpuroom.config.server import build_settings
-from gpuroom.launch.claim_files import ClaimFiles
-from gpuroom.launch.records import Records
 from gpuroom_agent import saved_state
 from gpuroom_agent.spool import Spool
 from gpuroom_core.units import GIB, MIB
-from gpuroom_service.settings import Route
+from gpuroom_service.settings import AlertRoute
 from gpuroom_service.store.tokens import list_tokens
 from support.lab import TOKENS
 from support.story import START
@@ -38,7 +38,7 @@ def known_part(found, saved):
 
 def test_the_database(tell, tmp_path, webhook):
     (tmp_path / "v1.db").write_bytes(gzip.decompress((SAMPLES / "gpuroom.db.gz").read_bytes()))
-    story = tell(str(tmp_path / "v1.db"), now=SAVED["now"], routes=(Route("webhook", webhook.url, "hook"),))
+    story = tell(str(tmp_path / "v1.db"), now=SAVED["now"], routes=(AlertRoute("webhook", webhook.url, "hook"),))
 
     for route, saved in SAVED["views"].items():
         assert known_part(story.get(route), saved) == saved, route
@@ -72,7 +72,7 @@ def test_the_agents_state(monkeypatch):
 
 
 def test_run_records_and_claim_files(samples, monkeypatch):
-    (record,) = Records(samples).newest_first("key")
+    (record,) = RunRecords(samples).newest_first("key")
     assert (record.run.peak_bytes, record.ending.process.identity.pid) == (50 * MIB, 2)
     monkeypatch.setenv("GPUROOM_CLAIMS_DIR", str(samples / "claims"))
     assert [claim.held_bytes for claim in ClaimFiles().live(START)] == [{"GPU-a": GIB}]

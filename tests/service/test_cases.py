@@ -2,15 +2,15 @@
 
 import pytest
 
-from gpuroom_agent.simulation import cases
+from gpuroom_agent.sources.simulation import cases
 from gpuroom_core.units import MIB, MINUTE_S
-from gpuroom_service.settings import Route
+from gpuroom_service.settings import AlertRoute
 from support.story import START
 
 
 @pytest.fixture
 def story(tell, webhook):
-    return tell(routes=(Route("webhook", webhook.url),))
+    return tell(routes=(AlertRoute("webhook", webhook.url),))
 
 
 def last_postmortem(story):

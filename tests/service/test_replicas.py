@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import pytest
 
-from gpuroom_agent.simulation.node import SimulatedNode
-from gpuroom_core.report import Batch
+from gpuroom_agent.sources.simulation.node import SimulatedNode
+from gpuroom_core.wire.report import Batch
 from support.http import request
 from support.lab import TOKENS
 from support.programs import eventually, free_port

@@ -4,8 +4,8 @@ import threading
 
 import msgspec
 
-from gpuroom_agent.simulation.node import Card, Job, SimulatedNode
-from gpuroom_core.report import FORMAT_VERSION, Batch, Identity
+from gpuroom_agent.sources.simulation.node import SimulatedGpu, SimulatedNode, SimulatedProcess
+from gpuroom_core.wire.report import FORMAT_VERSION, Batch, Identity
 from gpuroom_service.server import build_server, listen
 from gpuroom_service.service import Service
 from gpuroom_service.settings import Settings
@@ -18,13 +18,13 @@ START = 1_800_000_000.0  # on the hour
 
 def card(total_mib=81920, *jobs, name="NVIDIA A100-SXM4-80GB"):
     """Each job is a function from the seconds since START to a Job, or None while it does not run."""
-    return Card(name, total_mib, lambda at: [found for job in jobs if (found := job(at))])
+    return SimulatedGpu(name, total_mib, lambda at: [found for job in jobs if (found := job(at))])
 
 
 def job(pid, mib, start=0, end=float("inf"), user="trainer", busy=True, **identity):
     """`mib` is a number, or a function of the seconds since START."""
     who = Identity(pid, user, **{"name": "python", "command": "python train.py"} | identity)
-    return lambda at: Job(who, mib(at) if callable(mib) else mib, busy) if start <= at < end else None
+    return lambda at: SimulatedProcess(who, mib(at) if callable(mib) else mib, busy) if start <= at < end else None
 
 
 class Story:

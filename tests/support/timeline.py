@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuroom_agent.tracker.holding import Listed
-from gpuroom_agent.tracker.node import Tracker
-from gpuroom_core.report import REPORT_EVERY_S, Device, Identity, Reading
-from gpuroom_core.rules.engine import judge
-from gpuroom_core.rules.finding import Scene
-from gpuroom_core.rules.thresholds import Policy
+from gpuroom_core.alerts.engine import evaluate_alerts
+from gpuroom_core.alerts.finding import RuleInput
+from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_core.tracking.process import ProcessSample
+from gpuroom_core.tracking.tracker import Tracker
 from gpuroom_core.units import MIB
+from gpuroom_core.wire.report import REPORT_EVERY_S, Device, Identity, Reading
 
 EPOCH = 1_800_000_000.0
-DEFAULTS = Policy()
+DEFAULTS = AlertPolicy()
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Job:
     def as_listed(self, now_s):
         age_s = now_s - self.start_s
         identity = Identity(self.pid, self.user, "python", "python train.py")
-        return Listed(f"{self.pid}/{self.start_s}", identity, round(self.mib(age_s) * MIB), self.busy(age_s))
+        return ProcessSample(f"{self.pid}/{self.start_s}", identity, round(self.mib(age_s) * MIB), self.busy(age_s))
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Timeline:
         while self.now_s <= until_s:
             for track in self.tracks:
                 self._sample(track, with_list=self.lists and steps % list_every == 0)
-            if self.now_s - self._judged_s >= REPORT_EVERY_S or self.tracker.has_news():
+            if self.now_s - self._judged_s >= REPORT_EVERY_S or self.tracker.is_report_due():
                 self._report()
             self.now_s, steps = round(self.now_s + step_s, 3), steps + 1
         return self
@@ -84,5 +84,7 @@ class Timeline:
         now, self._judged_s = EPOCH + self.now_s, self.now_s
         self.gpus = self.tracker.describe(now)
         self.endings += self.tracker.take_history()[1]
-        self.firing, transitions = judge(Scene("node1", Reading(self.gpus), self.policy, self.firing), now)
+        self.firing, transitions = evaluate_alerts(
+            RuleInput("node1", Reading(self.gpus), self.policy, self.firing), now
+        )
         self.changes += [Change(self.now_s, change.after, change.alert.finding) for change in transitions]

@@ -6,13 +6,13 @@ import threading
 
 import click
 
+from gpuroom.backends.api_client import connect_as_agent
+from gpuroom.commands.options import config_option, data_option, managed_option, node_option, url_option
 from gpuroom.config.agent import build_agent_settings
 from gpuroom.config.loading import load_config
-from gpuroom.connection import connect_as_agent
-from gpuroom.messages import start_logging
-from gpuroom.options import config_option, data_option, managed_option, node_option, url_option
+from gpuroom.terminal.messages import start_logging
 from gpuroom_agent.daemon import Agent
-from gpuroom_core.report import Receipt
+from gpuroom_core.wire.report import Receipt
 
 
 @click.command("agent")
@@ -28,12 +28,12 @@ def command(url: str | None, node: str | None, data: str | None, managed: bool, 
     """
     start_logging()
     config = load_config(config_file, url=url, node=node, data=data)
-    connection = connect_as_agent(config)
+    client = connect_as_agent(config)
     settings = build_agent_settings(config, managed=managed)
-    agent = Agent(settings, lambda batch: connection.call("POST", "reports", Receipt, body=batch))
+    agent = Agent(settings, lambda batch: client.call("POST", "reports", Receipt, body=batch))
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         # From a thread, since the handler may interrupt a `stop.wait` that holds the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    logging.getLogger(__name__).info("Reporting to %s as '%s'.", connection.url, settings.node)
+    logging.getLogger(__name__).info("Reporting to %s as '%s'.", client.url, settings.node)
     agent.run(stop)

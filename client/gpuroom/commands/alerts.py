@@ -4,14 +4,14 @@ import sys
 
 import click
 
+from gpuroom.backends.api_client import ApiClient
+from gpuroom.commands.options import config_option, inherited, json_option, url_option
 from gpuroom.config.loading import load_config
-from gpuroom.connection import Connection
-from gpuroom.messages import print_json
-from gpuroom.options import config_option, inherited, json_option, url_option
-from gpuroom.status_view import alert_lines
-from gpuroom.terminal import print_lines, print_table
-from gpuroom_core import api
+from gpuroom.terminal.console import print_lines, print_table
+from gpuroom.terminal.messages import print_json
+from gpuroom.terminal.status_view import alert_lines
 from gpuroom_core.errors import GpuroomError
+from gpuroom_core.wire import api
 
 
 @click.group("alerts", invoke_without_command=True)
@@ -24,7 +24,7 @@ def command(context: click.Context, node: str | None, as_json: bool, url: str | 
     """List the alerts that fire now, or test their delivery."""
     if context.invoked_subcommand:
         return
-    alerts = list(Connection(load_config(config_file, url=url)).pages("alerts", api.Alerts, {"node": node}))
+    alerts = list(ApiClient(load_config(config_file, url=url)).pages("alerts", api.Alerts, {"node": node}))
     if as_json:
         print_json(api.Alerts(alerts))
     elif alerts:
@@ -40,7 +40,7 @@ def command(context: click.Context, node: str | None, as_json: bool, url: str | 
 def test(user: str | None, url: str | None, config_file: str | None) -> None:
     """Send a test message on every route of the server."""
     config = load_config(inherited("config_file", config_file), url=inherited("url", url))
-    routes = Connection(config, timeout_s=60).call("POST", "alerts/test", api.RouteTests, query={"user": user}).routes
+    routes = ApiClient(config, timeout_s=60).call("POST", "alerts/test", api.RouteTests, query={"user": user}).routes
     if not routes:
         raise GpuroomError(
             "The server has no alert route. Start it with --webhook URL, or add [[routes]] to its config."

@@ -14,16 +14,16 @@ import msgspec
 from rich.console import Console
 from rich.progress import wrap_file
 
-from gpuroom.analysis_view import print_analysis
+from gpuroom.commands.options import BYTES, Parsed, config_option, json_option
 from gpuroom.config.loading import load_config
 from gpuroom.config.thresholds import build_policy
-from gpuroom.options import BYTES, Parsed, config_option, json_option
-from gpuroom_agent.logs.analysis import analyze
-from gpuroom_agent.logs.sample import DateOrder, Hints
+from gpuroom.terminal.analysis_view import print_analysis
+from gpuroom_agent.sources.logs.analysis import analyze
+from gpuroom_agent.sources.logs.sample import DateOrder, LogOptions
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.report import MAX_GPUS
 from gpuroom_core.text import printable
 from gpuroom_core.units import DAY_S, MIB, parse_duration_s
+from gpuroom_core.wire.report import MAX_GPUS
 
 _WORTH_A_BAR_BYTES = 4 * MIB
 
@@ -62,7 +62,7 @@ def command(
     LOG holds the output of `nvidia-smi --query-gpu=... --format=csv`, of `nvidia-smi dmon`, or of plain `nvidia-smi`
     in a loop; - is standard input. It is replayed through the same rules as a live GPU. No server is needed.
     """
-    hints = Hints(tuple(columns.split(",")) if columns else None, interval, total, gpus, date_order)
+    hints = LogOptions(tuple(columns.split(",")) if columns else None, interval, total, gpus, date_order)
     policy = build_policy(load_config(config_file).alerts)
     try:
         with _opened(log, encoding) as file:

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from gpuroom.administration import database_options, open_database
-from gpuroom.messages import say
+from gpuroom.admin.database import database_options, open_database
+from gpuroom.terminal.messages import print_stderr
 
 
 @click.group("db")
@@ -25,7 +25,7 @@ def backup(file: Path, **where: Any) -> None:
     from gpuroom_service.store.transfer import back_up
 
     with open_database(**where) as source:
-        say(f"Copied {back_up(source, file)} rows of {source.name} to {file}.")
+        print_stderr(f"Copied {back_up(source, file)} rows of {source.name} to {file}.")
 
 
 @command.command("copy")
@@ -40,4 +40,4 @@ def copy(target: str, **where: Any) -> None:
 
     with open_database(**where) as source, open_database(None, target, None, create=True) as destination:
         rows = copy_database(source, destination)
-        say(f"Copied {rows} rows of {source.name} to {destination.name}. Start the server with that --db.")
+        print_stderr(f"Copied {rows} rows of {source.name} to {destination.name}. Start the server with that --db.")

@@ -2,8 +2,8 @@
 
 import click
 
-from gpuroom.messages import start_logging
-from gpuroom.options import access_option, host_option, port_option
+from gpuroom.commands.options import access_option, host_option, port_option
+from gpuroom.terminal.messages import start_logging
 
 
 @click.command("demo")
@@ -15,7 +15,7 @@ def command(host: str | None, port: int | None, access: str | None) -> None:
 
     It needs no GPU, reads no config file and keeps nothing.
     """
-    from gpuroom.demo import run_demo
+    from gpuroom.admin.demo import run_demo
 
     start_logging()
     run_demo(host=host, port=port, access=access)

@@ -8,20 +8,20 @@ from typing import Literal
 
 import click
 
+from gpuroom.backends.api_client import ApiClient
+from gpuroom.backends.http_client import Unreachable
+from gpuroom.backends.local_node import read_once
+from gpuroom.commands.options import config_option, url_option
 from gpuroom.config.loading import load_config, node_name, user_data_folder
 from gpuroom.config.schema import ConfigFile
 from gpuroom.config.thresholds import build_policy
-from gpuroom.connection import Connection
-from gpuroom.local_node import read_once
-from gpuroom.options import config_option, url_option
-from gpuroom_agent.attribution import in_host_pid_namespace
-from gpuroom_agent.link import Unreachable
-from gpuroom_agent.nvml.causes import NO_LIBRARY
-from gpuroom_core import api
+from gpuroom_agent.drivers.nvidia.errors import NO_LIBRARY
+from gpuroom_agent.processes.attribution import in_host_pid_namespace
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.report import WRONG_CLOCK_S, Reading
 from gpuroom_core.text import counted, printable
 from gpuroom_core.units import format_duration
+from gpuroom_core.wire import api
+from gpuroom_core.wire.report import WRONG_CLOCK_S, Reading
 
 Check = tuple[Literal["ok", "note", "FAIL"], str, str]
 
@@ -73,21 +73,21 @@ def _permissions(config: ConfigFile, reading: Reading) -> Iterator[Check]:
 
 
 def _server(config: ConfigFile, reading: Reading) -> Iterator[Check]:
-    connection = Connection(config, timeout_s=5)
+    client = ApiClient(config, timeout_s=5)
     try:
         asked_at = time.time()
-        server = connection.call("GET", "server", api.Server)
+        server = client.call("GET", "server", api.Server)
         error_s = (asked_at + time.time()) / 2 - server.time.timestamp()
         uuids = {gpu.device.uuid for gpu in reading.gpus}
-        names = {gpu.node for gpu in connection.pages("gpus", api.Gpus) if gpu.uuid in uuids} or {node_name(config)}
-        nodes = [node for name in sorted(names) for node in connection.pages("nodes", api.Nodes, {"node": name})]
+        names = {gpu.node for gpu in client.pages("gpus", api.Gpus) if gpu.uuid in uuids} or {node_name(config)}
+        nodes = [node for name in sorted(names) for node in client.pages("nodes", api.Nodes, {"node": name})]
     except GpuroomError as error:
         if isinstance(error, Unreachable) and not config.url:
             yield "note", "server", "none is set up. `run`, `pick` and `status` work without; `gpuroom up` starts one."
         else:
             yield "FAIL", "server", str(error)
         return
-    yield "ok", "server", f"{connection.url}, version {server.version}{', simulated data' if server.simulated else ''}."
+    yield "ok", "server", f"{client.url}, version {server.version}{', simulated data' if server.simulated else ''}."
     if abs(error_s) > WRONG_CLOCK_S:
         yield "FAIL", "clock", f"it is {format_duration(abs(error_s))} off the server's. Turn on NTP on both."
     else:

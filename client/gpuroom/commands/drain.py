@@ -2,12 +2,12 @@
 
 import click
 
+from gpuroom.backends.api_client import ApiClient
+from gpuroom.commands.options import NAME, config_option, url_option
 from gpuroom.config.loading import load_config, node_name
-from gpuroom.connection import Connection
-from gpuroom.messages import say
-from gpuroom.options import NAME, config_option, url_option
-from gpuroom_core import api
+from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.text import printable
+from gpuroom_core.wire import api
 
 
 @click.command("drain")
@@ -27,7 +27,7 @@ def command(
     """
     config = load_config(config_file, url=url)
     request = api.DrainRequest(node or node_name(config), gpu, not undo, printable(reason), release)
-    Connection(config).call("POST", "drains", api.NodeView, body=request)
+    ApiClient(config).call("POST", "drains", api.NodeView, body=request)
     what = f"{request.node} GPU {gpu}" if gpu else request.node
     released = " Its agent lets go of the driver, for all its GPUs, within 10 s." if release else ""
-    say(f"{what} is advised again." if undo else f"{what} is drained.{released} Add --undo to end that.")
+    print_stderr(f"{what} is advised again." if undo else f"{what} is drained.{released} Add --undo to end that.")

@@ -9,17 +9,17 @@ from urllib.parse import urlsplit
 
 import click
 
-from gpuroom.administration import database_options, open_database
+from gpuroom.admin.database import database_options, open_database
+from gpuroom.admin.joining.invitation import Invitation, read_ca
+from gpuroom.backends.http_client import HttpClient
+from gpuroom.commands.options import managed_option
 from gpuroom.config.loading import checked_name, load_config, node_name
 from gpuroom.config.schema import ConfigFile
-from gpuroom.joining.invitation import Invitation, read_ca
-from gpuroom.messages import say
-from gpuroom.options import managed_option
-from gpuroom_agent.link import Link
+from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.addresses import is_loopback
-from gpuroom_core.api import DEFAULT_PORT
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.report import MAX_NAME_CHARS
+from gpuroom_core.wire.api import DEFAULT_PORT
+from gpuroom_core.wire.report import MAX_NAME_CHARS
 
 if TYPE_CHECKING:
     from gpuroom_service.store.database import Database
@@ -60,23 +60,25 @@ def command(
     with open_database(data, db, config_file) as database:
         agent_token, user_token, earlier = _issue(database, node, revoke_earlier)
     if earlier and revoke_earlier:
-        say(f"Revoked {', '.join(earlier)}. The node cannot report until it has joined again.")
+        print_stderr(f"Revoked {', '.join(earlier)}. The node cannot report until it has joined again.")
     elif earlier:
-        say(f"The earlier tokens still work: {', '.join(earlier)}. `gpuroom token revoke NAME` ends one.")
-    say(f"Paste this on '{node}'. It holds two tokens, which are shown only this once.")
+        print_stderr(f"The earlier tokens still work: {', '.join(earlier)}. `gpuroom token revoke NAME` ends one.")
+    print_stderr(f"Paste this on '{node}'. It holds two tokens, which are shown only this once.")
     click.echo(Invitation(agent_token, user_token, ca_pem).shell_command(url, node, managed=managed))
 
 
 def _server_url(config: ConfigFile, flag: str | None) -> str:
     if flag:
-        url = Link(flag, None).url
+        url = HttpClient(flag, None).url
         if _host(url) in _EVERY_ADDRESS:
             raise GpuroomError(f"{url} is where a server listens, not where to find it. Give its name in --url.")
         if is_loopback(_host(url)):
-            say(f"warning: {url} is loopback, so this works only on the server's own machine or through a tunnel.")
+            print_stderr(
+                f"warning: {url} is loopback, so this works only on the server's own machine or through a tunnel."
+            )
         return url
     for known in filter(None, (os.environ.get("GPUROOM_PUBLIC_URL"), config.server.public_url, config.url)):
-        url = Link(known, None).url
+        url = HttpClient(known, None).url
         if not is_loopback(_host(url)) and _host(url) not in _EVERY_ADDRESS:
             return url
     scheme = "https" if config.server.tls_cert else "http"
@@ -93,16 +95,16 @@ def _host(url: str) -> str:
 
 def _issue(database: "Database", node: str, revoke_earlier: bool) -> tuple[str, str, list[str]]:
     """The agent's token, the users' token, and the names of those from earlier invitations."""
-    from gpuroom_service.store.tokens import Bearer, create_token, list_tokens, revoke_token
+    from gpuroom_service.store.tokens import TokenInfo, create_token, list_tokens, revoke_token
 
     with database.write() as connection:
-        known = {bearer.name: bearer for bearer in list_tokens(connection).values()}
-        earlier = [name for name, bearer in known.items() if bearer.node == node and _TOKEN_NAME.match(name)]
+        known = {token_info.name: token_info for token_info in list_tokens(connection).values()}
+        earlier = [name for name, token_info in known.items() if token_info.node == node and _TOKEN_NAME.match(name)]
         for name in earlier if revoke_earlier else ():
             revoke_token(connection, name)
         pairs = ([f"{role}-{n}@{node}"[:MAX_NAME_CHARS] for role in ("agent", "user")] for n in itertools.count(1))
         agent_name, user_name = next(pair for pair in pairs if known.keys().isdisjoint(pair))
         # On a user token, the node only records where the token went.
-        agent_token = create_token(connection, Bearer(agent_name, "agent", node, time.time()))
-        user_token = create_token(connection, Bearer(user_name, "user", node, time.time()))
+        agent_token = create_token(connection, TokenInfo(agent_name, "agent", node, time.time()))
+        user_token = create_token(connection, TokenInfo(user_name, "user", node, time.time()))
     return agent_token, user_token, earlier

@@ -10,18 +10,18 @@ from pathlib import Path
 
 import click
 
+from gpuroom.admin.joining import systemd
+from gpuroom.admin.joining.files import PRIVATE, PUBLIC, install
+from gpuroom.admin.joining.invitation import Invitation
+from gpuroom.admin.joining.system_config import read_for_sharing, with_keys
+from gpuroom.backends.http_client import HttpClient, Unreachable, Untrusted
+from gpuroom.commands.options import managed_option, node_option
 from gpuroom.config.loading import SYSTEM_CONFIG, checked_name
-from gpuroom.joining import systemd
-from gpuroom.joining.files import PRIVATE, PUBLIC, install
-from gpuroom.joining.invitation import Invitation
-from gpuroom.joining.system_config import read_for_sharing, with_keys
-from gpuroom.messages import say
-from gpuroom.options import managed_option, node_option
-from gpuroom_agent.link import Link, Unreachable, Untrusted
-from gpuroom_core import api
+from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError, RequestError
-from gpuroom_core.report import FORMAT_VERSION, Batch, Receipt
 from gpuroom_core.units import MIB
+from gpuroom_core.wire import api
+from gpuroom_core.wire.report import FORMAT_VERSION, Batch, Receipt
 
 _TOKEN_FILE = SYSTEM_CONFIG.with_name("agent-token")
 _CA_FILE = SYSTEM_CONFIG.with_name("ca.pem")
@@ -48,19 +48,19 @@ def command(url: str, node: str | None, managed: bool, root: Path) -> None:
     """
     invitation = Invitation.parse(b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MIB))
     try:
-        _write_files(root, Link(url, None).url, node, invitation, managed)
+        _write_files(root, HttpClient(url, None).url, node, invitation, managed)
     except OSError as error:
         fix = "Run this as root." if isinstance(error, PermissionError) else "Mend that, and run this again."
         raise GpuroomError(f"Cannot set up {error.filename or root}: {error.strerror}. {fix}") from None
     if os.stat(__file__).st_uid != 0:
-        say(f"warning: the agent runs as root, but another account can change its code in {sys.prefix}.")
+        print_stderr(f"warning: the agent runs as root, but another account can change its code in {sys.prefix}.")
     if root == Path("/") and os.path.isdir("/run/systemd/system"):
         systemd.start_unit()
-        say("Started the agent. `gpuroom doctor` checks that it reports.")
+        print_stderr("Started the agent. `gpuroom doctor` checks that it reports.")
         return
     settings = [f"GPUROOM_AGENT_TOKEN_FILE={_TOKEN_FILE}", f"GPUROOM_DATA={_AGENT_DATA}"]
     agent = ["env", *settings, sys.executable, "-P", "-m", "gpuroom", "agent", *(["--managed"] if managed else [])]
-    say(
+    print_stderr(
         f"The agent is not started, since no systemd runs in {root}. On the node, as root:",
         f"with systemd:  systemctl enable --now {systemd.UNIT}",
         f"without it:    {shlex.join(agent)}",
@@ -98,16 +98,16 @@ def _write_files(root: Path, url: str, node: str | None, invitation: Invitation,
 
     for path, (content, mode) in files.items():
         copy = install(path, content, mode)
-        say(f"Wrote {path}{f'; its earlier content is in {copy.name}' if copy else ''}.")
+        print_stderr(f"Wrote {path}{f'; its earlier content is in {copy.name}' if copy else ''}.")
     if not config_path.parent.stat().st_mode & stat.S_IXOTH:
-        say(f"warning: the node's users cannot enter {config_path.parent}. `chmod o+x` on it lets them.")
+        print_stderr(f"warning: the node's users cannot enter {config_path.parent}. `chmod o+x` on it lets them.")
 
 
 def _check_tokens(url: str, invitation: Invitation, ca_file: str | None) -> None:
     try:
-        with closing(Link(url, None, ca_file)) as link:
-            server = link.call("GET", "server", api.Server, token=invitation.user_token)
-            link.call("POST", "reports", Receipt, body=Batch(FORMAT_VERSION, []), token=invitation.agent_token)
+        with closing(HttpClient(url, None, ca_file)) as client:
+            server = client.call("GET", "server", api.Server, token=invitation.user_token)
+            client.call("POST", "reports", Receipt, body=Batch(FORMAT_VERSION, []), token=invitation.agent_token)
     except Untrusted as error:
         raise GpuroomError(f"{error.fault} For a private CA, run `gpuroom invite` with --ca-file.") from None
     except Unreachable as error:

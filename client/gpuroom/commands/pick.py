@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from gpuroom.launch.flags import EXIT_NO_ROOM, placement_options
-from gpuroom.launch.visibility import Census, order_is_doubtful
-from gpuroom.options import json_option
+from gpuroom.commands.options import json_option
+from gpuroom.commands.placement_options import EXIT_NO_ROOM, placement_options
+from gpuroom.launch.visibility import VisibleGpuQuery, order_is_doubtful
 
 # Some tools read an empty CUDA_VISIBLE_DEVICES as unset, and would use every GPU. So every failure prints this.
 _NO_GPU = "-1"
@@ -34,24 +34,24 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
 
     If nothing fits, it prints -1 and exits with 4. `gpuroom run` is easier and safer.
     """
-    census = None if any_node else Census()
+    gpu_query = None if any_node else VisibleGpuQuery()
     # Imported only now, so that the driver is asked meanwhile.
     from gpuroom.config.loading import load_config
     from gpuroom.errors import GpuroomError, NoRoom
-    from gpuroom.launch.booking import Booker, Order
-    from gpuroom.messages import print_json, say
+    from gpuroom.launch.selection import GpuSelector, SelectionOptions
+    from gpuroom.terminal.messages import print_json, print_stderr
 
     try:
         if flags["mem"] == "auto":
             raise GpuroomError("`--mem auto` goes by the command's earlier runs, so it works only with `gpuroom run`.")
         if any_node and flags["node"]:
             raise GpuroomError("--node and --any-node contradict each other. Give one of them.")
-        order = Order.of(**flags)
-        order.any_node = any_node
-        booking = Booker(load_config(config_file, url=url), say, census).book(order)
+        options = SelectionOptions.of(**flags)
+        options.any_node = any_node
+        selection = GpuSelector(load_config(config_file, url=url), print_stderr, gpu_query).select(options)
     except (GpuroomError, KeyboardInterrupt) as error:
         reasons = error.reasons if isinstance(error, NoRoom) else [str(error) or "Interrupted."]
-        say(*reasons)
+        print_stderr(*reasons)
         if as_json:
             code = error.code if isinstance(error, NoRoom) else None
             print_json(
@@ -61,10 +61,12 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
             click.echo(_NO_GPU)
         sys.exit(EXIT_NO_ROOM if isinstance(error, NoRoom) else 1 if isinstance(error, GpuroomError) else 130)
 
-    if order_is_doubtful(booking.seen) and not order.as_uuids:
-        say("warning: this node's cards differ, so set CUDA_DEVICE_ORDER=PCI_BUS_ID or the job may land on another.")
+    if order_is_doubtful(selection.seen) and not options.as_uuids:
+        print_stderr(
+            "warning: this node's cards differ, so set CUDA_DEVICE_ORDER=PCI_BUS_ID or the job may land on another."
+        )
     if as_json:
-        print_json(booking.answer)
+        print_json(selection.answer)
         return
-    say(*booking.answer.reasons)
-    click.echo(f"{booking.answer.node} {booking.visible}" if any_node else booking.visible)
+    print_stderr(*selection.answer.reasons)
+    click.echo(f"{selection.answer.node} {selection.visible}" if any_node else selection.visible)

@@ -4,17 +4,17 @@ from typing import Any
 
 import click
 
+from gpuroom.commands.options import server_options
 from gpuroom.config.loading import load_config
-from gpuroom.messages import start_logging
-from gpuroom.options import server_options
+from gpuroom.terminal.messages import start_logging
 
 
 @click.command("serve")
 @server_options
 def command(config_file: str | None, data: str | None, **flags: Any) -> None:
     """Start the server alone, for agents to report to."""
+    from gpuroom.admin.hosting import open_service, serve
     from gpuroom.config.server import build_settings
-    from gpuroom.hosting import open_service, serve
     from gpuroom_service.server import listen
 
     start_logging()

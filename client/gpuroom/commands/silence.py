@@ -5,13 +5,13 @@ from urllib.parse import quote
 
 import click
 
+from gpuroom.backends.api_client import ApiClient
+from gpuroom.commands.options import DURATION, NAME, config_option, inherited, url_option
 from gpuroom.config.loading import load_config
-from gpuroom.connection import Connection
-from gpuroom.options import DURATION, NAME, config_option, inherited, url_option
-from gpuroom.terminal import print_table
-from gpuroom_core import api
-from gpuroom_core.rules.finding import Kind
+from gpuroom.terminal.console import print_table
+from gpuroom_core.alerts.finding import Kind
 from gpuroom_core.text import printable
+from gpuroom_core.wire import api
 
 
 @click.group("silence", invoke_without_command=True)
@@ -40,7 +40,7 @@ def command(
             "Say what to silence, with --kind, --node, --gpu or --user. `gpuroom silence list` shows those in force."
         )
     request = api.SilenceRequest(f"{duration_s:.3f}s", comment=printable(comment), **match)
-    _print([Connection(load_config(config_file, url=url)).call("POST", "silences", api.Silence, body=request)])
+    _print([ApiClient(load_config(config_file, url=url)).call("POST", "silences", api.Silence, body=request)])
 
 
 @command.command("list")
@@ -63,8 +63,8 @@ def remove(silence_id: str, url: str | None, config_file: str | None) -> None:
     click.echo("Removed.")
 
 
-def _connect(url: str | None, config_file: str | None) -> Connection:
-    return Connection(load_config(inherited("config_file", config_file), url=inherited("url", url)))
+def _connect(url: str | None, config_file: str | None) -> ApiClient:
+    return ApiClient(load_config(inherited("config_file", config_file), url=inherited("url", url)))
 
 
 def _print(silences: list[api.Silence]) -> None:

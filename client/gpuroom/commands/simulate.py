@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import click
 
+from gpuroom.backends.api_client import ApiClient, connect_as_agent, is_outage
+from gpuroom.commands.options import DURATION, NAME, config_option, json_option
 from gpuroom.config.loading import load_config
 from gpuroom.config.schema import ConfigFile
-from gpuroom.connection import Connection, connect_as_agent, is_outage
-from gpuroom.messages import print_json, say
-from gpuroom.options import DURATION, NAME, config_option, json_option
-from gpuroom_agent.simulation.load import LoadNode
+from gpuroom.terminal.messages import print_json, print_stderr
+from gpuroom_agent.sources.simulation.load import LoadNode
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.report import FORMAT_VERSION, MAX_ENDINGS, REPORT_EVERY_S, Batch, Receipt
+from gpuroom_core.wire.report import FORMAT_VERSION, MAX_ENDINGS, REPORT_EVERY_S, Batch, Receipt
 
 _SENDERS = 250  # Each waits for its answers, which a busy server gives up to half a second later.
 
@@ -35,7 +35,7 @@ def command(
     load = _Load(config, duration)
     cluster = [LoadNode(f"{prefix}-{number:05d}", gpus, time.time()) for number in range(nodes)]
     load.send(connect_as_agent(config), cluster[0])
-    say(f"Simulating {nodes} nodes of {gpus} GPUs, each reporting every {REPORT_EVERY_S:g} s.")
+    print_stderr(f"Simulating {nodes} nodes of {gpus} GPUs, each reporting every {REPORT_EVERY_S:g} s.")
     phases = [(REPORT_EVERY_S * number / nodes, node) for number, node in enumerate(cluster)]
     with ThreadPoolExecutor(_SENDERS) as pool:
         senders = [pool.submit(load.play, phases[first::_SENDERS]) for first in range(min(nodes, _SENDERS))]
@@ -69,13 +69,13 @@ class _Load:
         self.most_behind_s = 0.0
         self._config, self._duration_s = config, duration_s
 
-    def send(self, connection: Connection, node: LoadNode) -> None:
+    def send(self, client: ApiClient, node: LoadNode) -> None:
         batch, started = Batch(FORMAT_VERSION, [node.report(time.time())]), time.monotonic()
-        connection.call("POST", "reports", Receipt, body=batch)
+        client.call("POST", "reports", Receipt, body=batch)
         self.answers_s.append(time.monotonic() - started)
 
     def play(self, phases: list[tuple[float, LoadNode]]) -> None:
-        connection, started, round_s = connect_as_agent(self._config), time.monotonic(), 0.0
+        client, started, round_s = connect_as_agent(self._config), time.monotonic(), 0.0
         while True:
             for phase_s, node in phases:
                 early_s = min(round_s + phase_s, self._duration_s) - (time.monotonic() - started)
@@ -83,7 +83,7 @@ class _Load:
                     return
                 self.most_behind_s = max(self.most_behind_s, -early_s)
                 try:
-                    self.send(connection, node)
+                    self.send(client, node)
                 except GpuroomError as error:
                     if not is_outage(error):
                         raise

@@ -2,12 +2,12 @@
 
 import click
 
+from gpuroom.backends.snapshot import Lookout
+from gpuroom.commands.options import config_option, json_option, url_option
 from gpuroom.config.loading import load_config
-from gpuroom.messages import print_json, say
-from gpuroom.options import config_option, json_option, url_option
-from gpuroom.snapshot import Lookout
-from gpuroom.status_view import status_lines
-from gpuroom.terminal import print_lines
+from gpuroom.terminal.console import print_lines
+from gpuroom.terminal.messages import print_json, print_stderr
+from gpuroom.terminal.status_view import status_lines
 
 
 @click.command("status")
@@ -23,7 +23,7 @@ def command(node: str | None, as_json: bool, url: str | None, config_file: str |
     finally:
         lookout.close()
     if snapshot.note:
-        say(snapshot.note)
+        print_stderr(snapshot.note)
     if as_json:
         print_json(snapshot)
     elif snapshot.nodes or snapshot.gpus:

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from gpuroom.administration import database_options, issue_token, open_database
-from gpuroom.messages import say
-from gpuroom.terminal import print_table
-from gpuroom_core.api import Role
+from gpuroom.admin.database import database_options, issue_token, open_database
+from gpuroom.terminal.console import print_table
+from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError
+from gpuroom_core.wire.api import Role
 
 
 @click.group("token")
@@ -32,7 +32,7 @@ def create(name: str, role: Role, node: str | None, **where: Any) -> None:
         raise GpuroomError("--node ties a token to one node's reports, so it needs --role agent.")
     with open_database(**where, create=True) as database:
         click.echo(issue_token(database, name, role, node))
-        say(f"Added the {role} token '{name}' to {database.name}.")
+        print_stderr(f"Added the {role} token '{name}' to {database.name}.")
 
 
 @command.command("list")
@@ -58,4 +58,4 @@ def revoke(name: str, **where: Any) -> None:
         if not name.isprintable() or not revoke_token(connection, name):
             raise GpuroomError(f"No token is named '{name}'. `gpuroom token list` shows them.")
     time.sleep(CACHE_S)  # so that it is true on every replica when we say it
-    say(f"Revoked '{name}'.")
+    print_stderr(f"Revoked '{name}'.")

@@ -8,12 +8,12 @@ import click
 from rich.live import Live
 from rich.text import Text
 
+from gpuroom.commands.options import config_option, url_option
 from gpuroom.config.loading import load_config
-from gpuroom.options import config_option, url_option
-from gpuroom.terminal import console
-from gpuroom.top.feed import Feed
-from gpuroom.top.frame import Frame
-from gpuroom.top.keyboard import keyboard
+from gpuroom.terminal.console import console
+from gpuroom.terminal.top.keyboard import keyboard
+from gpuroom.terminal.top.poller import TopPoller
+from gpuroom.terminal.top.screen import TopScreen
 
 _PIPED_COLUMNS = 120
 
@@ -28,30 +28,30 @@ def command(node: str | None, url: str | None, config_file: str | None) -> None:
     The arrow keys, PgUp, PgDn, Home and End scroll, p shows the processes, and q quits. Into a pipe or a file it
     prints one frame.
     """
-    feed = Feed(load_config(config_file, url=url), node)
+    poller = TopPoller(load_config(config_file, url=url), node)
     try:
-        feed.take()
+        poller.take()
         if sys.stdout.isatty() and not console().is_dumb_terminal:
-            _watch(feed)
+            _watch(poller)
         else:
-            feed.fill_trails(feed.snapshot.gpus)
-            lines = Frame(feed).whole(min(console().width, _PIPED_COLUMNS), time.time())
+            poller.fill_trails(poller.snapshot.gpus)
+            lines = TopScreen(poller).whole(min(console().width, _PIPED_COLUMNS), time.time())
             click.echo("\n".join(line.plain.rstrip() for line in lines))
     except KeyboardInterrupt:
         pass
     finally:
-        feed.close()
+        poller.close()
 
 
-def _watch(feed: Feed) -> None:
-    screen, frame = console(), Frame(feed)
-    with keyboard() as read_keys, Live(console=screen, screen=True, auto_refresh=False) as live:
+def _watch(poller: TopPoller) -> None:
+    terminal, screen = console(), TopScreen(poller)
+    with keyboard() as read_keys, Live(console=terminal, screen=True, auto_refresh=False) as live:
         # On a thread of its own, so that keys still work while a server hangs.
-        threading.Thread(target=feed.follow, name="feed", daemon=True).start()
+        threading.Thread(target=poller.follow, name="feed", daemon=True).start()
         while True:
-            lines = frame.window(screen.width, screen.height, time.time())
+            lines = screen.window(terminal.width, terminal.height, time.time())
             live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines), refresh=True)
             for key in read_keys(0.5):
                 if key == "quit":
                     return
-                frame.press(key)
+                screen.press(key)

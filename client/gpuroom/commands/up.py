@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from gpuroom.commands.options import managed_option, node_option, server_options
 from gpuroom.config.loading import load_config
-from gpuroom.messages import start_logging
-from gpuroom.options import managed_option, node_option, server_options
+from gpuroom.terminal.messages import start_logging
 from gpuroom_core.errors import GpuroomError
 
 
@@ -16,9 +16,9 @@ from gpuroom_core.errors import GpuroomError
 @managed_option
 def command(config_file: str | None, data: str | None, node: str | None, managed: bool, **flags: Any) -> None:
     """Start the server and this machine's agent. Needs no set-up."""
+    from gpuroom.admin.hosting import open_service, serve
     from gpuroom.config.agent import build_agent_settings
     from gpuroom.config.server import build_settings
-    from gpuroom.hosting import open_service, serve
     from gpuroom_agent.daemon import Agent
     from gpuroom_service.server import listen
 

@@ -7,15 +7,15 @@ import click
 from rich.table import Column, Table
 from rich.text import Text
 
+from gpuroom.backends.api_client import ApiClient
+from gpuroom.commands.options import config_option, json_option, url_option
 from gpuroom.config.loading import load_config
-from gpuroom.connection import Connection
-from gpuroom.messages import print_json
-from gpuroom.options import config_option, json_option, url_option
-from gpuroom.terminal import console
-from gpuroom_core import api
+from gpuroom.terminal.console import console
+from gpuroom.terminal.messages import print_json
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
 from gpuroom_core.units import GIB
+from gpuroom_core.wire import api
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -43,16 +43,16 @@ def command(
     """
     if as_json and as_csv:
         raise GpuroomError("Only one format can be printed. Choose csv or json.")
-    usage = _fetch(Connection(load_config(config_file, url=url), timeout_s=60), by, since, until)
+    usage = _fetch(ApiClient(load_config(config_file, url=url), timeout_s=60), by, since, until)
     (print_json if as_json else _print_csv if as_csv else _print_table)(usage)
 
 
-def _fetch(connection: Connection, by: str, since: str, until: str | None) -> api.Usage:
+def _fetch(client: ApiClient, by: str, since: str, until: str | None) -> api.Usage:
     query = {"by": by, "since": since, "until": until, "limit": 10_000}
-    usage = connection.call("GET", "usage", api.Usage, query=query)
+    usage = client.call("GET", "usage", api.Usage, query=query)
     query |= {"since": usage.since.isoformat(), "until": usage.until.isoformat()}  # so that all pages share one span
     while usage.next_offset is not None:
-        page = connection.call("GET", "usage", api.Usage, query=query | {"offset": usage.next_offset})
+        page = client.call("GET", "usage", api.Usage, query=query | {"offset": usage.next_offset})
         usage.usage += page.usage
         usage.next_offset = page.next_offset
     return usage

@@ -8,14 +8,14 @@ from typing import TextIO
 import click
 import msgspec
 
+from gpuroom.backends.job_lookup import JobRecord, find_case, visible_gpus
+from gpuroom.commands.options import NAME, config_option, json_option, url_option
 from gpuroom.config.loading import load_config
-from gpuroom.inquest import Case, find_case, visible_gpus
-from gpuroom.messages import print_json, say
-from gpuroom.options import NAME, config_option, json_option, url_option
-from gpuroom.postmortem_view import print_postmortem
+from gpuroom.terminal.messages import print_json, print_stderr
+from gpuroom.terminal.postmortem_view import print_postmortem
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.failure_log import Failure, read_failure
-from gpuroom_core.postmortem import explain
+from gpuroom_core.postmortem.failure_log import Failure, read_failure
+from gpuroom_core.postmortem.verdict import explain
 
 _MAX_LINE_CHARS = 65536
 # A log is taken for my last job's if it was last written this close to that job's end.
@@ -47,7 +47,7 @@ def command(
     """
     config = load_config(config_file, url=url)
     failure = read_failure(iter(lambda: log.readline(_MAX_LINE_CHARS), "")) if log else None
-    case: Case | None = None
+    case: JobRecord | None = None
     if log is None or job or user:
         case = find_case(config, job, user, node)
     else:
@@ -58,7 +58,7 @@ def command(
     else:
         postmortem = case.running or explain(case.ending, case.exit_status, failure, gpus=case.gpus)
     if log and failure is None:
-        say("The log holds no error that gpuroom knows. Is it the job's stderr?")
+        print_stderr("The log holds no error that gpuroom knows. Is it the job's stderr?")
     if case and case.simulated:
         postmortem.summary = f"[simulated] {postmortem.summary}"
     ending = case.ending if case else None
@@ -68,6 +68,6 @@ def command(
         print_postmortem(postmortem, ending, sys.stdout)
 
 
-def _case_of_log(last: Case, log: TextIO, failure: Failure | None) -> Case | None:
+def _case_of_log(last: JobRecord, log: TextIO, failure: Failure | None) -> JobRecord | None:
     same_time = abs(os.fstat(log.fileno()).st_mtime - last.ended_at) < _SAME_END_S
     return last if same_time and (failure is None or last.exit_status != 0) else None

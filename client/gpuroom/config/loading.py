@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from gpuroom.config.schema import ConfigFile
-from gpuroom.messages import say
-from gpuroom_core.api import DEFAULT_PORT
+from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.report import MAX_NAME_CHARS
 from gpuroom_core.text import printable
 from gpuroom_core.units import MIB
+from gpuroom_core.wire.api import DEFAULT_PORT
+from gpuroom_core.wire.report import MAX_NAME_CHARS
 
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 SYSTEM_CONFIG = Path("/etc/gpuroom/config.toml")
@@ -84,7 +84,7 @@ def checked_name(name: str, of: str) -> str:
 def _is_readable(path: Path) -> bool:
     """A system file that an admin has closed to others must not stop every user's jobs."""
     if os.path.exists(path) and not os.access(path, os.R_OK):
-        say(f"warning: you may not read {path}, so its settings are left out.")
+        print_stderr(f"warning: you may not read {path}, so its settings are left out.")
     return os.access(path, os.R_OK)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from gpuroom_core.rules.finding import Kind, Severity
+from gpuroom_core.alerts.finding import Kind, Severity
 
 
 class _Section(Struct, forbid_unknown_fields=True):

@@ -9,10 +9,10 @@ from msgspec import structs
 from gpuroom.config.loading import data_folder, secret_from_environment
 from gpuroom.config.schema import ConfigFile, RetentionSection, RouteSection
 from gpuroom.config.thresholds import build_policy, parse_key
-from gpuroom_core.api import DEFAULT_PORT, Role
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.units import HOUR_S, MINUTE_S, parse_duration_s
-from gpuroom_service.settings import Channel, Retention, Route, Settings
+from gpuroom_core.wire.api import DEFAULT_PORT, Role
+from gpuroom_service.settings import AlertRoute, Channel, Retention, Settings
 
 _CHANNELS: tuple[Channel, ...] = ("webhook", "alertmanager", "apprise")
 _ROLES: tuple[Role, ...] = ("user", "agent", "admin")
@@ -60,7 +60,7 @@ def _fixed_tokens() -> dict[str, Role]:
     return dict(given)
 
 
-def _route(section: RouteSection, has_owners: bool) -> Route:
+def _route(section: RouteSection, has_owners: bool) -> AlertRoute:
     given = [channel for channel in _CHANNELS if getattr(section, channel) is not None]
     if len(given) != 1:
         raise GpuroomError("In the config, each of [[routes]] needs one of `webhook`, `alertmanager` or `apprise`.")
@@ -75,7 +75,9 @@ def _route(section: RouteSection, has_owners: bool) -> Route:
     if section.repeat is not None and (repeat_s := parse_key("routes.repeat", section.repeat, parse_duration_s)) < 1:
         raise GpuroomError('In the config, `repeat` must be at least "1s". For next to no reminders, write "1y".')
     filters = (section.min_severity, section.kinds, section.nodes, section.users)
-    return Route(channel, getattr(section, channel), section.name, *filters, to_owner, section.owner_pattern, repeat_s)
+    return AlertRoute(
+        channel, getattr(section, channel), section.name, *filters, to_owner, section.owner_pattern, repeat_s
+    )
 
 
 def _retention(section: RetentionSection) -> Retention:

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from gpuroom.config.schema import AlertsSection, ThresholdKeys
+from gpuroom_core.alerts.thresholds import AlertPolicy, Override, Thresholds
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.rules.thresholds import Override, Policy, Thresholds
 from gpuroom_core.units import parse_bytes, parse_duration_s, parse_size
 
 T = TypeVar("T")
@@ -46,12 +46,12 @@ _KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
 }
 
 
-def build_policy(section: AlertsSection) -> Policy:
+def build_policy(section: AlertsSection) -> AlertPolicy:
     defaults = _checked(Thresholds(**_changes(section)))
     overrides = tuple(Override(_changes(entry), entry.node, entry.user) for entry in section.overrides)
     for override in overrides:
         _checked(structs.replace(defaults, **override.changes))
-    return Policy(defaults, overrides)
+    return AlertPolicy(defaults, overrides)
 
 
 def _changes(keys: ThresholdKeys) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typing import NoReturn
 _FORWARDED = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")}
 
 
-class _Witness:
+class GroupSignalDetector:
     """Tells a signal to our whole process group, which the job has had already, from one to us alone.
 
     Ctrl-C, `timeout`, Jupyter and Slurm all signal the group, and a second SIGINT often aborts a job's last
@@ -67,21 +67,21 @@ class Job:
 
     def wait(self) -> int:
         """The exit code, or minus the signal that ended it."""
-        witness = _Witness()
+        detector = GroupSignalDetector()
         while True:
             pid, status = os.waitpid(self.pid, os.WNOHANG)
             if pid:
                 self._running = False
-                witness.dismiss()
+                detector.dismiss()
                 return os.waitstatus_to_exitcode(status)
             number = signal.sigwait({*_FORWARDED, signal.SIGCHLD})
             if number not in _FORWARDED:
                 continue
-            to_group = witness.saw(number)
+            to_group = detector.saw(number)
             if not to_group or os.getpgid(self.pid) != os.getpgrp():
                 self.send(number)
             if to_group:  # A pending signal cannot be cleared.
-                witness, spent = _Witness(), witness
+                detector, spent = GroupSignalDetector(), detector
                 spent.dismiss()
 
 

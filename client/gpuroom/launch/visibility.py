@@ -7,13 +7,13 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuroom_agent.nvml import causes
+from gpuroom_agent.drivers.nvidia import errors
 
 # Without persistence mode, a driver can take some seconds to start.
-_CENSUS_TIMEOUT_S = 8
+_TIMEOUT_S = 8
 
 
-class SeenGpu(NamedTuple):
+class VisibleGpu(NamedTuple):
     number: int
     uuid: str  # empty if it did not answer
     model: str
@@ -23,38 +23,38 @@ class SeenGpu(NamedTuple):
         return self.uuid.startswith("MIG-")
 
 
-class Census:
+class VisibleGpuQuery:
     """Asks the driver in a child process, which works while the caller goes on starting up."""
 
     def __init__(self) -> None:
         self._child = subprocess.Popen(
-            [sys.executable, "-I", "-S", os.path.join(os.path.dirname(causes.__file__), "census.py")],
+            [sys.executable, "-I", "-S", os.path.join(os.path.dirname(errors.__file__), "list_gpus.py")],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
 
-    def result(self) -> tuple[list[SeenGpu], str | None]:
+    def result(self) -> tuple[list[VisibleGpu], str | None]:
         """The GPUs, or why there are none."""
         try:
-            output = self._child.communicate(timeout=_CENSUS_TIMEOUT_S)[0].decode(errors="replace")
+            output = self._child.communicate(timeout=_TIMEOUT_S)[0].decode(errors="replace")
         except subprocess.TimeoutExpired as timeout:
             self._child.kill()
             output = (timeout.output or b"").decode(errors="replace")
             if not output:
-                return [], causes.SILENT_DRIVER
+                return [], errors.SILENT_DRIVER
         if output.startswith("!"):
-            return [], causes.cause_of_code(int(output[1:]))
+            return [], errors.cause_of_code(int(output[1:]))
         rows = (line.split("\t") for line in output.split("\n"))
-        gpus = [SeenGpu(int(row[0]), row[1], row[2]) for row in rows if len(row) == 3 and row[0].isdecimal()]
+        gpus = [VisibleGpu(int(row[0]), row[1], row[2]) for row in rows if len(row) == 3 and row[0].isdecimal()]
         return gpus, None if gpus or self._child.returncode else "the driver lists no GPU"
 
 
-def allowed(gpus: Sequence[SeenGpu], inherited: str | None) -> list[SeenGpu]:
+def allowed(gpus: Sequence[VisibleGpu], inherited: str | None) -> list[VisibleGpu]:
     """Read CUDA_VISIBLE_DEVICES as CUDA does: unset is all, empty is none, and it ends at its first invalid entry."""
     if inherited is None:
         return list(gpus)
-    found: list[SeenGpu] = []
+    found: list[VisibleGpu] = []
     for entry in (part.strip() for part in inherited.split(",")):
         if re.fullmatch(r"[0-9]{1,9}", entry):
             named = [gpu for gpu in gpus if gpu.number == int(entry) and not gpu.is_instance]
@@ -66,7 +66,7 @@ def allowed(gpus: Sequence[SeenGpu], inherited: str | None) -> list[SeenGpu]:
     return found
 
 
-def order_is_doubtful(gpus: Sequence[SeenGpu]) -> bool:
+def order_is_doubtful(gpus: Sequence[VisibleGpu]) -> bool:
     """Unless told otherwise, CUDA numbers the fastest card first, while the driver goes by PCI bus."""
     models = {gpu.model for gpu in gpus if gpu.uuid and not gpu.is_instance}
     return len(models) > 1 and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gpuroom_core.placement.claims import Wish
-from gpuroom_core.placement.room import Offer, Slot, margin_bytes
+from gpuroom_core.placement.claims import PlacementRequest
+from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, margin_bytes
 from gpuroom_core.units import MIB, format_bytes
 
 # Rooms that differ by less than this tie, so a few MiB of driver noise do not pull jobs to gpu0.
@@ -14,39 +14,39 @@ _TIE_BYTES = 256 * MIB
 Rank = tuple[int, ...]
 
 
-def in_scope(wish: Wish, node: Offer) -> bool:
-    if wish.node is not None and wish.node != node.node:
+def in_scope(request: PlacementRequest, node: NodeCapacity) -> bool:
+    if request.node is not None and request.node != node.node:
         return False
-    return wish.uuids is None or not wish.uuids.isdisjoint([slot.gpu.device.uuid for slot in node.slots])
+    return request.uuids is None or not request.uuids.isdisjoint([capacity.gpu.device.uuid for capacity in node.gpus])
 
 
-def excluded(wish: Wish, node: Offer, slot: Slot) -> str | None:
+def excluded(request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacity) -> str | None:
     """Why this GPU can never serve the wish, however long it waits."""
-    device = slot.gpu.device
-    if node.managed and not _is_allocation(wish, node):
+    device = capacity.gpu.device
+    if node.managed and not _is_allocation(request, node):
         return "Slurm or Kubernetes hands out this node's GPUs; ask from inside your allocation"
-    if wish.uuids is not None and device.uuid not in wish.uuids:
+    if request.uuids is not None and device.uuid not in request.uuids:
         return "not among the GPUs that the caller may use"
-    if wish.model and not _is_model(device.name or "", wish.model):
-        return f"{device.name or 'an unknown model'} is not a '{wish.model}'"
+    if request.model and not _is_model(device.name or "", request.model):
+        return f"{device.name or 'an unknown model'} is not a '{request.model}'"
     if device.partitioned:
-        return slot.barred
-    if wish.count > 1 and device.mig_index is not None:
+        return capacity.unavailable
+    if request.count > 1 and device.mig_index is not None:
         return "a job can use only one MIG instance"
     usable_bytes = device.usable_bytes
-    if wish.size and usable_bytes is not None:
-        most_bytes = usable_bytes if wish.policy == "exclusive" else usable_bytes - margin_bytes(usable_bytes)
-        if needed_bytes(wish, slot) > most_bytes:
+    if request.size and usable_bytes is not None:
+        most_bytes = usable_bytes if request.policy == "exclusive" else usable_bytes - margin_bytes(usable_bytes)
+        if needed_bytes(request, capacity) > most_bytes:
             return f"even when empty it offers only {format_bytes(max(0, most_bytes))}"
     return None
 
 
-def _is_allocation(wish: Wish, node: Offer) -> bool:
+def _is_allocation(request: PlacementRequest, node: NodeCapacity) -> bool:
     """Someone who has merely logged in sees all of the node's GPUs, and has been given none."""
-    if wish.uuids is None:
+    if request.uuids is None:
         return False
-    working = (slot.gpu.device.uuid for slot in node.slots if not slot.gpu.fault)
-    return not (wish.outside_allocation and wish.uuids.issuperset(working))
+    working = (capacity.gpu.device.uuid for capacity in node.gpus if not capacity.gpu.fault)
+    return not (request.outside_allocation and request.uuids.issuperset(working))
 
 
 @lru_cache(maxsize=1024)
@@ -57,72 +57,77 @@ def _is_model(name: str, model: str) -> bool:
     return re.search(start + r"[\W_]*".join(letters) + r"(?!(?<=\d)\d)", name, re.IGNORECASE) is not None
 
 
-def needed_bytes(wish: Wish, slot: Slot) -> int:
-    total_bytes = slot.gpu.device.total_bytes or 0
-    return wish.size.bytes_on(total_bytes) if wish.size else total_bytes // 2
+def needed_bytes(request: PlacementRequest, capacity: GpuCapacity) -> int:
+    total_bytes = capacity.gpu.device.total_bytes or 0
+    return request.size.bytes_on(total_bytes) if request.size else total_bytes // 2
 
 
-def has_room(wish: Wish, slot: Slot) -> bool:
-    if slot.barred or slot.room_bytes is None:
+def has_room(request: PlacementRequest, capacity: GpuCapacity) -> bool:
+    if capacity.unavailable or capacity.room_bytes is None:
         return False
-    if wish.policy == "exclusive":
-        return not slot.busy and needed_bytes(wish, slot) <= (slot.gpu.device.usable_bytes or 0) - slot.held_bytes
-    return needed_bytes(wish, slot) <= slot.room_bytes
+    if request.policy == "exclusive":
+        return (
+            not capacity.busy
+            and needed_bytes(request, capacity) <= (capacity.gpu.device.usable_bytes or 0) - capacity.held_bytes
+        )
+    return needed_bytes(request, capacity) <= capacity.room_bytes
 
 
-def granted_bytes(wish: Wish, slot: Slot) -> int:
-    if wish.policy == "exclusive":
-        return (slot.gpu.device.usable_bytes or 0) - slot.held_bytes
-    return needed_bytes(wish, slot) if wish.size else slot.room_bytes or 0
+def granted_bytes(request: PlacementRequest, capacity: GpuCapacity) -> int:
+    if request.policy == "exclusive":
+        return (capacity.gpu.device.usable_bytes or 0) - capacity.held_bytes
+    return needed_bytes(request, capacity) if request.size else capacity.room_bytes or 0
 
 
-def choose(wish: Wish, node: Offer) -> tuple[Rank, list[Slot]] | None:
+def choose(request: PlacementRequest, node: NodeCapacity) -> tuple[Rank, list[GpuCapacity]] | None:
     """The best GPUs of this node, and a rank to compare them with other nodes' (higher is better)."""
-    if node.barred:
+    if node.unavailable:
         return None
-    fitting = [slot for slot in node.slots if has_room(wish, slot) and not excluded(wish, node, slot)]
-    if len(fitting) < wish.count:
+    fitting = [
+        capacity for capacity in node.gpus if has_room(request, capacity) and not excluded(request, node, capacity)
+    ]
+    if len(fitting) < request.count:
         return None
-    fitting.sort(key=lambda slot: _rank(wish, slot), reverse=True)
-    best = linked_first(fitting, wish.count)
-    return (linked(best), *_rank(wish, best[-1])), sorted(best, key=lambda slot: slot.gpu.device.index)
+    fitting.sort(key=lambda capacity: _rank(request, capacity), reverse=True)
+    best = linked_first(fitting, request.count)
+    return (linked(best), *_rank(request, best[-1])), sorted(best, key=lambda capacity: capacity.gpu.device.index)
 
 
-def rank_at_best(wish: Wish, node: Offer) -> Rank | None:
+def best_possible_rank(request: PlacementRequest, node: NodeCapacity) -> Rank | None:
     """No choice on this node ranks higher. None if none can fit."""
-    rooms_bytes, count = node.rooms_bytes, wish.count
-    least_bytes = wish.size.fixed_bytes if wish.size and wish.policy != "exclusive" else 0
-    if node.barred or len(rooms_bytes) < count or rooms_bytes[-count] < least_bytes:
+    rooms_bytes, count = node.rooms_bytes, request.count
+    least_bytes = request.size.fixed_bytes if request.size and request.policy != "exclusive" else 0
+    if node.unavailable or len(rooms_bytes) < count or rooms_bytes[-count] < least_bytes:
         return None
-    if wish.policy == "exclusive" and node.idle_gpus < count:
+    if request.policy == "exclusive" and node.idle_gpus < count:
         return None
-    may_link = count > 1 and any(slot.gpu.device.nvlink_group is not None for slot in node.slots)
-    if wish.policy == "pack":
+    may_link = count > 1 and any(capacity.gpu.device.nvlink_group is not None for capacity in node.gpus)
+    if request.policy == "pack":
         tightest_bytes = rooms_bytes[bisect_left(rooms_bytes, least_bytes) + count - 1]
         return may_link, -round(tightest_bytes / _TIE_BYTES), node.last_index
     return may_link, node.idle_gpus >= count, round(rooms_bytes[-count] / _TIE_BYTES), node.last_index
 
 
-def linked_first(ranked: Sequence[Slot], count: int) -> list[Slot]:
+def linked_first(ranked: Sequence[GpuCapacity], count: int) -> list[GpuCapacity]:
     """The first `count` that share an NVLink group, or else simply the first."""
-    groups: dict[int, list[Slot]] = {}
-    for slot in ranked if count > 1 else ():
-        if slot.gpu.device.nvlink_group is not None:
-            members = groups.setdefault(slot.gpu.device.nvlink_group, [])
-            members.append(slot)
+    groups: dict[int, list[GpuCapacity]] = {}
+    for capacity in ranked if count > 1 else ():
+        if capacity.gpu.device.nvlink_group is not None:
+            members = groups.setdefault(capacity.gpu.device.nvlink_group, [])
+            members.append(capacity)
             if len(members) == count:
                 return members
     return list(ranked[:count])
 
 
-def linked(slots: Sequence[Slot]) -> bool:
-    groups = {slot.gpu.device.nvlink_group for slot in slots}
-    return len(slots) > 1 and len(groups) == 1 and None not in groups
+def linked(gpus: Sequence[GpuCapacity]) -> bool:
+    groups = {capacity.gpu.device.nvlink_group for capacity in gpus}
+    return len(gpus) > 1 and len(groups) == 1 and None not in groups
 
 
-def _rank(wish: Wish, slot: Slot) -> Rank:
-    steps = round((slot.room_bytes or 0) / _TIE_BYTES)
+def _rank(request: PlacementRequest, capacity: GpuCapacity) -> Rank:
+    steps = round((capacity.room_bytes or 0) / _TIE_BYTES)
     # Ties go to the highest index, since tools that choose nothing land on gpu0.
-    if wish.policy == "pack":
-        return -steps, slot.gpu.device.index
-    return not slot.busy, steps, slot.gpu.device.index
+    if request.policy == "pack":
+        return -steps, capacity.gpu.device.index
+    return not capacity.busy, steps, capacity.gpu.device.index

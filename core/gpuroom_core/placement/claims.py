@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from gpuroom_core.report import Gpu, Process, Record
 from gpuroom_core.units import Size
+from gpuroom_core.wire.report import Gpu, Process, Record
 
-Strategy = Literal["spread", "pack", "exclusive"]
+PlacementPolicy = Literal["spread", "pack", "exclusive"]
 
 CLAIM_VARIABLE = "GPUROOM_CLAIM"
 PICK_TTL_S = 60.0
@@ -17,19 +17,19 @@ WAITING_TTL_S = 14.0  # how late a waiting claim may be in asking again
 RENEWALS_PER_TTL = 4  # so that two may be lost
 
 
-class Wish(Struct, frozen=True, omit_defaults=True):
+class PlacementRequest(Struct, frozen=True, omit_defaults=True):
     size: Size | None = None  # per GPU; None asks for all the room of a GPU that is at least half free
     count: int = 1
     node: str | None = None
     model: str | None = None
     uuids: frozenset[str] | None = None
-    policy: Strategy = "spread"
+    policy: PlacementPolicy = "spread"
     outside_allocation: bool = False  # the caller shows no sign that Slurm or Kubernetes gave it these UUIDs
 
 
 class Claim(Record):
     id: str
-    wish: Wish
+    request: PlacementRequest = field(name="wish")
     user: str | None
     created_at: float
     expires_at: float
@@ -37,7 +37,7 @@ class Claim(Record):
     pid: int | None = None  # the process whose descendants are the job
     node: str | None = None
     held_bytes: dict[str, int] = {}  # by GPU UUID; empty while it waits
-    known: tuple[str, ...] = ()  # processes that were on those GPUs before it
+    earlier_process_ids: tuple[str, ...] = field(default=(), name="known")  # on those GPUs before the claim
     reserved: tuple[str, ...] = ()  # GPUs that take no later job while it waits
 
     @property
@@ -50,24 +50,24 @@ def match_processes(gpu: Gpu, claims: Sequence[Claim]) -> dict[str, str]:
     matches: dict[str, str] = {}
     ids = {claim.id for claim in claims}
     by_pid = {claim.pid: claim for claim in claims if claim.pid}
-    strangers = []
+    unowned = []
     for process in sorted(gpu.processes or (), key=lambda process: -process.age_s):
         identity = process.identity
-        elder = next((by_pid[pid] for pid in (identity.pid, *identity.ancestors) if pid in by_pid), None)
+        ancestor = next((by_pid[pid] for pid in (identity.pid, *identity.ancestors) if pid in by_pid), None)
         if identity.claim_id in ids:
             matches[process.id] = identity.claim_id or ""
-        elif elder and (elder.pid == identity.pid or process.id not in elder.known):
-            matches[process.id] = elder.id
+        elif ancestor and (ancestor.pid == identity.pid or process.id not in ancestor.earlier_process_ids):
+            matches[process.id] = ancestor.id
         elif not process.graphics_only and identity.claim_id is None:
-            strangers.append(process)
+            unowned.append(process)
 
     unmatched = sorted((claim for claim in claims if claim.id not in matches.values()), key=lambda c: c.created_at)
     guessed: list[Process] = []
-    for process in strangers:
-        kin = next((other for other in guessed if _related(other, process)), None)
+    for process in unowned:
+        relative = next((other for other in guessed if _related(other, process)), None)
         claim = next((claim for claim in unmatched if _may_be_job_of(claim, process)), None)
-        if kin is not None:
-            matches[process.id] = matches[kin.id]
+        if relative is not None:
+            matches[process.id] = matches[relative.id]
         elif claim is not None:
             unmatched.remove(claim)
             matches[process.id] = claim.id
@@ -79,11 +79,11 @@ def _may_be_job_of(claim: Claim, process: Process) -> bool:
     """Docker's daemon starts a container, so neither environment nor ancestry nor user leads back to the claim."""
     identity = process.identity
     anyones = identity.user is None or claim.user is None or identity.container is not None
-    return process.id not in claim.known and (anyones or identity.user == claim.user)
+    return process.id not in claim.earlier_process_ids and (anyones or identity.user == claim.user)
 
 
-def _related(elder: Process, process: Process) -> bool:
+def _related(ancestor: Process, process: Process) -> bool:
     # A lone container id is not enough: people also share one long-lived container.
-    parents = elder.identity.ancestors[:1]
-    siblings = elder.identity.container is not None and bool(parents) and parents == process.identity.ancestors[:1]
-    return siblings or elder.identity.pid in process.identity.ancestors
+    parents = ancestor.identity.ancestors[:1]
+    siblings = ancestor.identity.container is not None and bool(parents) and parents == process.identity.ancestors[:1]
+    return siblings or ancestor.identity.pid in process.identity.ancestors

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from gpuroom_core.placement.choice import choose, excluded, granted_bytes, in_scope, linked_first, needed_bytes
-from gpuroom_core.placement.claims import Claim, Wish
-from gpuroom_core.placement.room import Offer, Slot, margin_bytes
+from gpuroom_core.placement.claims import Claim, PlacementRequest
+from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, margin_bytes
 from gpuroom_core.units import MINUTE_S
 
-_HOPE_FOR_UNCLAIMED_S = 30 * MINUTE_S
+_WAIT_FOR_UNCLAIMED_S = 30 * MINUTE_S
 
 
 def ask_again_s(position: int) -> float:
@@ -17,82 +17,93 @@ def ask_again_s(position: int) -> float:
     return min(30.0, 1 + position / 10)
 
 
-def after_queue(node: Offer, earlier: Sequence[Claim]) -> Offer:
+def after_queue(node: NodeCapacity, earlier: Sequence[Claim]) -> NodeCapacity:
     """The node as it is left once each earlier waiting claim has had its turn."""
     # Room only shrinks here. So a long queue costs little: most of it is too large, or repeats a wish already unmet.
-    unmet: set[Wish] = set()
+    unmet: set[PlacementRequest] = set()
     most_bytes = _most_free_bytes(node)
     for claim in earlier:
-        wish = claim.wish
-        hopeless = (wish.size is not None and wish.size.fixed_bytes > most_bytes) or wish in unmet
-        if (hopeless and not claim.reserved) or not in_scope(wish, node):
+        request = claim.request
+        cannot_fit = (request.size is not None and request.size.fixed_bytes > most_bytes) or request in unmet
+        if (cannot_fit and not claim.reserved) or not in_scope(request, node):
             continue
         kept = f"kept for an earlier request by {claim.user or 'someone'}"
-        if choice := choose(wish, node):
-            changed = {slot.gpu.device.uuid: _promised(wish, slot, kept) for slot in choice[1]}
+        if choice := choose(request, node):
+            changed = {capacity.gpu.device.uuid: _promised(request, capacity, kept) for capacity in choice[1]}
         else:
-            unmet.add(wish)
-            reserved = (slot for slot in node.slots if slot.gpu.device.uuid in claim.reserved)
-            changed = {slot.gpu.device.uuid: structs.replace(slot, barred=slot.barred or kept) for slot in reserved}
+            unmet.add(request)
+            reserved = (capacity for capacity in node.gpus if capacity.gpu.device.uuid in claim.reserved)
+            changed = {
+                capacity.gpu.device.uuid: structs.replace(capacity, unavailable=capacity.unavailable or kept)
+                for capacity in reserved
+            }
         if changed:
-            node = structs.replace(node, slots=[changed.get(slot.gpu.device.uuid, slot) for slot in node.slots])
+            node = structs.replace(
+                node, gpus=[changed.get(capacity.gpu.device.uuid, capacity) for capacity in node.gpus]
+            )
             most_bytes = _most_free_bytes(node)
     return node
 
 
-def _most_free_bytes(node: Offer) -> int:
-    free = ((slot.gpu.device.usable_bytes or 0) - slot.held_bytes for slot in node.slots if not slot.barred)
+def _most_free_bytes(node: NodeCapacity) -> int:
+    free = (
+        (capacity.gpu.device.usable_bytes or 0) - capacity.held_bytes
+        for capacity in node.gpus
+        if not capacity.unavailable
+    )
     return max(free, default=0)
 
 
-def _promised(wish: Wish, slot: Slot, kept: str) -> Slot:
-    taken_bytes = granted_bytes(wish, slot)
-    alone = wish.policy == "exclusive" or bool(slot.gpu.vitals and slot.gpu.vitals.compute_mode)
+def _promised(request: PlacementRequest, capacity: GpuCapacity, kept: str) -> GpuCapacity:
+    taken_bytes = granted_bytes(request, capacity)
+    alone = request.policy == "exclusive" or bool(capacity.gpu.vitals and capacity.gpu.vitals.compute_mode)
     return structs.replace(
-        slot,
-        room_bytes=max(0, (slot.room_bytes or 0) - taken_bytes),
-        held_bytes=slot.held_bytes + taken_bytes,
+        capacity,
+        room_bytes=max(0, (capacity.room_bytes or 0) - taken_bytes),
+        held_bytes=capacity.held_bytes + taken_bytes,
         busy=True,
-        barred=kept if alone else None,
+        unavailable=kept if alone else None,
     )
 
 
-def reserve(wish: Wish, nodes: Sequence[Offer], earlier: Sequence[Claim], waited_s: float) -> tuple[str, ...]:
+def reserve(
+    request: PlacementRequest, nodes: Sequence[NodeCapacity], earlier: Sequence[Claim], waited_s: float
+) -> tuple[str, ...]:
     """The GPUs that should take no later job, so that they empty for this waiting wish.
 
     Only the head of the queue reserves. If every waiting claim did, room that fits a smaller job would stand idle.
     """
     pools = [
-        [slot for slot in node.slots if not slot.gpu.fault and not excluded(wish, node, slot)]
+        [capacity for capacity in node.gpus if not capacity.gpu.fault and not excluded(request, node, capacity)]
         for node in nodes
-        if not node.barred
+        if not node.unavailable
     ]
-    uuids = {slot.gpu.device.uuid for pool in pools for slot in pool}
+    uuids = {capacity.gpu.device.uuid for pool in pools for capacity in pool}
     ahead = [claim for claim in earlier if not uuids.isdisjoint(claim.reserved)]
     taken = {uuid for claim in ahead for uuid in claim.reserved}
-    if ahead and (len(ahead) >= max(2, len(uuids) // 16) or len(uuids - taken) <= wish.count):
+    if ahead and (len(ahead) >= max(2, len(uuids) // 16) or len(uuids - taken) <= request.count):
         return ()
     options = []
     for pool in pools:
-        free = [slot for slot in pool if slot.gpu.device.uuid not in taken and not slot.drained]
-        free.sort(key=lambda slot: _nearness(wish, slot), reverse=True)
-        if len(free) >= wish.count:
-            options.append(linked_first(free, wish.count))
-    best = max(options, key=lambda slots: _nearness(wish, slots[-1]), default=[])
+        free = [capacity for capacity in pool if capacity.gpu.device.uuid not in taken and not capacity.drained]
+        free.sort(key=lambda capacity: _nearness(request, capacity), reverse=True)
+        if len(free) >= request.count:
+            options.append(linked_first(free, request.count))
+    best = max(options, key=lambda gpus: _nearness(request, gpus[-1]), default=[])
     # Emptying the others is of no use while a job without a claim is in the way, and that one may stay for weeks.
-    if blocked := [slot for slot in best if not _reachable(wish, slot)]:
-        best = blocked if waited_s < _HOPE_FOR_UNCLAIMED_S else []
-    return tuple(slot.gpu.device.uuid for slot in best)
+    if blocked := [capacity for capacity in best if not _reachable(request, capacity)]:
+        best = blocked if waited_s < _WAIT_FOR_UNCLAIMED_S else []
+    return tuple(capacity.gpu.device.uuid for capacity in best)
 
 
-def _reachable(wish: Wish, slot: Slot) -> bool:
+def _reachable(request: PlacementRequest, capacity: GpuCapacity) -> bool:
     """Whether the wish would fit once the claims on this GPU have ended."""
-    if wish.policy == "exclusive":
-        return not slot.busy_unclaimed
-    usable_bytes = slot.gpu.device.usable_bytes or 0
-    return usable_bytes - margin_bytes(usable_bytes) - slot.unclaimed_bytes >= needed_bytes(wish, slot)
+    if request.policy == "exclusive":
+        return not capacity.busy_unclaimed
+    usable_bytes = capacity.gpu.device.usable_bytes or 0
+    return usable_bytes - margin_bytes(usable_bytes) - capacity.unclaimed_bytes >= needed_bytes(request, capacity)
 
 
-def _nearness(wish: Wish, slot: Slot) -> tuple[bool, int, int]:
-    spare_bytes = (slot.gpu.device.usable_bytes or 0) - slot.held_bytes - needed_bytes(wish, slot)
-    return _reachable(wish, slot), spare_bytes, slot.gpu.device.index
+def _nearness(request: PlacementRequest, capacity: GpuCapacity) -> tuple[bool, int, int]:
+    spare_bytes = (capacity.gpu.device.usable_bytes or 0) - capacity.held_bytes - needed_bytes(request, capacity)
+    return _reachable(request, capacity), spare_bytes, capacity.gpu.device.index

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from gpuroom_core.api import Run
 from gpuroom_core.units import GIB, MIB, MINUTE_S
+from gpuroom_core.wire.api import Run
 
 RUNS_CONSIDERED = 5
 _HEADROOM = 1.1

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gpuroom_core.placement.room import Slot
-from gpuroom_core.rules.near_oom import soonest_oom_s
+from gpuroom_core.alerts.near_oom import soonest_oom_s
+from gpuroom_core.placement.room import GpuCapacity
+from gpuroom_service.cluster.queries import has_name_conflict
 from gpuroom_service.metrics.exposition import Gauges, label_text
-from gpuroom_service.queries import has_namesake
 from gpuroom_service.store.nodes import Node
 
 HELPS = {
@@ -56,24 +56,24 @@ def render_cluster(nodes: Iterable[Node], now: float, processes_per_gpu: int) ->
             continue
         gauges.add(
             where,
-            node_name_conflict=int(has_namesake(node, now)),
+            node_name_conflict=int(has_name_conflict(node, now)),
             node_clock_error_seconds=state.reading.clock_error_s,
             node_sample_interval_seconds=state.reading.sample_every_s,
             node_dropped_reports=state.reading.dropped_reports,
         )
         by_user: Counter[str | None] = Counter()
-        for slot in node.offer(now).slots:
-            device = slot.gpu.device
+        for capacity in node.capacity(now).gpus:
+            device = capacity.gpu.device
             labels = f"{where},{label_text(gpu=device.label, uuid=device.known_uuid)}"
-            _add_gpu(gauges, labels, node, slot)
-            _add_processes(gauges, labels, slot, processes_per_gpu, by_user)
+            _add_gpu(gauges, labels, node, capacity)
+            _add_processes(gauges, labels, capacity, processes_per_gpu, by_user)
         for user, used_bytes in by_user.items():
             gauges.add(f"{where},{label_text(user=user)}" if user else where, user_memory_bytes=used_bytes)
     return gauges.render()
 
 
-def _add_gpu(gauges: Gauges, labels: str, node: Node, slot: Slot) -> None:
-    gpu, device, vitals = slot.gpu, slot.gpu.device, slot.gpu.vitals
+def _add_gpu(gauges: Gauges, labels: str, node: Node, capacity: GpuCapacity) -> None:
+    gpu, device, vitals = capacity.gpu, capacity.gpu.device, capacity.gpu.vitals
     known = gpu.used_bytes is not None and device.usable_bytes is not None
     gauges.add(
         labels,
@@ -82,8 +82,8 @@ def _add_gpu(gauges: Gauges, labels: str, node: Node, slot: Slot) -> None:
         gpu_memory_free_bytes=max(0, (device.usable_bytes or 0) - (gpu.used_bytes or 0)) if known else None,
         gpu_memory_reserved_bytes=device.reserved_bytes,
         gpu_memory_peak_bytes=gpu.peak_bytes,
-        gpu_memory_room_bytes=slot.room_bytes,
-        gpu_memory_claimed_bytes=slot.claimed_bytes,
+        gpu_memory_room_bytes=capacity.room_bytes,
+        gpu_memory_claimed_bytes=capacity.claimed_bytes,
         gpu_memory_unlisted_bytes=gpu.unlisted_bytes,
         gpu_utilization_ratio=vitals.utilization_ratio if vitals else None,
         gpu_temperature_celsius=vitals.temperature_celsius if vitals else None,
@@ -100,9 +100,9 @@ def _add_gpu(gauges: Gauges, labels: str, node: Node, slot: Slot) -> None:
     gauges.add(f"{labels},{details}", gpu_info=1)
 
 
-def _add_processes(gauges: Gauges, labels: str, slot: Slot, most: int, by_user: Counter[str | None]) -> None:
+def _add_processes(gauges: Gauges, labels: str, capacity: GpuCapacity, most: int, by_user: Counter[str | None]) -> None:
     # A MIG parent lists its instances' processes again.
-    listed = () if slot.gpu.device.partitioned else slot.gpu.processes or ()
+    listed = () if capacity.gpu.device.partitioned else capacity.gpu.processes or ()
     sized = {process.identity.pid: process for process in listed if process.used_bytes is not None}
     for rank, process in enumerate(sorted(sized.values(), key=lambda process: -(process.used_bytes or 0))):
         who = process.identity

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from gpuroom_core.report import Gpu, Vitals
 from gpuroom_core.units import MIB
+from gpuroom_core.wire.report import Gpu, Vitals
 from gpuroom_service.metrics.exposition import Gauges, label_text
 from gpuroom_service.store.nodes import Node
 

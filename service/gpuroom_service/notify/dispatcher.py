@@ -7,11 +7,11 @@ from functools import partial
 import msgspec
 import sqlalchemy as sa
 
-from gpuroom_service.instruments import Instruments
+from gpuroom_service.cluster.queries import firing_alerts
+from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.channels import send
-from gpuroom_service.notify.notice import DeliveryError, Notice
-from gpuroom_service.queries import firing_alerts
-from gpuroom_service.settings import Route, Settings
+from gpuroom_service.notify.notification import DeliveryError, Notification
+from gpuroom_service.settings import AlertRoute, Settings
 from gpuroom_service.store.database import Database, lock
 from gpuroom_service.store.nodes import NodeStore
 from gpuroom_service.store.schema import outbox
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 LEASE_S = 20.0
 _MAX_BACKOFF_S = 15.0
 _SILENCE_RECHECK_S = 10.0
-_MAX_NOTICES = 2000
+_MAX_NOTIFICATIONS = 2000
 _TRIES_WHEN_REFUSED = 3
 
 
@@ -32,23 +32,23 @@ class _Entry(msgspec.Struct):
     id: int
     sent: bool
     failures: int
-    notice: Notice
+    notification: Notification
 
 
 class Dispatcher:
     def __init__(
         self,
-        route: Route,
+        route: AlertRoute,
         settings: Settings,
         database: Database,
         writer: Writer,
         nodes: NodeStore,
-        instruments: Instruments,
+        metrics: ServerMetrics,
         clock: Callable[[], float],
     ) -> None:
         self.route = route
         self._settings, self._database, self._writer, self._nodes = settings, database, writer, nodes
-        self._messages, self._clock = instruments.messages, clock
+        self._messages, self._clock = metrics.messages, clock
         self._own = outbox.c.route == route.label
 
     def deliver_due(self) -> None:
@@ -60,7 +60,7 @@ class Dispatcher:
         entries = self._writer.commit(self._lease)
         failing: set[str | None] = set()
         for message in _messages(entries):
-            owner = message[0].notice.owner
+            owner = message[0].notification.owner
             # Once a message fails, the later ones to that receiver wait too, so that they keep their order.
             if owner in failing or not self._send(message):
                 failing.add(owner)
@@ -70,7 +70,7 @@ class Dispatcher:
         """Returns whether the message is done with."""
         label, failures = self.route.label, max(entry.failures for entry in message)
         try:
-            send(self.route, [entry.notice for entry in message], self._settings, self._clock())
+            send(self.route, [entry.notification for entry in message], self._settings, self._clock())
         except DeliveryError as error:
             give_up = error.permanent and failures + 1 >= _TRIES_WHEN_REFUSED
             self._messages.labels(label, "dropped" if give_up else "failed").inc()
@@ -89,25 +89,28 @@ class Dispatcher:
         # What waits for company, or for a retry, goes along with anything due of its kind.
         along = ~outbox.c.sent & outbox.c.kind.in_(sa.select(outbox.c.kind).where(self._own, due, ~outbox.c.sent))
         rows = connection.execute(
-            sa.select(outbox).where(self._own, due | along).order_by(outbox.c.id).limit(_MAX_NOTICES)
+            sa.select(outbox).where(self._own, due | along).order_by(outbox.c.id).limit(_MAX_NOTIFICATIONS)
         )
         entries = [
-            _Entry(row.id, row.sent, row.failures, msgspec.msgpack.decode(row.notice, type=Notice)) for row in rows
+            _Entry(row.id, row.sent, row.failures, msgspec.msgpack.decode(row.notice, type=Notification))
+            for row in rows
         ]
         silences = active_silences(connection, now)
-        names = {entry.notice.alert.node for entry in entries}
+        names = {entry.notification.alert.node for entry in entries}
         nodes = self._nodes.some(connection, names.pop() if len(names) == 1 else None)
         firing = {(alert.id, alert.severity): alert for alert in firing_alerts(nodes, ())}
         leased, silenced, obsolete = list[_Entry](), list[_Entry](), list[_Entry]()
         for entry in entries:
-            notice = entry.notice
-            current = None if notice.ended_at else firing.get((notice.alert.id, notice.alert.severity))
-            if is_silenced(notice.alert, silences):
+            notification = entry.notification
+            current = (
+                None if notification.ended_at else firing.get((notification.alert.id, notification.alert.severity))
+            )
+            if is_silenced(notification.alert, silences):
                 (silenced if current else obsolete).append(entry)
             elif entry.sent and current is None:
                 obsolete.append(entry)
             else:
-                notice.alert = current or notice.alert
+                notification.alert = current or notification.alert
                 leased.append(entry)
         _update(connection, leased, leased_until=now + LEASE_S)
         # Retention goes by `created_at`, and the days of retrying must not be spent on a silence.
@@ -117,7 +120,7 @@ class Dispatcher:
 
     def _settle(self, connection: sa.Connection, message: Sequence[_Entry]) -> None:
         """Marked only after the send, so a crash in between repeats a message rather than losing it."""
-        if message[0].notice.ended_at:
+        if message[0].notification.ended_at:
             _delete(connection, message)
         else:
             _update(
@@ -143,9 +146,9 @@ def _messages(entries: Sequence[_Entry]) -> Iterator[list[_Entry]]:
     wave: dict[tuple[object, ...], list[_Entry]] = {}
     subjects: set[tuple[object, ...]] = set()
     for entry in entries:
-        alert, owner = entry.notice.alert, entry.notice.owner
+        alert, owner = entry.notification.alert, entry.notification.owner
         subject = (alert.kind, alert.node, alert.uuid, owner)
-        group = (alert.kind, entry.notice.status, owner)
+        group = (alert.kind, entry.notification.status, owner)
         if subject in subjects:
             yield from wave.values()
             wave, subjects = {}, set()

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 import sqlalchemy as sa
 
-from gpuroom_core.api import moment
+from gpuroom_core.alerts.finding import RANK, Alert
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.rules.finding import RANK, Alert
 from gpuroom_core.views import alert_id, alert_view
+from gpuroom_core.wire.api import to_datetime
 from gpuroom_service.notify.channels import check_route
-from gpuroom_service.notify.chat import address_of
-from gpuroom_service.notify.notice import Notice
-from gpuroom_service.settings import Route
+from gpuroom_service.notify.channels.chat import address_of
+from gpuroom_service.notify.notification import Notification
+from gpuroom_service.settings import AlertRoute
 from gpuroom_service.store.database import lock
 from gpuroom_service.store.nodes import Node
 from gpuroom_service.store.schema import outbox
@@ -23,7 +23,7 @@ from gpuroom_service.store.silences import active_silences, is_silenced
 NODE_DOWN_WAIT_S = 8.0
 
 
-class Change(msgspec.Struct):
+class AlertChange(msgspec.Struct):
     """An alert began (no `before`), changed its severity or its users, gave way to another, or ended (no `after`)."""
 
     node: str
@@ -33,7 +33,7 @@ class Change(msgspec.Struct):
 
 
 class Outbox:
-    def __init__(self, routes: Sequence[Route], owners: Mapping[str, str]) -> None:
+    def __init__(self, routes: Sequence[AlertRoute], owners: Mapping[str, str]) -> None:
         for route in routes:
             check_route(route)
         if len({route.label for route in routes}) < len(routes):
@@ -41,17 +41,17 @@ class Outbox:
                 "Two alert routes have the same URL or name. Remove one, or give each a `name` of its own."
             )
         self._routes, self._owners = routes, owners
-        self._bells: list[threading.Event] = []
+        self._wake_events: list[threading.Event] = []
 
-    def new_bell(self) -> threading.Event:
-        self._bells.append(threading.Event())
-        return self._bells[-1]
+    def new_wake_event(self) -> threading.Event:
+        self._wake_events.append(threading.Event())
+        return self._wake_events[-1]
 
     def wake(self) -> None:
-        for bell in self._bells:
-            bell.set()
+        for wake_event in self._wake_events:
+            wake_event.set()
 
-    def add(self, connection: sa.Connection, changes: Sequence[Change], now: float) -> None:
+    def add(self, connection: sa.Connection, changes: Sequence[AlertChange], now: float) -> None:
         if self._routes and (outdated := [alert_id(change.node, change.before) for change in changes if change.before]):
             connection.execute(sa.delete(outbox).where(outbox.c.alert_id.in_(outdated), outbox.c.sent))
         self._insert(connection, [(route, change) for change in changes for route in self._routes], now)
@@ -61,7 +61,7 @@ class Outbox:
         lock(connection, "outbox")
         told = {(row.route, row.alert_id) for row in connection.execute(sa.select(outbox.c.route, outbox.c.alert_id))}
         untold = [
-            (route, Change(node.name, node.state.simulated, None, alert))
+            (route, AlertChange(node.name, node.state.simulated, None, alert))
             for node in nodes
             for alert in node.state.alerts.values()
             for route in self._routes
@@ -74,29 +74,33 @@ class Outbox:
         unsent = ~outbox.c.sent & outbox.c.route.in_([route.label for route in self._routes])
         if not (silences := active_silences(connection, now)):
             return connection.scalar(sa.select(sa.func.count()).where(unsent)) or 0
-        notices = connection.scalars(sa.select(outbox.c.notice).where(unsent))
-        return sum(not is_silenced(msgspec.msgpack.decode(notice, type=Notice).alert, silences) for notice in notices)
+        notifications = connection.scalars(sa.select(outbox.c.notice).where(unsent))
+        return sum(
+            not is_silenced(msgspec.msgpack.decode(notification, type=Notification).alert, silences)
+            for notification in notifications
+        )
 
-    def _insert(self, connection: sa.Connection, changes: Sequence[tuple[Route, Change]], now: float) -> None:
+    def _insert(self, connection: sa.Connection, changes: Sequence[tuple[AlertRoute, AlertChange]], now: float) -> None:
         rows = [
             {
                 "route": route.label,
-                "alert_id": notice.alert.id,
-                "kind": notice.alert.kind,
+                "alert_id": notification.alert.id,
+                "kind": notification.alert.kind,
                 "created_at": now,
-                "due_at": now + (route.repeat_s if quiet else NODE_DOWN_WAIT_S * (notice.alert.kind == "node_down")),
+                "due_at": now
+                + (route.repeat_s if quiet else NODE_DOWN_WAIT_S * (notification.alert.kind == "node_down")),
                 "leased_until": 0.0,
                 "failures": 0,
                 "sent": quiet,
-                "notice": msgspec.msgpack.encode(notice),
+                "notice": msgspec.msgpack.encode(notification),
             }
             for route, change in changes
-            for notice, quiet in self._notices(route, change, now)
+            for notification, quiet in self._notifications(route, change, now)
         ]
         if rows:
             connection.execute(sa.insert(outbox), rows)
 
-    def _notices(self, route: Route, change: Change, now: float) -> Iterator[tuple[Notice, bool]]:
+    def _notifications(self, route: AlertRoute, change: AlertChange, now: float) -> Iterator[tuple[Notification, bool]]:
         """Each with whether it only sets up a reminder: whoever knows of an alert hears again only if it rises."""
         before, after = change.before, change.after
         told, to_tell = (self._recipients(route, change.node, alert) for alert in (before, after))
@@ -107,12 +111,14 @@ class Outbox:
         if before:
             view = alert_view(change.node, before, simulated=change.simulated)
             ended = (owner for owner in told if owner not in known or owner not in to_tell or (apart and rise))
-            yield from ((Notice(view, moment(now), owner), False) for owner in ended)
+            yield from ((Notification(view, to_datetime(now), owner), False) for owner in ended)
         if after:
             view = alert_view(change.node, after, simulated=change.simulated)
-            yield from ((Notice(view, None, owner), owner in known and rise <= 0 and not apart) for owner in to_tell)
+            yield from (
+                (Notification(view, None, owner), owner in known and rise <= 0 and not apart) for owner in to_tell
+            )
 
-    def _recipients(self, route: Route, node: str, alert: Alert | None) -> list[str | None]:
+    def _recipients(self, route: AlertRoute, node: str, alert: Alert | None) -> list[str | None]:
         """None stands for the route's own address."""
         if alert is None or not route.takes(node, alert.finding):
             return []

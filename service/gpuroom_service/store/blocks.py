@@ -8,8 +8,8 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 
-from gpuroom_core.report import Envelope
 from gpuroom_core.units import HOUR_S, MINUTE_S
+from gpuroom_core.wire.report import Envelope
 
 Points = dict[int, tuple[int, int]]  # start of a step: lowest and highest bytes
 Stretch = tuple[int, list[int], list[int]]  # within a block: its first slot, its lows and its highs

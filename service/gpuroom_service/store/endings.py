@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import msgspec
 import sqlalchemy as sa
 
-from gpuroom_core.api import Outcome, Run, moment
-from gpuroom_core.report import Ending, Recording
+from gpuroom_core.wire.api import Outcome, Run, to_datetime
+from gpuroom_core.wire.report import Ending, Recording
 from gpuroom_service.store.database import upsert
 from gpuroom_service.store.schema import endings, runs
 
@@ -77,6 +77,15 @@ def record_run(connection: sa.Connection, claim_id: str, user: str | None, outco
 def find_runs(connection: sa.Connection, wanted: Mapping[str, object], offset: int, limit: int) -> list[Run]:
     query = sa.select(runs).filter_by(**wanted).order_by(runs.c.ended_at.desc()).offset(offset).limit(limit)
     return [
-        Run(r.id, r.user, r.command_key, r.exit_status, r.duration_s, r.peak_bytes, r.out_of_memory, moment(r.ended_at))
+        Run(
+            r.id,
+            r.user,
+            r.command_key,
+            r.exit_status,
+            r.duration_s,
+            r.peak_bytes,
+            r.out_of_memory,
+            to_datetime(r.ended_at),
+        )
         for r in connection.execute(query)
     ]

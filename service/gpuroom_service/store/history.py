@@ -6,8 +6,8 @@ from collections import defaultdict
 import msgspec
 import sqlalchemy as sa
 
-from gpuroom_core.report import Envelope
 from gpuroom_core.units import KIB, MINUTE_S
+from gpuroom_core.wire.report import Envelope
 from gpuroom_service.settings import Retention
 from gpuroom_service.store.blocks import (
     TIERS_S,
@@ -24,9 +24,9 @@ from gpuroom_service.store.blocks import (
 from gpuroom_service.store.database import lock, upsert
 from gpuroom_service.store.schema import blocks, journal
 
-FOLD_AFTER_S = 5 * MINUTE_S
+COMPACT_AFTER_S = 5 * MINUTE_S
 # One fold holds up the writer, so a backlog is taken in pieces.
-_FOLD_ROWS, _FOLD_BYTES = 400, 256 * KIB
+_COMPACT_ROWS, _COMPACT_BYTES = 400, 256 * KIB
 _MAX_SLOTS_READ = 25_000
 
 _decode_envelopes = msgspec.msgpack.Decoder(list[Envelope]).decode
@@ -37,7 +37,7 @@ _SIZES = (
     sa.select(journal.c.id, sa.func.length(journal.c.envelopes))
     .where(journal.c.node == sa.bindparam("node"))
     .order_by(journal.c.id)
-    .limit(_FOLD_ROWS)
+    .limit(_COMPACT_ROWS)
 )
 _CHOSEN = journal.c.id.in_(sa.bindparam("ids", expanding=True))
 _TAKE, _DROP = sa.select(journal.c.envelopes).where(_CHOSEN), sa.delete(journal).where(_CHOSEN)
@@ -67,14 +67,14 @@ def journal_age_s(connection: sa.Connection, now: float) -> float:
     return now - oldest.received_at if oldest else 0
 
 
-def fold_oldest(connection: sa.Connection, now: float, retention: Retention) -> float | None:
+def compact_oldest(connection: sa.Connection, now: float, retention: Retention) -> float | None:
     """Fold the journal of the node that has waited longest, and return how long that was. None if none is due."""
     lock(connection, "fold")
     oldest = connection.execute(_OLDEST).first()
-    if oldest is None or 0 <= now - oldest.received_at < FOLD_AFTER_S:
+    if oldest is None or 0 <= now - oldest.received_at < COMPACT_AFTER_S:
         return None
     ids: list[int] = []
-    budget_bytes = _FOLD_BYTES
+    budget_bytes = _COMPACT_BYTES
     for row_id, size_bytes in connection.execute(_SIZES, {"node": oldest.node}).all():
         if budget_bytes > 0:
             ids.append(row_id)

@@ -10,12 +10,12 @@ from urllib.parse import unquote
 import msgspec
 import sqlalchemy as sa
 
+from gpuroom_core.alerts.finding import Alert
 from gpuroom_core.errors import RequestError
 from gpuroom_core.placement.claims import Claim
-from gpuroom_core.placement.room import Offer, offer
-from gpuroom_core.report import Reading, Record
-from gpuroom_core.rules.finding import Alert
+from gpuroom_core.placement.room import NodeCapacity, node_capacity
 from gpuroom_core.units import format_duration
+from gpuroom_core.wire.report import Reading, Record
 from gpuroom_service.store.schema import nodes
 
 STALE_AFTER_S = 15.0
@@ -36,13 +36,15 @@ class NodeState(Record):
     matches: dict[str, str] = {}  # process id to claim id, as of the reading
     drains: dict[str, str] = {}  # UUID, or WHOLE_NODE, to reason
     release_driver: bool = False
-    namesake_at: float | None = None  # when another agent last used this name
+    name_conflict_at: float | None = msgspec.field(
+        default=None, name="namesake_at"
+    )  # when another agent last used this name
 
 
 class Node:
     """A state with its room worked out, which happens once per change rather than once per question."""
 
-    __slots__ = ("_offer", "_offer_until", "name", "revision", "state")
+    __slots__ = ("_capacity", "_capacity_valid_until", "name", "revision", "state")
 
     def __init__(self, name: str, state: NodeState, revision: int | None = None) -> None:
         self.name, self.state = name, state
@@ -51,8 +53,10 @@ class Node:
         self._work_out(state.claims)
 
     def _work_out(self, claims: list[Claim]) -> None:
-        self._offer = offer(self.name, self.state.reading, claims, self.state.drains, simulated=self.state.simulated)
-        self._offer_until = min((claim.expires_at for claim in claims), default=float("inf"))
+        self._capacity = node_capacity(
+            self.name, self.state.reading, claims, self.state.drains, simulated=self.state.simulated
+        )
+        self._capacity_valid_until = min((claim.expires_at for claim in claims), default=float("inf"))
 
     def is_up(self, now: float) -> bool:
         return now - self.state.last_seen <= STALE_AFTER_S
@@ -60,13 +64,13 @@ class Node:
     def live_claims(self, now: float) -> list[Claim]:
         return [claim for claim in self.state.claims if claim.expires_at > now]
 
-    def offer(self, now: float) -> Offer:
-        if now >= self._offer_until:
+    def capacity(self, now: float) -> NodeCapacity:
+        if now >= self._capacity_valid_until:
             self._work_out(self.live_claims(now))
         if self.is_up(now):
-            return self._offer
+            return self._capacity
         silent = f"stale: no report for {format_duration(now - self.state.last_seen)}"
-        return msgspec.structs.replace(self._offer, barred=silent)
+        return msgspec.structs.replace(self._capacity, unavailable=silent)
 
     def changed(self, **changes: object) -> "Node":
         return Node(self.name, msgspec.structs.replace(self.state, **changes))

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 
 import sqlalchemy as sa
 
-from gpuroom_core.api import AlertView, Silence, SilenceRequest, moment
 from gpuroom_core.errors import RequestError
 from gpuroom_core.units import parse_duration_s
+from gpuroom_core.wire.api import AlertView, Silence, SilenceRequest, to_datetime
 from gpuroom_service.store.schema import silences
 
 MAX_SILENCES = 1000
@@ -20,7 +20,7 @@ def add_silence(connection: sa.Connection, request: SilenceRequest, author: str,
     expires_at = now + parse_duration_s(request.duration)
     fields = (secrets.token_hex(4), request.kind, request.node, request.gpu, request.user, request.comment, author)
     connection.execute(sa.insert(silences).values((*fields, expires_at)))
-    return Silence(*fields, moment(expires_at))
+    return Silence(*fields, to_datetime(expires_at))
 
 
 def remove_silence(connection: sa.Connection, silence_id: str) -> None:
@@ -31,7 +31,7 @@ def remove_silence(connection: sa.Connection, silence_id: str) -> None:
 def active_silences(connection: sa.Connection, now: float) -> list[Silence]:
     query = sa.select(silences).where(silences.c.expires_at > now).order_by(silences.c.expires_at)
     return [
-        Silence(row.id, row.kind, row.node, row.gpu, row.user, row.comment, row.created_by, moment(row.expires_at))
+        Silence(row.id, row.kind, row.node, row.gpu, row.user, row.comment, row.created_by, to_datetime(row.expires_at))
         for row in connection.execute(query)
     ]
 

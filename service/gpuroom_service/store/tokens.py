@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 from msgspec import Struct
 
-from gpuroom_core.api import Role
 from gpuroom_core.errors import GpuroomError
+from gpuroom_core.wire.api import Role
 from gpuroom_service.store.database import Database
 from gpuroom_service.store.schema import tokens
 
@@ -17,7 +17,7 @@ from gpuroom_service.store.schema import tokens
 CACHE_S = 1.0
 
 
-class Bearer(Struct, frozen=True):
+class TokenInfo(Struct, frozen=True):
     name: str
     role: Role
     node: str | None = None
@@ -32,11 +32,16 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def create_token(connection: sa.Connection, bearer: Bearer) -> str:
-    if connection.scalar(sa.select(tokens.c.name).where(tokens.c.name == bearer.name)):
-        raise GpuroomError(f"A token named '{bearer.name}' exists. Choose another name, or revoke that one first.")
-    secret = new_secret(bearer.role)
-    values = {"name": bearer.name, "role": bearer.role, "node": bearer.node, "created_at": bearer.created_at}
+def create_token(connection: sa.Connection, token_info: TokenInfo) -> str:
+    if connection.scalar(sa.select(tokens.c.name).where(tokens.c.name == token_info.name)):
+        raise GpuroomError(f"A token named '{token_info.name}' exists. Choose another name, or revoke that one first.")
+    secret = new_secret(token_info.role)
+    values = {
+        "name": token_info.name,
+        "role": token_info.role,
+        "node": token_info.node,
+        "created_at": token_info.created_at,
+    }
     connection.execute(sa.insert(tokens).values(hash=digest(secret), **values))
     return secret
 
@@ -45,28 +50,28 @@ def revoke_token(connection: sa.Connection, name: str) -> bool:
     return bool(connection.execute(sa.delete(tokens).where(tokens.c.name == name)).rowcount)
 
 
-def list_tokens(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> dict[str, Bearer]:
+def list_tokens(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> dict[str, TokenInfo]:
     """By hash."""
     rows = connection.execute(sa.select(tokens).where(*conditions).order_by(tokens.c.name))
-    return {hashed: Bearer(name, role, node, created_at) for name, hashed, role, node, created_at in rows}
+    return {hashed: TokenInfo(name, role, node, created_at) for name, hashed, role, node, created_at in rows}
 
 
-class Keyring:
+class TokenCache:
     """Answers from memory, since every report needs a check."""
 
-    def __init__(self, database: Database, fixed: Mapping[str, Bearer]) -> None:
+    def __init__(self, database: Database, fixed: Mapping[str, TokenInfo]) -> None:
         self._database = database
-        self._fixed = {digest(secret): bearer for secret, bearer in fixed.items()}
-        self._stored: dict[str, Bearer] = {}
+        self._fixed = {digest(secret): token_info for secret, token_info in fixed.items()}
+        self._stored: dict[str, TokenInfo] = {}
         self._loaded_at = -CACHE_S
 
-    def recall(self, secret: str) -> Bearer | None:
+    def recall(self, secret: str) -> TokenInfo | None:
         """Never blocks. None means: ask `look_up`."""
         hashed = digest(secret)
         fresh = time.monotonic() - self._loaded_at < CACHE_S
         return self._fixed.get(hashed) or (self._stored.get(hashed) if fresh else None)
 
-    def look_up(self, secret: str) -> Bearer | None:
+    def look_up(self, secret: str) -> TokenInfo | None:
         hashed, now = digest(secret), time.monotonic()
         with self._database.read() as connection:
             if now - self._loaded_at < CACHE_S:

@@ -6,9 +6,9 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from gpuroom_core.api import UsageLine
-from gpuroom_core.report import Report
 from gpuroom_core.units import HOUR_S
+from gpuroom_core.wire.api import UsageLine
+from gpuroom_core.wire.report import Report
 from gpuroom_service.store.database import upsert
 from gpuroom_service.store.schema import usage
 

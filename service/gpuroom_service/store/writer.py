@@ -14,7 +14,7 @@ from gpuroom_core.errors import RequestError
 from gpuroom_service.store.database import Database
 
 T = TypeVar("T")
-PATIENCE_S = 8.0
+WRITE_TIMEOUT_S = 8.0
 
 
 class Urgency(IntEnum):
@@ -54,7 +54,7 @@ class Writer:
 
         self.schedule(task, urgency)
         try:
-            result: T = future.result(PATIENCE_S)
+            result: T = future.result(WRITE_TIMEOUT_S)
         except TimeoutError:
             future.cancel()
             raise too_slow() from None
@@ -62,7 +62,7 @@ class Writer:
 
     def close(self) -> None:
         self._queue.put((Urgency.STOP, 0, None))
-        self._thread.join(PATIENCE_S)
+        self._thread.join(WRITE_TIMEOUT_S)
 
     def _run(self) -> None:
         while (task := self._queue.get()[2]) is not None:

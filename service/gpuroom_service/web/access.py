@@ -9,12 +9,12 @@ from starlette.requests import Request
 from gpuroom_core.addresses import is_loopback
 from gpuroom_core.errors import RequestError
 from gpuroom_service.service import Service
-from gpuroom_service.store.tokens import Bearer
+from gpuroom_service.store.tokens import TokenInfo
 from gpuroom_service.web.limits import RateLimit
 
 # "secret": the route itself checks the bearer token against a claim's secret.
 Need = Literal["nothing", "user", "agent", "admin", "secret"]
-ANONYMOUS = Bearer("anonymous", "user")
+ANONYMOUS = TokenInfo("anonymous", "user")
 
 _FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
 _HOW = {
@@ -32,36 +32,36 @@ def presented_token(request: Request) -> str | None:
 
 class Access:
     def __init__(self, service: Service) -> None:
-        self._keyring, self._settings = service.keyring, service.settings
+        self._token_cache, self._settings = service.token_cache, service.settings
         self._on_loopback = is_loopback(self._settings.host)
         public = urlsplit(self._settings.public_url or "")
         self._own_hosts = {name.lower() for name in (*self._settings.allowed_hosts, public.hostname) if name}
         self._rate = RateLimit(service.clock, per_s=1000, burst=3000)
 
-    async def admit(self, request: Request, need: Need) -> Bearer | None:
+    async def admit(self, request: Request, need: Need) -> TokenInfo | None:
         """The caller, or None if all that it shows is a claim's secret. Raises if it may not."""
         if need == "nothing":
             return None
-        secret, bearer = presented_token(request), None
+        secret, token_info = presented_token(request), None
         address = request.client.host if request.client else ""
         if secret is not None:
-            bearer = self._keyring.recall(secret)
+            token_info = self._token_cache.recall(secret)
         # Reports have a limit for each node instead, since a whole cluster can sit behind one address.
-        if not (bearer and need == "agent"):
+        if not (token_info and need == "agent"):
             self._rate.spend(address, "this address")
         if need == "secret" and secret is not None and secret.startswith("gpr_claim_"):
             return None
-        if secret is not None and bearer is None:
-            bearer = await run_in_threadpool(self._keyring.look_up, secret)
-            if bearer is None and need != "secret":
+        if secret is not None and token_info is None:
+            token_info = await run_in_threadpool(self._token_cache.look_up, secret)
+            if token_info is None and need != "secret":
                 raise RequestError(401, f"The token is wrong or revoked. {_HOW[need]}")
-        if bearer and bearer.role in (need, "admin"):
-            return bearer
+        if token_info and token_info.role in (need, "admin"):
+            return token_info
         if need == "user" and self._is_open(request):
             self._refuse_other_sites(request)
             return ANONYMOUS
-        if bearer:
-            raise RequestError(403, f"A token with the role '{bearer.role}' cannot do this. {_HOW[need]}")
+        if token_info:
+            raise RequestError(403, f"A token with the role '{token_info.role}' cannot do this. {_HOW[need]}")
         raise RequestError(401, f"This needs a token. {_HOW[need]}")
 
     def _is_open(self, request: Request) -> bool:

@@ -10,26 +10,26 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpuroom_core import __version__
-from gpuroom_core.api import Problem, Refused
 from gpuroom_core.errors import GpuroomError, RequestError
-from gpuroom_core.report import Batch, Receipt
 from gpuroom_core.text import printable
-from gpuroom_service.claims import NoRoom
+from gpuroom_core.wire.api import Problem, Refused
+from gpuroom_core.wire.report import Batch, Receipt
+from gpuroom_service.cluster.claims import PlacementRefused
 from gpuroom_service.service import Service, unavailable
 from gpuroom_service.store.database import UNAVAILABLE
 from gpuroom_service.web.access import Access
-from gpuroom_service.web.alert_routes import add_alert_routes
-from gpuroom_service.web.cluster_routes import add_cluster_routes
-from gpuroom_service.web.job_routes import add_job_routes
-from gpuroom_service.web.metric_routes import add_metric_routes
-from gpuroom_service.web.overview import add_overview_route
 from gpuroom_service.web.page import add_page
-from gpuroom_service.web.placement_routes import add_placement_routes
-from gpuroom_service.web.report_route import ReportRoute
+from gpuroom_service.web.routes.alerts import add_alert_routes
+from gpuroom_service.web.routes.cluster import add_cluster_routes
+from gpuroom_service.web.routes.jobs import add_job_routes
+from gpuroom_service.web.routes.metrics import add_metric_routes
+from gpuroom_service.web.routes.overview import add_overview_route
+from gpuroom_service.web.routes.placement import add_placement_routes
+from gpuroom_service.web.routes.reports import ReportRoute
 from gpuroom_service.web.routing import API, Routes, answer
 
 _DESCRIPTION = "Bytes are integers, times are RFC 3339, and `null` means unknown. Lists are paged by `next_offset`."
-_EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_EXTRA_HEADERS = {401: {"WWW-Authenticate": "TokenInfo"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -46,16 +46,16 @@ def create_app(service: Service) -> ASGIApp:
     _describe_bodies(app, routes)
 
     async def refuse(_: Request, error: Exception) -> Response:
-        if isinstance(error, NoRoom):
+        if isinstance(error, PlacementRefused):
             reasons = error.decision.reasons
             return answer(Refused(reasons[0], error.decision.refusal or "no_room", reasons), 409)
         refusal = _as_refusal(error)
-        service.instruments.refusals.labels(refusal.status).inc()
+        service.metrics.refusals.labels(refusal.status).inc()
         response = answer(Problem(str(refusal)), refusal.status)
         response.headers.update(getattr(error, "headers", None) or _EXTRA_HEADERS.get(refusal.status, {}))
         return response
 
-    for kind in (GpuroomError, NoRoom, RequestValidationError, HTTPException, *UNAVAILABLE):
+    for kind in (GpuroomError, PlacementRefused, RequestValidationError, HTTPException, *UNAVAILABLE):
         app.add_exception_handler(kind, refuse)
 
     async def enter(scope: Scope, receive: Receive, send: Send) -> None:
@@ -68,7 +68,7 @@ def create_app(service: Service) -> ASGIApp:
         # Reports are nearly all of a server's requests, and FastAPI's layers would be a third of their cost.
         request = Request(scope, receive)
         try:
-            request.state.bearer = await access.admit(request, "agent")
+            request.state.token_info = await access.admit(request, "agent")
             response = await reports.post_reports(request)
         except (GpuroomError, *UNAVAILABLE) as error:
             response = await refuse(request, error)

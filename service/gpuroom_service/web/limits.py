@@ -8,9 +8,9 @@ import msgspec
 from starlette.requests import ClientDisconnect, Request
 
 from gpuroom_core.errors import RequestError
-from gpuroom_core.scrubbing import decode_printable
 from gpuroom_core.text import printable
 from gpuroom_core.units import KIB, MIB
+from gpuroom_core.wire.scrubbing import decode_printable
 
 S = TypeVar("S", bound=msgspec.Struct)
 

@@ -13,12 +13,12 @@ import msgspec
 from fastapi import Depends, FastAPI, Query, Request, Response
 from pydantic import AfterValidator
 
-from gpuroom_core.api import Problem
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.report import MAX_NAME_CHARS
 from gpuroom_core.text import printable
 from gpuroom_core.units import DAY_S, parse_duration_s
-from gpuroom_service.store.tokens import Bearer
+from gpuroom_core.wire.api import Problem
+from gpuroom_core.wire.report import MAX_NAME_CHARS
+from gpuroom_service.store.tokens import TokenInfo
 from gpuroom_service.web.access import ANONYMOUS, Access, Need
 
 T = TypeVar("T")
@@ -61,8 +61,8 @@ def answer(body: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(body), status, media_type="application/json")
 
 
-def caller(request: Request) -> Bearer:
-    return request.state.bearer or ANONYMOUS
+def caller(request: Request) -> TokenInfo:
+    return request.state.token_info or ANONYMOUS
 
 
 def parse_span(since: str, until: str | None, now: float) -> tuple[float, float]:
@@ -99,7 +99,7 @@ class Routes:
         path = path if path.startswith("/") else API + path
 
         async def admit(request: Request) -> None:
-            request.state.bearer = await self._access.admit(request, need)
+            request.state.token_info = await self._access.admit(request, need)
 
         responses: dict[int | str, dict[str, Any]] = {status: self._content(kind) for status, kind in answers.items()}
         extra: dict[str, Any] = {} if need == "nothing" else {"security": [{"token": []}], "x-needs": need}

@@ -1,0 +1,1 @@
+"""The code that is specific to one GPU vendor."""

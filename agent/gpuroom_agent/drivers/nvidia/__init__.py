@@ -1,0 +1,1 @@
+"""Calls to NVIDIA's management library (NVML)."""

@@ -1,0 +1,70 @@
+"""The child that tells a caller which GPUs it can see, in its own numbering.
+
+It runs before every job, as a bare script without site-packages, since importing pynvml alone would take three times
+as long as all of this. The few calls that it makes take only integers and text.
+
+Prints `INDEX UUID NAME`, tab-separated, for each GPU and then its MIG instances. The UUID is empty for a GPU that does
+not answer. If the driver cannot be started, it prints `!` and NVML's error code.
+"""
+
+import ctypes
+import os
+import threading
+import time
+
+_TIMEOUT_S, _LONGEST_S = 1.0, 6.0
+_LIBRARY_NOT_FOUND = 12
+_TEXT_BYTES = 96
+
+
+def _text(call: "ctypes._NamedFuncPointer", handle: ctypes.c_void_p) -> str:
+    text = ctypes.create_string_buffer(_TEXT_BYTES)
+    return "" if call(handle, text, _TEXT_BYTES) else repr(text.value)[2:-1]
+
+
+def _describe(nvml: ctypes.CDLL, index: int, lines: list[str]) -> None:
+    handle, mode, slots = ctypes.c_void_p(), ctypes.c_uint(), ctypes.c_uint()
+    if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
+        return
+    lines[0] = f"{index}\t{_text(nvml.nvmlDeviceGetUUID, handle)}\t{_text(nvml.nvmlDeviceGetName, handle)}\n"
+    if not hasattr(nvml, "nvmlDeviceGetMigMode"):
+        return
+    if not nvml.nvmlDeviceGetMigMode(handle, ctypes.byref(mode), ctypes.byref(ctypes.c_uint())) and mode.value:
+        nvml.nvmlDeviceGetMaxMigDeviceCount(handle, ctypes.byref(slots))
+    for position in range(min(slots.value, 64)):
+        instance = ctypes.c_void_p()
+        if not nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, position, ctypes.byref(instance)):
+            lines.append(f"{index}\t{_text(nvml.nvmlDeviceGetUUID, instance)}\t\n")
+
+
+def main() -> None:
+    count = ctypes.c_uint()
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        code = nvml.nvmlInit_v2() or nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+    except OSError:
+        code = _LIBRARY_NOT_FOUND
+    if code:
+        print(f"!{code}")
+        return
+    lines = [[f"{index}\t\t\n"] for index in range(min(count.value, 256))]
+    # One thread each, so that a GPU that blocks costs the others nothing.
+    threads = [threading.Thread(target=_describe, args=(nvml, *entry), daemon=True) for entry in enumerate(lines)]
+    for thread in threads:
+        thread.start()
+    # A blocked GPU is one that is much slower than the rest. Without persistence mode they can all be slow.
+    started, waiting, first_s = time.monotonic(), threads, None
+    deadline = started + _LONGEST_S
+    while waiting and (now := time.monotonic()) < deadline:
+        waiting[0].join(0.02)
+        if len(rest := [thread for thread in waiting if thread.is_alive()]) < len(waiting):
+            waiting, first_s = rest, first_s or now - started
+            deadline = min(started + _LONGEST_S, now + max(_TIMEOUT_S, 2 * first_s))
+    print("".join(line for own in lines for line in own), end="", flush=True)
+    if not waiting:
+        nvml.nvmlShutdown()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

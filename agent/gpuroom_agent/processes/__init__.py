@@ -1,0 +1,1 @@
+"""Find out who owns a process, and what it runs."""

@@ -1,0 +1,79 @@
+"""Take secrets out of a command line before it leaves the node."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from gpuroom_core.text import printable
+from gpuroom_core.wire.report import MAX_TEXT_CHARS
+
+HIDDEN = "***"
+_SCANNED_CHARS = 4 * MAX_TEXT_CHARS
+
+# A name is secret by its last word, so `--hf-token` and `apiKey` are, while `--max-tokens` and `--tokenizer` are not.
+_LAST_WORD = (
+    r"(?:token|secrets?|password|passwd|passphrase|credentials?|authorization|(?<!mon)(?<!don)(?<!tur)keys?"
+    r"|(?:(?<![a-z])|(?-i:(?=[A-Z][a-z])))(?:pass|pwd|auth|pat|sig|signature|dsn|cookie|webhook|session))"
+)
+# Models have tokens and keys too, as in `--eos-token-id` and `--key-dim`, so only these words may follow those two.
+_QUALIFIED = r"(?:token|(?<!mon)(?<!don)(?<!tur)key)[_-]?(?:value|string|str|prod|production|staging|dev|old|new)"
+# These mean nothing else, so any words may follow them, unless the last says that the value only leads to the secret.
+_PLAINLY_SECRET = (
+    r"(?:secret|password|passwd|passphrase|(?:api|access|private)[_-]?key"
+    r"|(?:api|access|auth|bearer|refresh|hf|hub|gitlab)[_-]?token)"
+    r"(?:[_-]|(?-i:(?=[A-Z][a-z])))[\w-]{1,40}(?<!file)(?<!path)(?<!dir)(?<!name)(?<!env)(?<!stdin)"
+)
+_NAME = rf"(?:{_LAST_WORD}|{_QUALIFIED}|{_PLAINLY_SECRET})(?:[_-]?\d)?"
+# A flag, or the name of a setting such as `wandb.api_key`, whose value is the next argument.
+_FLAG = re.compile(rf"(?:(?:[\w.-]+=)?-|[a-z][\w-]*[._])[\w.-]*?{_NAME}", re.IGNORECASE)
+_ASSIGNMENT = re.compile(rf"([^\s=]*?{_NAME}=).+", re.IGNORECASE | re.DOTALL)
+# What ends a list of secret values: a flag, a setting, a path or a script.
+_NO_VALUE = re.compile(r"-.*|[\w.]+=.+|[./~].*|.*\.(?:py|sh|ya?ml|json)|python[\d.]*")
+_QUOTED = r"""\\?"[^"]*"?|'[^']*'?"""
+# Between a flag and its value, in a script or in a list such as `["--token", "a"]`.
+_GAP = r"""(?:\\?["'])?[\s,]+"""
+# These find secrets inside one argument: a URL, some JSON, or the script of `sh -c`.
+_INSIDE = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(://[^\s/:@]*:)[^\s]+(?=@)",
+        r"(://)[^\s/:@]{20,}(?=@)",
+        r"(\b(?:bearer|basic)\s+)[^\s\"']+",
+        rf"([?&][\w.-]{{0,60}}?{_NAME}=)[^\s&]+",
+        rf"""({_NAME}\\?["']?\s*[=:]\s*)(?!(?:bearer|basic)\s|\*\*\*)(?:{_QUOTED}|\S+)""",
+        rf"((?<![\w./-])--?[\w.-]{{0,60}}?{_NAME}{_GAP})(?!--)(?:{_QUOTED}|\S+)",
+        rf"""((?<![\w./-])(?:-u|--user)(?:=|{_GAP})[^\s:,]+:)(?!\d+(?:[\s"']|$))\S+""",
+        r"(hooks\.slack\.com/|/api/webhooks/)[^\s\"']+",
+        r"()\b(?:(?:hf|gh[opsu]|github_pat|gpr)_|(?:sk|glpat|xox[abp])-)[\w-]{16,}",
+        r"()\bAKIA[0-9A-Z]{16}\b",
+    )
+]
+
+
+def redact_command(arguments: Sequence[str]) -> str:
+    shown: list[str] = []
+    secrets_seen: int | None = None  # since a secret flag
+    length, previous = 0, ""
+    for whole in arguments:
+        argument = whole[:_SCANNED_CHARS].replace("\\\n", "")  # as a shell joins continued lines
+        if secrets_seen is not None and (_NO_VALUE.fullmatch(argument) if secrets_seen else argument.startswith("--")):
+            secrets_seen = None
+        if secrets_seen is not None:
+            text, secrets_seen = HIDDEN, secrets_seen + 1
+        elif previous in ("-u", "--user") and (login := re.fullmatch(r"([^\s:]+:)(?!\d+$).+", argument)):
+            text = login[1] + HIDDEN
+        elif "://" not in argument.partition("=")[0] and (assignment := _ASSIGNMENT.fullmatch(argument)):
+            text = assignment[1] + HIDDEN
+        else:
+            text = argument
+            for pattern in _INSIDE:
+                text = pattern.sub(rf"\1{HIDDEN}", text)
+        if len(argument) < 100 and _FLAG.fullmatch(argument):
+            secrets_seen = 0
+        previous = argument
+        # A program that renames itself has its whole title as one argument, which needs no quotes.
+        shown.append(shlex.quote(text) if len(arguments) > 1 and (not text or " " in text) else text)
+        length += len(text) + 1
+        if length > MAX_TEXT_CHARS:
+            break
+    return printable(" ".join(shown), MAX_TEXT_CHARS)

@@ -1,0 +1,181 @@
+"""The child process that reads NVML: memory at 10 Hz, and the dear process lists only as often as they matter.
+
+Run as `python -m gpuroom_agent.sampler.loop BOARD_FD [--once]`. Frames go to standard output.
+"""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from gpuroom_agent.clock import uptime_s
+from gpuroom_agent.drivers.nvidia import errors
+from gpuroom_agent.drivers.nvidia.nvml import Driver, NvmlDevice
+from gpuroom_agent.sampler.device_poller import DevicePoller
+from gpuroom_agent.sampler.messages import (
+    BATCH_LENGTH,
+    OUTSIDE,
+    WHOLE_DRIVER,
+    DeviceList,
+    DriverFault,
+    MemorySample,
+    SampleBatch,
+    SamplerHealth,
+    SamplerStatus,
+    XidEvent,
+)
+from gpuroom_core.wire.report import MAX_GPUS
+
+SAMPLE_EVERY_S = 0.1
+_FLUSH_EVERY_S = 1.0
+_SURVEY_EVERY_S = 4.0
+# Routine lists wait for the next tick once this much of one is spent, so that they hide no short spike.
+_LISTING_BUDGET_S = 0.04
+# Memory reads may take this share of the time; with a slower driver the rate falls.
+_DUTY_RATIO = 0.25
+
+
+class Sampler:
+    def __init__(self, driver: Driver, status: SamplerStatus, send: Callable[[SampleBatch], None]) -> None:
+        self._driver, self._status, self._send = driver, status, send
+        self._pollers: list[DevicePoller] = []
+        self._device_list: DeviceList | None = None
+        self._health: SamplerHealth | None = None
+        self._batch = SampleBatch()
+        self._read_s = 0.0
+
+    def run(self, *, once: bool) -> None:
+        surveyed_at = flushed_at = -_SURVEY_EVERY_S
+        due_at = uptime_s()
+        while not self._status.must_leave():
+            now = uptime_s()
+            if now - surveyed_at >= _SURVEY_EVERY_S:
+                self._survey()
+                surveyed_at, now = now, uptime_s()
+            urgent = self._tick(now)
+            every_s = max(SAMPLE_EVERY_S, min(2.0, round(self._read_s / _DUTY_RATIO, 1)))
+            if urgent or now - flushed_at >= _FLUSH_EVERY_S:
+                self._flush(now, every_s)
+                flushed_at = now
+            if once:
+                return
+            self._status.enter(OUTSIDE)
+            now = uptime_s()
+            due_at = max(due_at + every_s, now)
+            time.sleep(due_at - now)
+
+    def _survey(self) -> None:
+        """Find the GPUs again: they can appear, vanish, recover or be renumbered."""
+        self._status.enter(WHOLE_DRIVER)
+        known = {poller.key: poller for poller in self._pollers if poller.gpu}
+        pollers: list[DevicePoller] = []
+        for index in range(min(self._driver.count(), MAX_GPUS)):
+            if self._status.skipped(index):
+                pollers.append(DevicePoller.absent(index))
+                continue
+            self._status.enter(index)
+            try:
+                gpu = self._driver.open(index)
+            except Exception as error:
+                pollers.append(DevicePoller.absent(index, error))
+                continue
+            for part in (gpu, *gpu.instances()):
+                pollers.append(known.get(DevicePoller.key_of(part)) or self._poller_for(part, pollers))
+        self._pollers = pollers[:MAX_GPUS]
+        self._announce()
+
+    def _poller_for(self, gpu: NvmlDevice, earlier: list[DevicePoller]) -> DevicePoller:
+        gpu.describe()
+        if gpu.device.mig_index is None:
+            self._driver.listen_for_xids(gpu)
+            peers = (s.gpu for s in earlier if s.gpu and s.device.mig_index is None)
+            if peer := next((peer for peer in peers if gpu.has_nvlink_to(peer)), None):
+                if peer.device.nvlink_group is None:
+                    peer.device.nvlink_group = peer.device.index
+                gpu.device.nvlink_group = peer.device.nvlink_group
+        poller = DevicePoller(gpu.device, gpu)
+        poller.read_memory()
+        return poller
+
+    def _announce(self) -> None:
+        """Events refer to devices by position, so a changed inventory starts a new frame."""
+        failures = [poller.error for poller in self._pollers]
+        if failures and all(failures) and not any(e and errors.error_code(e) == errors.GPU_IS_LOST for e in failures):
+            # Only a new process, which loads the library afresh, may do better.
+            raise next(error for error in failures if error)
+        devices = [msgspec.structs.replace(poller.device) for poller in self._pollers]
+        device_list = DeviceList(self._driver.version, devices, [errors.cause_of(e) if e else None for e in failures])
+        if device_list != self._device_list:
+            if self._batch.events or self._batch.device_list:
+                self._send(self._batch)
+            self._device_list, self._batch = device_list, SampleBatch(device_list)
+
+    def _tick(self, now: float) -> bool:
+        enter, changed = self._status.enter, False
+        for poller in self._pollers:
+            enter(poller.device.index)
+            changed |= poller.read_memory()
+        self._read_s += (uptime_s() - now - self._read_s) / 10
+        if changed:
+            self._survey()  # A handle that fails may only mean that a MIG instance was removed.
+        events = self._batch.events
+        events.append(MemorySample(now, [poller.used_bytes for poller in self._pollers]))
+        urgent = self._batch.device_list is not None
+        due = [(position, poller) for position, poller in enumerate(self._pollers) if poller.is_due(now)]
+        for position, poller in sorted(due, key=lambda entry: (not entry[1].jumped, entry[1].listed_at)):
+            if poller.jumped or self._health is None or uptime_s() - now < _LISTING_BUDGET_S:
+                enter(poller.device.index)
+                found, report_due = poller.examine(now, position)
+                events += found
+                urgent |= report_due
+        return urgent
+
+    def _flush(self, now: float, every_s: float) -> None:
+        self._status.enter(WHOLE_DRIVER)
+        for _ in range(64):
+            if (xid := self._driver.next_xid()) is None:
+                break
+            index = next((poller.device.index for poller in self._pollers if poller.address == xid[0]), None)
+            positions = (position for position, poller in enumerate(self._pollers) if poller.device.index == index)
+            self._batch.events += [XidEvent(now, position, xid[1]) for position in positions]
+        health = SamplerHealth(every_s, [f"{reading}: {cause}" for reading, cause in sorted(self._driver.gaps.items())])
+        if health != self._health:
+            self._health = health
+            self._batch.events.append(health)
+        self._status.enter(OUTSIDE)
+        self._send(self._batch)
+        self._batch = SampleBatch()
+
+
+def _send(batch: SampleBatch) -> None:
+    body = msgspec.msgpack.encode(batch)
+    sys.stdout.buffer.write(BATCH_LENGTH.pack(len(body)) + body)
+    sys.stdout.buffer.flush()
+
+
+def main() -> int:
+    status, driver = SamplerStatus(int(sys.argv[1])), None
+    try:
+        status.enter(WHOLE_DRIVER)
+        driver = Driver()
+        Sampler(driver, status, _send).run(once="--once" in sys.argv)
+    except BrokenPipeError:
+        pass
+    except Exception as error:
+        cause = errors.cause_of(error)
+        if errors.error_code(error) == errors.UNKNOWN:
+            cause = f"driver unreachable: {cause}; in a container, restart the container"
+        with contextlib.suppress(BrokenPipeError):
+            _send(SampleBatch(None, [DriverFault(cause)]))
+        return 1
+    finally:
+        if driver:
+            status.enter(WHOLE_DRIVER)
+            driver.close()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,78 @@
+"""A handle on one sampler process. Nothing here ever waits on a child that may be stuck."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from typing import IO
+
+import msgspec
+
+from gpuroom_agent.sampler.messages import BATCH_LENGTH, OUTSIDE, SampleBatch, SamplerStatus
+
+_MFD_CLOEXEC = 1
+_decode_batch = msgspec.msgpack.Decoder(SampleBatch).decode
+
+
+class SamplerProcess:
+    def __init__(self, now: float, skipped: Iterable[int], *, once: bool = False) -> None:
+        with _shared_file() as shared:
+            shared.truncate(SamplerStatus.SIZE_BYTES)
+            self.status = SamplerStatus(shared.fileno())
+            self.status.enter(OUTSIDE)
+            for index in skipped:
+                self.status.set_skipped(index, True)
+            self.process = subprocess.Popen(
+                # -P: a `random.py` in the user's folder must not be imported.
+                [sys.executable, "-P", "-m", "gpuroom_agent.sampler.loop", str(shared.fileno()), *["--once"] * once],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL if once else subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[shared.fileno()],
+                start_new_session=True,  # Ctrl-C is for the parent, which then asks the child to leave.
+            )
+        self.started_at = self._moved_at = now
+        self._position = self.status.position()
+        self._unread = b""
+
+    def fileno(self) -> int:
+        return self.process.stdout.fileno() if self.process.stdout else -1
+
+    def read(self) -> list[SampleBatch] | None:
+        """The frames that have arrived; None once the child has ended. Call only when it is readable."""
+        data = os.read(self.fileno(), 1 << 18)
+        if not data:
+            return None
+        data, batches, header = self._unread + data, [], BATCH_LENGTH.size
+        while len(data) >= header and len(data) >= (end := header + BATCH_LENGTH.unpack_from(data)[0]):
+            batches.append(_decode_batch(data[header:end]))
+            data = data[end:]
+        self._unread = data
+        return batches
+
+    def stuck(self, now: float) -> tuple[int, float]:
+        """Where it is (a GPU index, WHOLE_DRIVER or OUTSIDE), and for how long it has been in that one call."""
+        position = self.status.position()
+        if position != self._position:
+            self._position, self._moved_at = position, now
+        return position[0], now - self._moved_at
+
+    def dismiss(self) -> None:
+        """It will call nvmlShutdown and leave as soon as it can."""
+        self.status.ask_to_leave()
+        if self.process.stdout:
+            self.process.stdout.close()
+
+    def has_ended(self) -> bool:
+        return self.process.poll() is not None
+
+
+def _shared_file() -> IO[bytes]:
+    # In memory where possible, so that a full disk does not stop the sampling. It asks the C library, because conda's
+    # Python has no `os.memfd_create`. Before glibc 2.27 neither has.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create and (descriptor := create(b"gpuroom-board", _MFD_CLOEXEC)) >= 0:
+        return open(descriptor, "r+b")
+    return tempfile.TemporaryFile()

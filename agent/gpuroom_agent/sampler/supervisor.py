@@ -1,0 +1,131 @@
+"""Keep one sampler running, whatever the driver does.
+
+A child that hangs on a GPU is dismissed but not killed, since killing a monitor has frozen a card before. A new
+child skips that GPU. The old one leaves by itself when its call returns, which is how we learn that the GPU is back.
+"""
+
+import contextlib
+import select
+import subprocess
+import time
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from gpuroom_agent.clock import uptime_s
+from gpuroom_agent.drivers.nvidia.errors import CRASHING_DRIVER
+from gpuroom_agent.sampler.messages import OUTSIDE, DriverFault, SampleBatch
+from gpuroom_agent.sampler.process import SamplerProcess
+from gpuroom_core.wire.report import MAX_GPUS
+
+MAX_STUCK_CHILDREN = 4
+_GPU_HANG_S = 2.0
+DRIVER_HANG_S = 30.0  # Without persistence mode, nvmlInit alone can take many seconds.
+_KILL_AFTER_S = 300.0
+_RETRY_S = 3.0
+
+HANGS = "it does not answer (a driver call blocks); reset it or reboot"
+CRASHES = "the driver library crashes when asked about it; reset it or reboot"
+
+
+class _Quarantine(Struct):
+    cause: str
+    retry_at: float
+    check_process: SamplerProcess | None  # the GPU is back once this child ends well
+
+
+class Supervisor:
+    def __init__(self, only: Collection[int] | None = None) -> None:
+        """`only` limits the sampling to these GPU indices."""
+        self._ignored = set() if only is None else set(range(MAX_GPUS)) - set(only)
+        self._child: SamplerProcess | None = None
+        self._start_at = 0.0
+        self._explained = False
+        self._quarantines: dict[int, _Quarantine] = {}
+        self._dismissed: dict[SamplerProcess, float] = {}  # those that should end, and since when; oldest first
+
+    def quarantined(self) -> dict[int, str]:
+        return {index: quarantine.cause for index, quarantine in self._quarantines.items()}
+
+    def poll(self, timeout_s: float) -> list[SampleBatch]:
+        """Wait up to `timeout_s` for frames, and mend what needs mending."""
+        now = uptime_s()
+        self._tend(now)
+        child = self._child
+        if child is None:
+            time.sleep(timeout_s)
+            return []
+        # select() cannot take the high descriptors of a process that is also a busy server.
+        poller = select.poll()
+        poller.register(child.fileno(), select.POLLIN)
+        if poller.poll(timeout_s * 1000):
+            batches = child.read()
+            if batches is None:
+                return self._on_exit(child, uptime_s())
+            self._explained |= any(isinstance(event, DriverFault) for batch in batches for event in batch.events[-1:])
+            return batches
+        index, stuck_s = child.stuck(uptime_s())
+        if index >= 0 and stuck_s >= _GPU_HANG_S:
+            self._quarantines[index] = _Quarantine(HANGS, 0.0, child)
+            self._dismiss(child, now)
+        elif stuck_s >= DRIVER_HANG_S:
+            self._dismiss(child, now)
+        return []
+
+    def close(self) -> None:
+        """Let go of the driver. Children that cannot leave are killed, as the last step, and not waited for."""
+        if self._child:
+            self._dismiss(self._child, uptime_s())
+        deadline = uptime_s() + 2
+        for child in self._dismissed:
+            index, stuck_s = child.stuck(uptime_s())
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.process.wait(0 if index != OUTSIDE and stuck_s >= _GPU_HANG_S else max(0, deadline - uptime_s()))
+            child.process.kill()
+        self._quarantines.clear()
+        self._start_at = 0.0
+
+    def _on_exit(self, child: SamplerProcess, now: float) -> list[SampleBatch]:
+        index, _ = child.stuck(now)
+        self._dismiss(child, now)
+        if not self._explained and index >= 0:
+            self._quarantines[index] = _Quarantine(CRASHES, now + _RETRY_S, None)
+            return []
+        # A child that had run for a while gets one quick successor before anyone is told.
+        if not self._explained and now - child.started_at > _RETRY_S:
+            return []
+        self._start_at = now + _RETRY_S
+        return [] if self._explained else [SampleBatch(None, [DriverFault(CRASHING_DRIVER)])]
+
+    def _dismiss(self, child: SamplerProcess, now: float) -> None:
+        child.dismiss()
+        self._child = None
+        self._dismissed[child] = now
+
+    def _tend(self, now: float) -> None:
+        for child, since in list(self._dismissed.items()):
+            if child.has_ended():
+                del self._dismissed[child]
+            elif now - since > _KILL_AFTER_S:
+                child.process.kill()
+        if len(self._dismissed) > MAX_STUCK_CHILDREN:
+            # If even this does not end it, the driver holds them all, and no further child is started.
+            next(iter(self._dismissed)).process.kill()
+        for index, quarantine in list(self._quarantines.items()):
+            self._review(index, quarantine, now)
+        if self._child is None and now >= self._start_at and len(self._dismissed) <= MAX_STUCK_CHILDREN:
+            self._child, self._explained = SamplerProcess(now, self._ignored | self._quarantines.keys()), False
+
+    def _review(self, index: int, quarantine: _Quarantine, now: float) -> None:
+        check_process = quarantine.check_process
+        if check_process is None:
+            if now >= quarantine.retry_at and len(self._dismissed) < MAX_STUCK_CHILDREN:
+                quarantine.check_process = SamplerProcess(now, set(range(MAX_GPUS)) - {index}, once=True)
+                self._dismissed[quarantine.check_process] = now
+        elif check_process.has_ended():
+            if check_process.process.returncode < 0:
+                quarantine.check_process, quarantine.retry_at = None, now + _RETRY_S
+                return
+            del self._quarantines[index]
+            if self._child:
+                self._child.status.set_skipped(index, False)

@@ -1,0 +1,1 @@
+"""Host a server, work on its database, and add nodes."""

@@ -1,0 +1,94 @@
+"""The demo: simulated nodes, reporting to a real server in a folder of its own."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import structs
+
+from gpuroom.admin.hosting import open_service, serve
+from gpuroom.backends.api_client import local_token_path
+from gpuroom.config.loading import DEFAULT_URL
+from gpuroom.config.schema import ConfigFile
+from gpuroom.config.server import build_settings
+from gpuroom_agent.sources.simulation.cases import CLUSTER, EXIT_STATUSES
+from gpuroom_agent.sources.simulation.node import SimulatedNode
+from gpuroom_agent.sources.simulation.player import play_past, play_present
+from gpuroom_core.errors import RequestError
+from gpuroom_core.units import HOUR_S
+from gpuroom_core.wire.api import Outcome
+from gpuroom_core.wire.report import FORMAT_VERSION, Batch, Report
+from gpuroom_service.server import listen
+from gpuroom_service.service import Service
+from gpuroom_service.settings import Settings
+from gpuroom_service.store.endings import record_run
+
+_PAST_S = 2 * HOUR_S
+
+
+def run_demo(**flags: Any) -> None:
+    with tempfile.TemporaryDirectory(prefix="gpuroom-demo-") as folder:
+        settings = build_settings(ConfigFile(data=folder), (), None, **flags)
+        # Whatever the environment says, simulated data goes to no real database and wakes nobody.
+        settings.database_url, settings.routes = None, ()
+        listener = listen(settings)
+        click.echo("Everything in this demo is simulated. Filling in two hours of history...", err=True)
+        zero_at = int(time.time())
+        nodes = [SimulatedNode(name, cards(), zero_at) for name, cards in CLUSTER.items()]
+        _fill_past(settings.data_folder, nodes, zero_at - _PAST_S)
+        with open_service(settings) as service:
+
+            def deliver(report: Report) -> None:
+                with contextlib.suppress(RequestError):
+                    _deliver(service, [report])
+
+            click.echo(_invitation(settings), err=True)
+            serve(service, listener, lambda stop: play_present(nodes, deliver, stop))
+
+
+def _fill_past(folder: Path, nodes: Sequence[SimulatedNode], since: int) -> None:
+    """The same server code, on a clock that runs through the past."""
+    now = float(since)
+    service = Service(Settings(folder), lambda: now)
+
+    def deliver(at: float, reports: list[Report]) -> None:
+        nonlocal now
+        now = at
+        _deliver(service, reports)
+
+    try:
+        play_past(nodes, since, deliver)
+    finally:
+        service.close()
+
+
+def _deliver(service: Service, reports: Sequence[Report]) -> None:
+    """The jobs end as if `gpuroom run` had started them, so that their exit status is on record."""
+    for report in reports:
+        for ending in report.endings:
+            process = ending.process
+            process.identity = structs.replace(process.identity, claim_id=process.id)
+            outcome = Outcome("simulated", EXIT_STATUSES[report.node], process.age_s, process.peak_bytes)
+            run = partial(
+                record_run, claim_id=process.id, user=process.identity.user, outcome=outcome, now=ending.ended_at
+            )
+            service.writer.commit(run)
+    for future in [service.ingest.submit(Batch(FORMAT_VERSION, [report])) for report in reports]:
+        future.result()
+
+
+def _invitation(settings: Settings) -> str:
+    address = "" if settings.own_url == DEFAULT_URL else f"  export GPUROOM_URL={settings.own_url}\n"
+    return (
+        f"\nOpen {settings.own_url}, or try in another terminal:\n\n{address}"
+        "  gpuroom status\n"
+        "  gpuroom pick --any-node --mem 20G\n"
+        "  gpuroom alerts\n"
+        "  gpuroom why --user sim-detect\n\n"
+        f"An admin token, for silences, is in {local_token_path(settings.data_folder, settings.port)}\n"
+    )

@@ -1,0 +1,1 @@
+"""Answer the commands' questions, from a server or from this node."""

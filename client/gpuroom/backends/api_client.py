@@ -1,0 +1,75 @@
+"""Reach the configured server."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from gpuroom.backends.http_client import HttpClient, Unreachable
+from gpuroom.config.loading import DEFAULT_URL, data_folder, secret_from_environment
+from gpuroom.config.schema import ConfigFile
+from gpuroom_core.addresses import is_loopback
+from gpuroom_core.errors import GpuroomError, RequestError
+
+_PAGE = 10_000
+
+
+def local_token_path(folder: Path, port: int) -> Path:
+    """Where a server keeps an admin token for the account that runs it, which could open its database anyway."""
+    return folder / f"local-token-{port}"
+
+
+class ApiClient(HttpClient):
+    def __init__(self, config: ConfigFile, token: str | None = None, timeout_s: float = 10) -> None:
+        super().__init__(config.url or DEFAULT_URL, token or config.token, config.ca_file, timeout_s)
+        self._config = config
+        # A config file's token is the one that all users of a node share. The server's own account may do more.
+        self._has_own_token = bool(token or secret_from_environment("GPUROOM_TOKEN"))
+
+    def exchange(self, method: str, route: str, **request: Any) -> tuple[int, bytes]:
+        status, content = super().exchange(method, route, **request)
+        if (
+            status in (401, 403)
+            and not self._has_own_token
+            and (local := self._local_token()) not in (None, self.token)
+        ):
+            self.token = local
+            return super().exchange(method, route, **request)
+        return status, content
+
+    def pages(self, route: str, page: type[Any], query: Mapping[str, object] | None = None) -> Iterator[Any]:
+        """Every item of a paged list, whose field is named as its route is."""
+        offset: int | None = 0
+        while offset is not None:
+            answer = self.call("GET", route, page, query={**(query or {}), "offset": offset, "limit": _PAGE})
+            yield from getattr(answer, route)
+            offset = answer.next_offset
+
+    def _local_token(self) -> str | None:
+        parts = urlsplit(self.url)
+        if not is_loopback(parts.hostname or ""):
+            return None
+        try:
+            return local_token_path(data_folder(self._config), parts.port or 0).read_text().strip()
+        except (OSError, UnicodeError):
+            return None
+
+
+def connect_as_agent(config: ConfigFile) -> ApiClient:
+    return ApiClient(config, secret_from_environment("GPUROOM_AGENT_TOKEN") or config.agent.token)
+
+
+def is_outage(error: GpuroomError) -> bool:
+    return isinstance(error, Unreachable) or (isinstance(error, RequestError) and error.status >= 500)
+
+
+def serverless_note(config: ConfigFile, error: GpuroomError) -> str:
+    """With no server set up, its absence is normal and no warning."""
+    note = "Reading this machine's driver directly, so no neighbour's history is known."
+    if config.url or not isinstance(error, Unreachable):
+        return f"warning: {error} {note} Nor are the server's claims and drains."
+    return f"No server. {note}"
+
+
+def no_source(outage: GpuroomError, driver_fault: str) -> GpuroomError:
+    return GpuroomError(f"{outage} Nor can this machine's GPUs be read: {driver_fault}. `gpuroom demo` needs neither.")

@@ -1,0 +1,164 @@
+"""Talk to a gpuroom server. Built on http.client, since the agent and `pick` cannot afford a larger library."""
+
+import http.client
+import os
+from collections.abc import Mapping
+from typing import TypeVar
+from urllib.parse import unquote_to_bytes, urlencode, urlsplit
+
+import msgspec
+
+from gpuroom_core.addresses import is_loopback
+from gpuroom_core.errors import GpuroomError, RequestError
+from gpuroom_core.text import printable
+from gpuroom_core.units import MIB
+
+T = TypeVar("T")
+_MAX_ANSWER_BYTES = 256 * MIB
+
+
+class Unreachable(GpuroomError):
+    """No gpuroom server answered."""
+
+
+class Untrusted(Unreachable):
+    """The server's certificate was refused. `fault` is the message without its fix, for a caller with another."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"{fault} For a private CA, set GPUROOM_CA_FILE.")
+        self.fault = fault
+
+
+class HttpClient:
+    """One kept-alive connection. Not for use by several threads at once."""
+
+    def __init__(self, url: str, token: str | None, ca_file: str | None = None, timeout_s: float = 10) -> None:
+        try:
+            parts = urlsplit(url)
+            host, port = parts.hostname, parts.port
+        except ValueError:
+            host = None
+        if not host or parts.scheme not in ("http", "https") or not (url.isascii() and url.isprintable()) or " " in url:
+            raise GpuroomError("The server's address is not a URL. Write it like http://HOST:9478.")
+        if parts.username is not None:
+            raise GpuroomError("The server's URL must not hold a user or password. Put the token in GPUROOM_TOKEN.")
+        if token and not (token.isascii() and token.isprintable()):
+            raise GpuroomError("The token holds characters that no token has. Copy it again.")
+        self.url = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
+        self.token = token
+        self._prefix = f"{parts.path.rstrip('/')}/api/v1/"
+        proxy, login = (None, {}) if is_loopback(host) else _proxy_for(parts.scheme, host)
+        self._headers: dict[str, str] = {}
+        self._connection: http.client.HTTPConnection
+        if parts.scheme == "https":
+            self._connection = _tls_connection(*(proxy or (host, port or 443)), ca_file, timeout_s)
+            if proxy:
+                self._connection.set_tunnel(host, port or 443, login)
+        else:
+            self._connection = http.client.HTTPConnection(*(proxy or (host, port or 80)), timeout=timeout_s)
+            if proxy:
+                self._prefix, self._headers = f"{self.url}/api/v1/", login
+
+    def call(
+        self,
+        method: str,
+        route: str,
+        answer: type[T],
+        *,
+        query: Mapping[str, object] | None = None,
+        body: object = None,
+        token: str | None = None,
+    ) -> T:
+        status, content = self.exchange(method, route, query=query, body=body, token=token)
+        return self.decode(status, content, answer)
+
+    def exchange(
+        self,
+        method: str,
+        route: str,
+        *,
+        query: Mapping[str, object] | None = None,
+        body: object = None,
+        token: str | None = None,
+    ) -> tuple[int, bytes]:
+        given = {name: value for name, value in (query or {}).items() if value is not None}
+        target = self._prefix + route + (f"?{urlencode(given, errors='replace')}" if given else "")
+        headers = self._headers | ({"Authorization": f"Bearer {bearer}"} if (bearer := token or self.token) else {})
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        content = None if body is None else msgspec.json.encode(body)
+        while True:
+            reused = self._connection.sock is not None
+            try:
+                self._connection.request(method, target, content, headers)
+                response = self._connection.getresponse()
+                return response.status, response.read(_MAX_ANSWER_BYTES if response.length else None)
+            except (OSError, UnicodeError, http.client.HTTPException) as error:
+                self._connection.close()
+                # The server may have closed an idle connection; that deserves one more try.
+                if not reused or isinstance(error, TimeoutError):
+                    raise _unreachable(self.url, error) from None
+
+    def decode(self, status: int, content: bytes, answer: type[T]) -> T:
+        try:
+            if 200 <= status < 300:
+                return msgspec.json.decode(content or b"null", type=answer)
+            message = msgspec.json.decode(content, type=_Problem).error
+        except (msgspec.DecodeError, UnicodeError):
+            if status == 407:
+                raise Unreachable(f"The proxy before {self.url} wants another login. Check http_proxy.") from None
+            if status == 413:
+                raise RequestError(status, f"A proxy before {self.url} refuses a request of this size.") from None
+            raise Unreachable(
+                f"What answers at {self.url} (HTTP {status}) is no gpuroom server. Check the URL."
+            ) from None
+        raise RequestError(status, printable(message, 2000))
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class _Problem(msgspec.Struct):
+    error: str
+
+
+def _unreachable(url: str, error: Exception) -> Unreachable:
+    if why := getattr(error, "verify_message", None):  # Only ssl.SSLCertVerificationError has one.
+        return Untrusted(f"No answer from {url}: its certificate is not trusted ({why}).")
+    cause = printable(getattr(error, "strerror", None) or str(error) or type(error).__name__, 200)
+    fix = "Check the URL (--url or GPUROOM_URL), and that `gpuroom up` or `gpuroom serve` runs there."
+    return Unreachable(f"No answer from {url}: {cause}. {fix}")
+
+
+def _tls_connection(host: str, port: int, ca_file: str | None, timeout_s: float) -> http.client.HTTPSConnection:
+    import ssl
+
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise GpuroomError(f"Cannot read the CA file {ca_file}: {error.strerror}. It must be a PEM file.") from None
+    return http.client.HTTPSConnection(host, port, timeout=timeout_s, context=context)
+
+
+def _proxy_for(scheme: str, host: str) -> tuple[tuple[str, int] | None, dict[str, str]]:
+    """Its address, and the header that logs in to it."""
+    # urllib.request is slow to import, and most machines have no proxy.
+    if not any(name.lower() == f"{scheme}_proxy" for name in os.environ):
+        return None, {}
+    from base64 import b64encode
+    from urllib.request import getproxies, proxy_bypass
+
+    address = getproxies().get(scheme)
+    if not address or proxy_bypass(host):
+        return None, {}
+    # The login is cut off first: urlsplit would end it at a `#` or `/`, and quote the password in its complaint.
+    login, _, place = address.strip().split("://", 1)[-1].rpartition("@")
+    try:
+        parts = urlsplit(f"//{place}")
+        proxy = parts.hostname or "", parts.port or 80
+    except ValueError:
+        proxy = "", 0
+    if not proxy[0] or not place.isprintable() or " " in place:
+        raise GpuroomError(f"{scheme}_proxy is not a URL. Write it like http://USER:PASSWORD@HOST:3128.")
+    secret = b64encode(unquote_to_bytes(os.fsencode(login if ":" in login else f"{login}:"))).decode()
+    return proxy, {"Proxy-Authorization": f"Basic {secret}"} if login else {}

@@ -1,0 +1,60 @@
+"""This user's own record of past runs, for `--mem auto` and `why`. Run record format 1."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from gpuroom_agent.private_files import make_private_folder, write_private
+from gpuroom_agent.processes.accounts import my_name
+from gpuroom_core.wire.api import Run
+from gpuroom_core.wire.report import Ending, Gpu
+
+_KEPT_RUNS = 1000
+
+
+class RunRecord(msgspec.Struct):
+    run: Run
+    pids: list[int]
+    slurm_job: str | None
+    ending: Ending | None
+    gpus: list[Gpu]  # as they were at the end
+
+
+def command_key(command: Sequence[str]) -> str:
+    """The same words in the same folder are the same command, for one user on any node.
+
+    Others can read the key, and most of the command. A slow hash makes guessing the rest dear. A secret salt would
+    do more, but nodes need not share a home to keep it in.
+    """
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = ""
+    words, salt = os.fsencode("\0".join(command)), os.fsencode(f"{my_name()}\0{folder}")
+    try:
+        return hashlib.scrypt(words, salt=salt, n=2**14, r=8, p=1, dklen=12).hex()
+    except (AttributeError, ValueError):  # OpenSSL has no scrypt in FIPS mode, where the salt needs 16 bytes.
+        return hashlib.pbkdf2_hmac("sha256", words, salt.ljust(16), 200_000, 12).hex()
+
+
+class RunRecords:
+    def __init__(self, data_folder: Path) -> None:
+        self._folder = data_folder / "runs"
+
+    def add(self, record: RunRecord) -> None:
+        make_private_folder(make_private_folder(self._folder.parent) / self._folder.name)
+        run = record.run
+        name = f"{run.ended_at.timestamp():017.3f}-{run.command_key}-{run.id}.json"
+        write_private(self._folder / name, msgspec.json.encode(record))
+        for old in sorted(self._folder.glob("*.json"))[:-_KEPT_RUNS]:
+            old.unlink(missing_ok=True)
+
+    def newest_first(self, key: str = "*") -> Iterator[RunRecord]:
+        for path in sorted(self._folder.glob(f"*-{key}-*.json"), reverse=True):
+            try:
+                yield msgspec.json.decode(path.read_bytes(), type=RunRecord)
+            except (OSError, ValueError, msgspec.DecodeError):
+                continue

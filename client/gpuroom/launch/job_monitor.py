@@ -1,0 +1,133 @@
+"""Follow one job's memory with the agent's own tracker and rules, whether or not there is a server."""
+
+import threading
+from collections.abc import Callable
+
+from msgspec import structs
+
+from gpuroom.backends.local_node import LocalNode
+from gpuroom.launch.selection import Selection
+from gpuroom_agent.drivers.nvidia.errors import SILENT_DRIVER
+from gpuroom_core.alerts.engine import evaluate_alerts
+from gpuroom_core.alerts.finding import RANK, Alert, RuleInput
+from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_core.placement.claims import Claim, PlacementRequest, match_processes
+from gpuroom_core.views import alert_view
+from gpuroom_core.wire import api
+from gpuroom_core.wire.report import ONE_END_S, Ending, Gpu, Process, Reading
+
+# A signal must not come before the job can have set its handler. Until it shows on the GPU, allow it this long.
+_GRACE_S = 30.0
+
+
+class JobMonitor:
+    def __init__(
+        self,
+        selection: Selection,
+        wrapper_pid: int,
+        policy: AlertPolicy,
+        print_stderr: Callable[..., None],
+        on_danger: Callable[[], None],
+    ) -> None:
+        self.pids: set[int] = set()
+        self.gpus: list[Gpu] = []
+        self._policy, self._print_stderr, self._on_danger = policy, print_stderr, on_danger
+        self._uuids = {gpu.uuid for gpu in selection.answer.gpus}
+        self._node = LocalNode(selection.answer.node or "", selection.numbers, patient=True)
+        self._started_at = self._node.watch.now()
+        self._claim = Claim(selection.claim_id or "", PlacementRequest(), None, self._started_at, 0, 0, wrapper_pid)
+        # By whether the processes are surely the job's: a guess at a container gives way to certainty.
+        self._peaks_bytes = {True: 0, False: 0}
+        self._endings: dict[bool, list[Ending]] = {True: [], False: []}
+        self._guessed: set[str] = set()
+        self._server_pids: set[int] = set()
+        self._alerts: dict[str, Alert] = {}
+        self._told: dict[str, int] = {}
+        self._signalled: dict[str, int] = {}
+        self._reads_driver, self._server_peak_bytes = False, 0
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="follower", daemon=True)
+        self._thread.start()
+
+    def hear_from_server(self, grant: api.Grant) -> None:
+        """The agent may see what we cannot, as from inside a container."""
+        for gpu in grant.gpus:
+            own = [process for process in gpu.processes if process.claim_id == grant.id]
+            self._server_peak_bytes = max(self._server_peak_bytes, sum(process.peak_bytes or 0 for process in own))
+            self._server_pids.update(process.pid for process in own)
+        self.pids |= self._server_pids
+        if not self._reads_driver:
+            self._warn(grant.alerts)
+
+    def finish(self, *, failed: bool) -> tuple[int | None, Ending | None]:
+        """The job's highest peak on one GPU, and the end of its largest process."""
+        self._stop.set()
+        self._thread.join(5)  # It ends within a poll, unless stderr blocks or the machine is overloaded.
+        if not self._thread.is_alive() and self._node.watch.ready:
+            # The sampler sends once a second, and a failure's last moments are the ones that matter.
+            self._tally(*self._node.read(1.2 if failed and self.pids else 0))
+            for track in self._node.watch.tracker.gpus.values():
+                track.end_all(self._node.watch.now())
+            self._tally(*self._node.read(), final=True)
+        self._node.close()
+        sure = bool(self._peaks_bytes[True] or self._endings[True])
+        # Our own guess is the last resort: the agent may have matched the job for certain.
+        endings = [e for e in self._endings[sure] if sure or e.process.identity.pid in (self._server_pids or self.pids)]
+        last_at = max((ending.ended_at for ending in endings), default=0)
+        last = [ending for ending in endings if ending.ended_at > last_at - ONE_END_S]
+        ending = max(last, key=lambda ending: ending.process.peak_bytes or 0, default=None)
+        return self._peaks_bytes[True] or self._server_peak_bytes or self._peaks_bytes[False] or None, ending
+
+    def _run(self) -> None:
+        watch, judged_at = self._node.watch, 0.0
+        while not self._stop.is_set():
+            watch.poll(0.25)
+            if watch.ready and (watch.tracker.is_report_due() or watch.now() - judged_at >= 1):
+                judged_at = watch.now()
+                reading = self._tally(watch.reading(judged_at), watch.tracker.take_history()[1])
+                self._alerts, _ = evaluate_alerts(
+                    RuleInput(self._node.name, reading, self._policy, self._alerts), judged_at
+                )
+                self._warn([alert_view(self._node.name, alert, simulated=False) for alert in self._alerts.values()])
+                # Where there is no driver to read, trying on would start a child every few seconds.
+                if reading.driver_fault not in (None, SILENT_DRIVER) and not self._reads_driver:
+                    watch.close()
+                    return
+
+    def _tally(self, reading: Reading, endings: list[Ending], *, final: bool = False) -> Reading:
+        """Returns the reading, cut down to the job's GPUs."""
+        gpus = [gpu for gpu in reading.gpus if gpu.device.uuid in self._uuids]
+        self._reads_driver |= any(gpu.used_bytes is not None for gpu in gpus)
+        self.gpus = self.gpus if final else gpus
+        for gpu in gpus:
+            ended = [ending for ending in endings if ending.device.uuid == gpu.device.uuid]
+            processes = [*(gpu.processes or ()), *(ending.process for ending in ended)]
+            sure, own = self._own(gpu, processes)
+            self.pids.update(process.identity.pid for process in own)
+            self._peaks_bytes[sure] = max(self._peaks_bytes[sure], sum(process.peak_bytes or 0 for process in own))
+            self._endings[sure] = [*self._endings[sure], *(e for e in ended if e.process in own)][-32:]
+        return Reading(gpus, driver_fault=reading.driver_fault)
+
+    def _own(self, gpu: Gpu, processes: list[Process]) -> tuple[bool, list[Process]]:
+        claim, age_s = self._claim, self._node.watch.now() - self._started_at
+        if sure := [p for p in processes if claim.id == p.identity.claim_id or claim.pid in p.identity.ancestors]:
+            return True, sure
+        # Another of this user's ordinary processes is no descendant of ours, so it is not the job.
+        new = [p for p in processes if p.age_s <= age_s and (p.identity.container or p.identity.user is None)]
+        if not self._guessed.intersection(process.id for process in new):
+            self._guessed.update(match_processes(structs.replace(gpu, processes=new), [claim]))
+        return False, [process for process in new if process.id in self._guessed]
+
+    def _warn(self, alerts: list[api.AlertView]) -> None:
+        started = bool(self.pids) or self._node.watch.now() - self._started_at > _GRACE_S
+        for alert in alerts:
+            # While a job starts, a full GPU is only `info`, unless it is still climbing.
+            rank = max(RANK[alert.severity], alert.kind == "near_oom" and alert.oom_in_seconds is not None)
+            others_business = alert.kind in ("idle_holder", "stray_context") and alert.pid not in self.pids
+            if rank > self._told.get(alert.id, 0) and not others_business:
+                self._told[alert.id] = rank
+                self._print_stderr(f"{alert.kind} ({alert.severity}): {alert.summary}", alert.action)
+            danger = alert.kind == "near_oom" or (alert.kind == "leak" and alert.severity == "critical")
+            if danger and started and rank > self._signalled.get(alert.id, 0):
+                self._signalled[alert.id] = rank
+                self._on_danger()

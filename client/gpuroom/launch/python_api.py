@@ -1,0 +1,145 @@
+"""The Python API."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from gpuroom.config.loading import load_config
+from gpuroom.launch.claim_renewer import ClaimRenewer
+from gpuroom.launch.selection import GpuSelector, Selection, SelectionOptions
+from gpuroom.launch.visibility import VisibleGpuQuery
+from gpuroom.terminal.messages import print_stderr
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.placement.claims import PICK_TTL_S, RUN_TTL_S
+from gpuroom_core.units import MAX_DURATION_S, parse_duration_s
+from gpuroom_core.wire.report import MAX_GPUS
+
+# The last `pick`, and what it asked for: a cell that is run again must be free to choose anew.
+_last_pick: tuple[Selection, SelectionOptions] | None = None
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The GPUs chosen. `str()` of it is the value of CUDA_VISIBLE_DEVICES."""
+
+    node: str
+    indices: tuple[int, ...]
+    uuids: tuple[str | None, ...]
+    cuda_visible_devices: str
+    reasons: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.cuda_visible_devices
+
+
+def pick(
+    mem: str | None = None,
+    n: int = 1,
+    *,
+    model: str | None = None,
+    pack: bool = False,
+    exclusive: bool = False,
+    wait: bool | float | str = False,
+) -> Placement:
+    """Choose `n` GPUs with `mem` of room each, claim them for 60 s, and set this process's environment to them.
+
+    `wait` is True, a number of seconds, or a duration such as "10m". Raises NoRoom if nothing fits.
+    """
+    options = _options(mem, n, model, pack, exclusive, wait)
+    selection = _select(options, PICK_TTL_S, stack_level=3)
+    _adopt(selection, options)
+    return _placement(selection)
+
+
+@contextlib.contextmanager
+def claim(
+    mem: str | None = None,
+    n: int = 1,
+    *,
+    model: str | None = None,
+    pack: bool = False,
+    exclusive: bool = False,
+    wait: bool | float | str = False,
+) -> Iterator[Placement]:
+    """As `pick`, but the room is held until the block ends, and the environment is then put back."""
+    selection = _select(_options(mem, n, model, pack, exclusive, wait), RUN_TTL_S, stack_level=4)
+    before = {name: os.environ.get(name) for name in selection.environment()}
+    os.environ.update(selection.environment())
+    renewer = ClaimRenewer(selection, print_stderr)
+    try:
+        yield _placement(selection)
+    finally:
+        renewer.finish()
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+def _options(
+    mem: str | None, n: int, model: str | None, pack: bool, exclusive: bool, wait: bool | float | str
+) -> SelectionOptions:
+    if not isinstance(n, int) or not 1 <= n <= MAX_GPUS:
+        raise GpuroomError(f"`n` must be a whole number from 1 to {MAX_GPUS}.")
+    wait_s = MAX_DURATION_S if wait is True else parse_duration_s(wait) if isinstance(wait, str) else float(wait)
+    options = SelectionOptions.of(
+        mem=mem, count=n, model=model, pack=pack, exclusive=exclusive, as_uuids=False, wait=wait_s
+    )
+    options.request.wish()  # so that a bad size is named before anything is asked
+    return options
+
+
+def _select(options: SelectionOptions, ttl_s: float, stack_level: int) -> Selection:
+    if _cuda_has_started():
+        message = "CUDA has already started in this process, so it will ignore this choice. Call gpuroom before it."
+        warnings.warn(message, RuntimeWarning, stacklevel=stack_level)
+    options.here_only, options.request.pid, options.request.ttl_seconds = True, os.getpid(), ttl_s
+    selector = GpuSelector(load_config(), print_stderr, VisibleGpuQuery())
+    if not _last_pick or _last_pick[0].visible != options.inherited:
+        return selector.select(options)
+    last, last_options = _last_pick
+    options.inherited = last_options.inherited
+    last.release()  # or its room would count against this request
+    try:
+        return selector.select(options)
+    except (GpuroomError, KeyboardInterrupt):
+        if last.is_ours:
+            _take_back(selector, last, last_options)
+        raise
+
+
+def _take_back(selector: GpuSelector, selection: Selection, options: SelectionOptions) -> None:
+    """The environment still names these GPUs, so their room must be held again."""
+    try:
+        _adopt(selector.select(structs.replace(options, inherited=selection.visible, wait_s=None)), options)
+    except GpuroomError:
+        print_stderr(
+            f"warning: CUDA_VISIBLE_DEVICES is still {selection.visible}, but that room could not be claimed again."
+        )
+
+
+def _adopt(selection: Selection, options: SelectionOptions) -> None:
+    global _last_pick
+    _last_pick = selection, options
+    os.environ.update(selection.environment())
+
+
+def _placement(selection: Selection) -> Placement:
+    answer = selection.answer
+    uuids = tuple(gpu.uuid for gpu in answer.gpus)
+    return Placement(answer.node or "", tuple(selection.numbers), uuids, selection.visible, tuple(answer.reasons))
+
+
+def _cuda_has_started() -> bool:
+    with contextlib.suppress(KeyError, AttributeError):
+        if sys.modules["torch"].cuda.is_initialized():
+            return True
+    # CUDA opens this device when it starts, whichever framework starts it. NVML does not.
+    with contextlib.suppress(OSError):
+        return any(os.path.realpath(entry.path) == "/dev/nvidia-uvm" for entry in os.scandir("/proc/self/fd"))
+    return False

@@ -1,0 +1,174 @@
+"""From what the user asked for to GPUs in the user's own numbering."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from msgspec import Struct, field, structs
+
+from gpuroom.backends.api_client import ApiClient, is_outage, no_source, serverless_note
+from gpuroom.backends.server import Backend, ServerBackend
+from gpuroom.config.loading import node_name
+from gpuroom.config.schema import ConfigFile
+from gpuroom.errors import NoRoom
+from gpuroom.launch.visibility import VisibleGpu, VisibleGpuQuery, allowed
+from gpuroom.launch.waiting import obtain
+from gpuroom_agent.processes.accounts import my_name
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.placement.claims import CLAIM_VARIABLE
+from gpuroom_core.wire import api
+
+_ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "KUBERNETES_SERVICE_HOST")
+# Longer than the server waits for its database, or it would grant claims to callers who have gone.
+ANSWER_WITHIN_S = 10
+
+
+class SelectionOptions(Struct):
+    request: api.ClaimRequest  # its `node` is the one that the user named, if any
+    inherited: str | None  # CUDA_VISIBLE_DEVICES
+    any_node: bool = False
+    here_only: bool = False  # the job will start on this machine
+    wait_s: float | None = None
+    claim: bool = True
+    as_uuids: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        mem: str | None,
+        count: int,
+        model: str | None,
+        pack: bool,
+        exclusive: bool,
+        as_uuids: bool,
+        wait: float | None,
+        node: str | None = None,
+        no_claim: bool = False,
+    ) -> "SelectionOptions":
+        if pack and exclusive:
+            raise GpuroomError("`pack` shares a GPU and `exclusive` does not. Give one of them.")
+        request = api.ClaimRequest(
+            mem, count, node, model, policy="exclusive" if exclusive else "pack" if pack else "spread"
+        )
+        return cls(request, os.environ.get("CUDA_VISIBLE_DEVICES"), wait_s=wait, claim=not no_claim, as_uuids=as_uuids)
+
+
+class Selection(Struct):
+    backend: Backend
+    answer: api.Advice | api.Grant
+    visible: str  # the value for CUDA_VISIBLE_DEVICES
+    numbers: list[int]  # the GPUs' indices, as the job's machine or container has them
+    seen: list[VisibleGpu]  # what this machine's driver shows; empty if the GPUs are elsewhere
+    taker_pid: int = field(default_factory=os.getpid)
+
+    @property
+    def is_ours(self) -> bool:
+        """A forked child has a copy of its parent's booking, but no say over the claim."""
+        return self.taker_pid == os.getpid()
+
+    @property
+    def claim_id(self) -> str | None:
+        return self.answer.id if isinstance(self.answer, api.Grant) else None
+
+    def environment(self) -> dict[str, str]:
+        variables = {"CUDA_VISIBLE_DEVICES": self.visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        return variables | {CLAIM_VARIABLE: self.claim_id} if self.claim_id else variables
+
+    def release(self, outcome: api.Outcome | None = None) -> None:
+        """If the server is away, the claim expires by itself."""
+        if self.claim_id and self.is_ours:
+            with contextlib.suppress(GpuroomError):
+                self.backend.release(self.claim_id, outcome)
+
+
+class GpuSelector:
+    def __init__(
+        self, config: ConfigFile, print_stderr: Callable[..., None], gpu_query: VisibleGpuQuery | None
+    ) -> None:
+        """`gpu_query` is None if the job is not for this machine."""
+        self._config, self._print_stderr = config, print_stderr
+        self._client = ApiClient(config, timeout_s=ANSWER_WITHIN_S)
+        self._seen, self._driver_fault = gpu_query.result() if gpu_query else ([], None)
+
+    def select(self, options: SelectionOptions) -> Selection:
+        backend: Backend = ServerBackend(self._client)
+        try:
+            request, seen = self._scoped(options)
+            answer = obtain(backend, request, options.wait_s, self._print_stderr, claim=options.claim)
+        except GpuroomError as error:
+            unknown = isinstance(error, NoRoom) and error.code == "unknown_node"
+            if not (unknown or is_outage(error)) or options.any_node or not self._is_here(options.request.node):
+                raise
+            backend, seen = self._fall_back(error), self._seen
+            request = self._within(options, seen, node=None)
+            try:
+                answer = obtain(backend, request, options.wait_s, self._print_stderr, claim=options.claim)
+            finally:
+                backend.close()
+        own_numbers = {gpu.uuid: gpu.number for gpu in seen}
+        numbers = [own_numbers.get(gpu.uuid or "?", gpu.index) for gpu in answer.gpus]
+        names = [
+            gpu.uuid if gpu.uuid and (options.as_uuids or gpu.mig_index is not None) else str(number)
+            for gpu, number in zip(answer.gpus, numbers, strict=True)
+        ]
+        answer.cuda_visible_devices = ",".join(names)
+        return Selection(backend, answer, answer.cuda_visible_devices, numbers, seen)
+
+    def _is_here(self, node: str | None) -> bool:
+        return node in (None, node_name(self._config), os.uname().nodename)
+
+    def _scoped(self, options: SelectionOptions) -> tuple[api.ClaimRequest, list[VisibleGpu]]:
+        """The request for the server, and the caller's view of the GPUs if they are this machine's."""
+        named = options.request.node
+        if options.any_node:
+            return structs.replace(options.request, user=my_name()), []
+        own_uuids = {gpu.uuid for gpu in self._seen if gpu.uuid}
+        # A container has a host name of its own, so GPUs say better than names which node this is.
+        if own_uuids and named is None:
+            return self._within(options, self._seen, node=None), self._seen
+        node = named or node_name(self._config)
+        gpus: list[api.GpuView] = list(self._client.pages("gpus", api.Gpus, {"node": node}))
+        if own_uuids.intersection(gpu.uuid for gpu in gpus):
+            return self._within(options, self._seen, node), self._seen
+        if gpus and (own_uuids or not self._is_here(named)):
+            if options.here_only and own_uuids:
+                raise GpuroomError(f"The job starts on this machine, and {node} is another. Run it there, over ssh.")
+            if not options.here_only:
+                return structs.replace(options.request, user=my_name()), []
+        listed = [VisibleGpu(gpu.index, gpu.uuid or "", gpu.name or "") for gpu in gpus]
+        if options.inherited is None or not listed:
+            return structs.replace(options.request, node=node, user=my_name()), listed
+        return self._within(options, listed, node), listed
+
+    def _within(self, options: SelectionOptions, seen: list[VisibleGpu], node: str | None) -> api.ClaimRequest:
+        usable = allowed(seen, options.inherited)
+        if not usable and options.inherited is not None:
+            reason = f"CUDA_VISIBLE_DEVICES is '{options.inherited}', which allows no GPU. Unset it to use any."
+            raise NoRoom("never_fits", [reason])
+        uuids = [gpu.uuid for gpu in usable if gpu.uuid]
+        among = uuids if uuids or options.inherited is not None else None
+        outside = options.inherited is None and not any(name in os.environ for name in _ALLOCATION_VARIABLES)
+        return structs.replace(options.request, node=node, uuids=among, outside_allocation=outside, user=my_name())
+
+    def _fall_back(self, error: GpuroomError) -> Backend:
+        if self._driver_fault:
+            raise _unreadable(error, self._driver_fault) from None
+        # Only now is the tracker needed, and `pick` must not pay for it otherwise.
+        from gpuroom.backends.local import LocalBackend
+
+        backend = LocalBackend(node_name(self._config), managed=self._config.agent.managed)
+        if fault := backend.driver_fault:  # The sampler asks more of the driver than the census did.
+            backend.close()
+            raise _unreadable(error, fault) from None
+        self._print_stderr(serverless_note(self._config, error))
+        return backend
+
+
+def _unreadable(server_error: GpuroomError, driver_fault: str) -> GpuroomError:
+    if not isinstance(server_error, NoRoom):
+        return no_source(server_error, driver_fault)
+    fault = f"This machine's GPUs cannot be read: {driver_fault}."
+    return NoRoom(
+        server_error.code, [*server_error.reasons, fault, "`gpuroom pick --any-node` chooses among all nodes."]
+    )

@@ -1,0 +1,65 @@
+"""Plots of memory for the terminal. They are plain text, so they need no colour and survive a pipe."""
+
+import math
+from collections.abc import Sequence
+
+from gpuroom_core.tracking.shape import slice_curve
+from gpuroom_core.units import format_bytes
+from gpuroom_core.wire.report import Curve
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_SWING = "▒"
+_BEHIND = "·"
+_AXIS_CHARS = 11
+
+
+def sparkline(values: Sequence[float | None], top: float) -> str:
+    """One character for each value. Zero is the lowest bar, and unknown is a blank."""
+    return "".join(" " if value is None else _BARS[min(8, max(1, _eighths(value, top, 1)))] for value in values)
+
+
+def plot(
+    curve: Curve,
+    top_bytes: int,
+    labels: tuple[str, str],
+    *,
+    width: int = 80,
+    height: int = 6,
+    span_s: float | None = None,
+    behind: Curve | None = None,
+) -> list[str]:
+    """Solid up to each column's lowest value and shaded up to its highest, so no peak is lost. `behind` is dotted."""
+    count = max(10, width - _AXIS_CHARS)
+    columns = [
+        _column(piece, other, top_bytes, height)
+        for piece, other in zip(
+            slice_curve(curve, count, span_s), slice_curve(behind or [], count, span_s), strict=True
+        )
+    ]
+    marks = {height - 1: format_bytes(top_bytes)}
+    rows = [
+        f"{marks.get(row, ''):>{_AXIS_CHARS - 2}} {'┤' if row in marks else '│'}" + "".join(c[row] for c in columns)
+        for row in reversed(range(height))
+    ]
+    start, end = labels
+    rows.append(f"{'0':>{_AXIS_CHARS - 2}} └" + "─" * count)
+    rows.append(" " * _AXIS_CHARS + f"{start} " + end.rjust(count - len(start) - 1))
+    return [row.rstrip() for row in rows]
+
+
+def _column(piece: tuple[int, int] | None, behind: tuple[int, int] | None, top_bytes: int, height: int) -> list[str]:
+    low, high = (_eighths(value, top_bytes, height) for value in piece or (0, 0))
+    behind_high = _eighths(behind[1], top_bytes, height) if behind else 0
+    cells = []
+    for floor in range(0, 8 * height, 8):
+        if high >= floor + 8 and low <= floor + 4:
+            cells.append(_SWING)
+        elif high > floor:
+            cells.append(_BARS[min(8, high - floor)])
+        else:
+            cells.append(_BEHIND if behind_high > floor + 2 else " ")
+    return cells
+
+
+def _eighths(value: float, top: float, height: int) -> int:
+    return math.ceil(8 * height * value / top) if top > 0 else 0

@@ -1,0 +1,61 @@
+"""Print a post-mortem: the verdict, the evidence, the job's curves, its neighbours and what to try."""
+
+from collections.abc import Iterator
+from typing import TextIO
+
+import click
+
+from gpuroom.terminal.charts import plot
+from gpuroom.terminal.prose import heading, page_width, section, wrap
+from gpuroom_core.alerts.finding import name_process
+from gpuroom_core.text import printable
+from gpuroom_core.units import MIB, format_bytes, format_duration, format_growth
+from gpuroom_core.wire.api import Postmortem
+from gpuroom_core.wire.report import NO_JOB_BYTES, PEAK_WINDOW_S, Ending, Neighbour, Recording
+
+
+def print_postmortem(postmortem: Postmortem, ending: Ending | None, file: TextIO) -> None:
+    width = page_width()
+    lines = [heading(f"Verdict: {postmortem.verdict} ({postmortem.confidence} confidence)")]
+    lines += wrap(postmortem.summary, width)
+    if ending:
+        lines += ["", *wrap(f"Job: {name_process(ending.process.identity)} on GPU {ending.device.label}", width)]
+        lines += wrap(printable(ending.process.identity.command or "", 2 * width - 20), width, "     ")
+    lines += section("Evidence", postmortem.evidence, width)
+    if ending and ending.recording:
+        lines += _plots(ending, ending.recording, width)
+        lines += section("Also on this GPU", _company(ending.recording), width)
+    lines += section("What to try", postmortem.suggestions, width)
+    click.echo("\n".join(lines), file)
+
+
+def _plots(ending: Ending, recording: Recording, width: int) -> Iterator[str]:
+    top_bytes = ending.device.usable_bytes or ending.process.peak_bytes
+    if not top_bytes:
+        return
+    if recording.life and recording.life[0][0] > PEAK_WINDOW_S:
+        yield from ("", heading("Its life") + " (█ held, ▒ swings)")
+        labels = (f"{format_duration(recording.life[0][0])} before", "end")
+        yield from plot(recording.life, top_bytes, labels, width=width)
+    if recording.last_minute or recording.gpu_last_minute:
+        yield from ("", heading("Its last minute") + " (█ the job, · the whole GPU)")
+        labels, whole = (f"{PEAK_WINDOW_S} s before", "end"), recording.gpu_last_minute
+        yield from plot(recording.last_minute, top_bytes, labels, width=width, span_s=PEAK_WINDOW_S, behind=whole)
+
+
+def _company(recording: Recording) -> list[str]:
+    found = [_describe(other) for other in recording.neighbours]
+    if (recording.unlisted_bytes or 0) > NO_JOB_BYTES:
+        found.append(f"{format_bytes(recording.unlisted_bytes)} belonged to no listed process.")
+    return found or ["No other process was listed."]
+
+
+def _describe(other: Neighbour) -> str:
+    parts = [f"{name_process(other.identity)} held {format_bytes(other.peak_bytes)}"]
+    if other.age_s <= PEAK_WINDOW_S:
+        parts.append(f"having arrived {format_duration(other.age_s)} before the end")
+    elif other.before_bytes is not None and (other.peak_bytes or 0) - other.before_bytes > 100 * MIB:
+        parts.append(f"up from {format_bytes(other.before_bytes)} a minute earlier")
+    if other.growth:
+        parts.append(f"rising by {format_growth(other.growth.bytes_per_s)}")
+    return ", ".join(parts) + "."

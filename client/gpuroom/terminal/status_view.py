@@ -1,0 +1,118 @@
+"""Draw a snapshot for `gpuroom status`. Everything is rich `Text`, so no name is ever read as markup."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from rich.text import Text
+
+from gpuroom.backends.snapshot import Snapshot
+from gpuroom_core.text import printable
+from gpuroom_core.units import GIB, format_bytes, format_duration
+from gpuroom_core.wire import api
+from gpuroom_core.wire.report import NO_JOB_BYTES
+
+BAR_CELLS = 20
+LEGEND = "█ used  ▒ peak of the last minute  ░ claimed  · free"
+SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow", "info": "dim"}
+
+
+def memory_bar(gpu: api.GpuView, cells: int = BAR_CELLS) -> Text:
+    if gpu.used_bytes is None or not gpu.total_bytes:
+        return Text("?" * cells, "dim")
+    usable_bytes = gpu.total_bytes - (gpu.reserved_bytes or 0)
+    peak_bytes = max(gpu.used_bytes, gpu.peak_bytes or 0)
+    promised_bytes = gpu.used_bytes + sum(max(0, claim.claimed_bytes - (claim.used_bytes or 0)) for claim in gpu.claims)
+    used, peak, promised = (
+        min(cells, round(cells * size / usable_bytes))
+        for size in (gpu.used_bytes, peak_bytes, max(peak_bytes, promised_bytes))
+    )
+    colour = "red" if peak_bytes >= 0.9 * usable_bytes else "yellow" if peak_bytes >= 0.7 * usable_bytes else "green"
+    return Text.assemble(
+        ("█" * used + "▒" * (peak - used), colour), ("░" * (promised - peak), "blue"), ("·" * (cells - promised), "dim")
+    )
+
+
+def gibibytes(size_bytes: int | None) -> str:
+    return "-" if size_bytes is None else f"{size_bytes / GIB:.1f}"
+
+
+def short_model(name: str | None) -> str:
+    return printable(name or "unknown model").removeprefix("NVIDIA ").removeprefix("GeForce ")
+
+
+def status_lines(snapshot: Snapshot) -> Iterator[Text]:
+    """Lines that are marked `no_wrap` are to be cut at the terminal's edge."""
+    nodes = {node.node: node for node in snapshot.nodes}
+    gpus = {name: list(own) for name, own in groupby(snapshot.gpus, lambda gpu: gpu.node)}
+    for name in sorted(nodes.keys() | gpus.keys()):
+        yield from _node_lines(name, nodes.get(name))
+        for gpu in gpus.get(name, ()):
+            yield from _gpu_lines(gpu)
+        yield Text()
+    if waiting := [claim for claim in snapshot.claims if claim.state == "waiting"]:
+        yield Text("Waiting for room", "bold")
+        yield from (Text(printable(f"  {claim.user or 'someone'}: {claim.request}")) for claim in waiting)
+        yield Text()
+    if loud := [alert for alert in snapshot.alerts if alert.severity != "info"]:
+        yield from alert_lines(loud, with_actions=False)
+        yield Text()
+    yield Text(LEGEND, "dim")
+
+
+def alert_lines(alerts: Sequence[api.AlertView], *, with_actions: bool) -> Iterator[Text]:
+    for alert in alerts:
+        head = f"{alert.severity} {alert.kind}{' (silenced)' if alert.silenced else ''}: "
+        yield Text.assemble((head, SEVERITY_STYLES[alert.severity]), printable(alert.summary))
+        if with_actions:
+            yield Text(f"→ {printable(alert.action)}\n")
+
+
+def _node_lines(name: str, node: api.NodeView | None) -> Iterator[Text]:
+    line = Text.assemble((printable(name), "bold"))
+    if node and node.simulated:
+        line.append("  simulated", "magenta")
+    if node and not node.up:
+        line.append(f"  down: last seen {node.last_seen.astimezone():%Y-%m-%d %H:%M:%S}", "bold red")
+    yield line
+    yield from (Text(f"  ! {printable(problem)}", "yellow") for problem in (node.problems if node else ()))
+
+
+def _gpu_lines(gpu: api.GpuView) -> Iterator[Text]:
+    busy = "-" if gpu.utilization_ratio is None else f"{gpu.utilization_ratio:.0%}"
+    figures = f" {gibibytes(gpu.used_bytes):>5}/{gibibytes(gpu.total_bytes)} GiB"
+    yield Text.assemble(
+        f"{gpu.label:>3} {short_model(gpu.name):<18.18} ",
+        memory_bar(gpu),
+        f"{figures:<16} room {gibibytes(gpu.room_bytes):>5} util {busy:>4}",
+        no_wrap=True,
+    )
+    if gpu.unavailable and not gpu.stale:
+        yield Text(f"      {printable(gpu.unavailable)}", "yellow" if gpu.healthy else "bold red")
+    if gpu.unified_memory:
+        yield Text("      unified memory: the figures are the host's RAM", "dim")
+    for process in () if gpu.partitioned else sorted(gpu.processes, key=lambda process: -(process.used_bytes or 0)):
+        yield _process_line(process)
+    if (gpu.unlisted_bytes or 0) > NO_JOB_BYTES and not gpu.partitioned:
+        yield Text(f"    {format_bytes(gpu.unlisted_bytes):>10}  unlisted: no visible process explains it", "dim")
+    for claim in gpu.claims:
+        holder = printable(claim.user or "someone")
+        yield Text(f"    {format_bytes(claim.claimed_bytes):>10}  claimed by {holder}", "blue", no_wrap=True)
+
+
+def _process_line(process: api.ProcessView) -> Text:
+    notes = [
+        f"Slurm {process.slurm_job}" if process.slurm_job else None,
+        f"pod {process.pod}" if process.pod else f"container {process.container}" if process.container else None,
+        f"full in {format_duration(process.oom_in_seconds)}" if process.oom_in_seconds is not None else None,
+        f"idle {format_duration(process.idle_seconds)}"
+        if process.idle_seconds and process.idle_seconds > 600
+        else None,
+    ]
+    return Text.assemble(
+        f"    {format_bytes(process.used_bytes):>10}  ",
+        (f"{printable(process.user or 'unknown user'):<12}", "cyan"),
+        f" {process.pid:>7}  ",
+        ("".join(f"[{printable(note)}] " for note in notes if note), "yellow"),
+        printable(process.command or process.name or ""),
+        no_wrap=True,
+    )

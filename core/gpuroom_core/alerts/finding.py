@@ -1,0 +1,110 @@
+"""What rules say, what they are told, and the words they share."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_core.units import format_bytes
+from gpuroom_core.wire.report import Gpu, Identity, Process, Reading, Record
+
+Kind = Literal["near_oom", "leak", "idle_holder", "stray_context", "gpu_unhealthy", "node_down", "test"]
+Severity = Literal["info", "warning", "critical"]
+RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
+# Two processes can each have one of these on one GPU, and are then two alerts.
+PER_PROCESS_KINDS: tuple[Kind, ...] = ("leak", "idle_holder", "stray_context")
+
+
+class Finding(Record):
+    """A rule's statement that something is wrong now."""
+
+    kind: Kind
+    severity: Severity
+    summary: str
+    action: str
+    uuid: str | None = None
+    gpu: int | None = None
+    gpu_label: str | None = None
+    process_id: str | None = None
+    pid: int | None = None
+    user: str | None = None
+    users: tuple[str, ...] = ()  # everyone affected
+    oom_in_s: float | None = None
+    # How long the finding may be absent before its alert resolves, and lower before its severity falls.
+    linger_s: float = 0.0
+
+    @property
+    def key(self) -> str:
+        return alert_key(self.kind, self.uuid, self.process_id if self.kind in PER_PROCESS_KINDS else None)
+
+
+def alert_key(kind: Kind, uuid: str | None = None, process_id: str | None = None) -> str:
+    return f"{kind}/{uuid or ''}/{process_id or ''}"
+
+
+class Alert(Record):
+    finding: Finding
+    started_at: float
+    seen_at: float  # when its rule last found it
+    severe_at: float  # when its rule last found it at this severity
+    unknown_at: float | None = None  # when, since `seen_at`, the driver last did not say whether its process works
+
+
+class RuleInput(Struct):
+    """All that a rule may look at. It sees the alerts already firing, to apply its lower threshold for resolving."""
+
+    node: str
+    reading: Reading
+    policy: AlertPolicy
+    firing: Mapping[str, Alert]
+
+    def place(self, gpu: Gpu) -> str:
+        return f"{self.node} GPU {gpu.device.label}"
+
+
+def gpu_finding(
+    gpu: Gpu,
+    process: Process | None,
+    kind: Kind,
+    severity: Severity,
+    summary: str,
+    action: str,
+    *,
+    oom_in_s: float | None = None,
+    linger_s: float = 0.0,
+    concerns_all: bool = False,
+) -> Finding:
+    """A finding on `gpu` that names `process`. With `concerns_all`, every user of the GPU is told."""
+    user = process.identity.user if process else None
+    others = [other.identity.user for other in gpu.processes or () if concerns_all and not other.graphics_only]
+    return Finding(
+        kind,
+        severity,
+        summary,
+        action,
+        uuid=gpu.device.uuid,
+        gpu=gpu.device.index,
+        gpu_label=gpu.device.label,
+        process_id=process.id if process else None,
+        pid=process.identity.pid if process else None,
+        user=user,
+        users=tuple(name for name in dict.fromkeys([user, *others]) if name),
+        oom_in_s=oom_in_s,
+        linger_s=linger_s,
+    )
+
+
+def name_process(identity: Identity) -> str:
+    details = [f"PID {identity.pid}", f"user {identity.user or 'unknown'}"]
+    if identity.slurm_job:
+        details.append(f"Slurm job {identity.slurm_job}")
+    elif identity.pod:
+        details.append(f"pod {identity.namespace}/{identity.pod}" if identity.namespace else f"pod {identity.pod}")
+    elif identity.container:
+        details.append(f"container {identity.container}")
+    return f"{identity.name or 'a process'} ({', '.join(details)})"
+
+
+def name_holding(process: Process) -> str:
+    return f"{name_process(process.identity)} holds {format_bytes(process.used_bytes)}"

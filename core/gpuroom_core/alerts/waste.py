@@ -1,0 +1,96 @@
+"""Memory that is held for nothing: by a process that does no work, or by a context on the wrong GPU."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from gpuroom_core.alerts.finding import Alert, Finding, RuleInput, alert_key, gpu_finding, name_holding
+from gpuroom_core.units import MINUTE_S, format_bytes, format_duration
+from gpuroom_core.wire.report import Gpu, Process
+
+# After a gap in what the driver says, the agent counts `idle_s` from 0 again. Only a later 0 is a sign of work.
+_RECOUNT_S = MINUTE_S
+# Some drivers never say which process of a shared GPU works, so work on that GPU may be the named process's own.
+_NAMELESS_WORK_S = 10 * MINUTE_S
+
+
+def idle_holder(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
+    for process in gpu.processes or ():
+        if not process.idle_s or process.graphics_only:
+            continue
+        limits = inputs.policy.thresholds(inputs.node, process.identity.user)
+        firing = alert_key("idle_holder", gpu.device.uuid, process.id) in inputs.firing
+        least_bytes = limits.idle_holder_bytes // 2 if firing else limits.idle_holder_bytes
+        if process.idle_s >= limits.idle_holder_s and (process.used_bytes or 0) >= least_bytes:
+            summary = (
+                f"{name_holding(process)} on {inputs.place(gpu)} "
+                f"and has done no work for {format_duration(process.idle_s)}."
+            )
+            action = (
+                "If it hangs or is forgotten, its owner can end it to free the memory: "
+                f"`kill {process.identity.pid}` on that node."
+            )
+            yield gpu_finding(gpu, process, "idle_holder", "warning", summary, action)
+
+
+def stray_context(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
+    for process in gpu.processes or ():
+        if process.used_bytes is None or not process.idle_s or process.graphics_only:
+            continue
+        limits = inputs.policy.thresholds(inputs.node, process.identity.user)
+        if process.idle_s < limits.stray_context_s or process.used_bytes > limits.stray_context_bytes:
+            continue
+        # Once named, it stays named while the job pauses on its own GPUs.
+        firing = alert_key("stray_context", gpu.device.uuid, process.id) in inputs.firing
+        homes = [
+            other.device.label
+            for other in inputs.reading.gpus
+            if other is not gpu
+            and any(
+                _same_job(process, sibling)
+                and (sibling.used_bytes or 0) > limits.stray_context_bytes
+                and (firing or (sibling.idle_s is not None and sibling.idle_s < limits.stray_context_s))
+                for sibling in other.processes or ()
+            )
+        ]
+        if homes:
+            summary = (
+                f"{name_holding(process)} on {inputs.place(gpu)} and does nothing there; "
+                f"its job works on GPU {', '.join(homes)}. "
+                f"That is a stray CUDA context, and it takes {format_bytes(process.used_bytes)} from other jobs."
+            )
+            action = (
+                f"Start the job with `gpuroom run`, or with CUDA_VISIBLE_DEVICES={','.join(homes)}, "
+                f"so that it cannot see GPU {gpu.device.label}."
+            )
+            yield gpu_finding(gpu, process, "stray_context", "warning", summary, action)
+
+
+def keep_if_data_missing(alert: Alert, inputs: RuleInput, gpu: Gpu, now: float) -> Alert | None:
+    """For an alert that one of these rules no longer finds: the alert to keep, if that is only for lack of data."""
+    process = next((process for process in gpu.processes or () if process.id == alert.finding.process_id), None)
+    if process is None:
+        return None
+    limits = inputs.policy.thresholds(inputs.node, process.identity.user)
+    stray, used_bytes = alert.finding.kind == "stray_context", process.used_bytes
+    if used_bytes is not None and (
+        used_bytes > limits.stray_context_bytes if stray else used_bytes < limits.idle_holder_bytes // 2
+    ):
+        return None
+    if process.idle_s is None:
+        may_work = gpu.vitals and gpu.vitals.utilization_ratio and now - alert.seen_at >= _NAMELESS_WORK_S
+        return None if may_work else structs.replace(alert, unknown_at=now)
+    if process.idle_s < (limits.stray_context_s if stray else limits.idle_holder_s):
+        recounted = alert.unknown_at is not None and now - process.idle_s <= alert.unknown_at + _RECOUNT_S
+        return alert if recounted else None
+    home_unknown = stray and any(_may_hide_job(other, process) for other in inputs.reading.gpus)
+    return alert if used_bytes is None or home_unknown else None
+
+
+def _may_hide_job(gpu: Gpu, stray: Process) -> bool:
+    return gpu.processes is None or any(_same_job(stray, other) and other.used_bytes is None for other in gpu.processes)
+
+
+def _same_job(stray: Process, worker: Process) -> bool:
+    """The process itself, or a data loader that it started."""
+    return stray.identity.pid == worker.identity.pid or worker.identity.pid in stray.identity.ancestors

@@ -1,0 +1,1 @@
+"""Explain why a job ended, from its recorded memory, its exit status and its log."""

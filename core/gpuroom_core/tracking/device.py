@@ -1,0 +1,208 @@
+"""Follow one GPU or MIG instance."""
+
+import hashlib
+from collections.abc import Sequence
+
+from msgspec import Struct, field
+
+from gpuroom_core.tracking.envelope import as_curve
+from gpuroom_core.tracking.memory import MemoryTrack
+from gpuroom_core.tracking.process import ProcessSample, ProcessTrack, UnlistedTrack
+from gpuroom_core.units import DAY_S, MIB, MINUTE_S
+from gpuroom_core.wire.report import (
+    MAX_POINTS,
+    MAX_PROCESSES_PER_GPU,
+    Device,
+    Ending,
+    Envelope,
+    Gpu,
+    Growth,
+    Recording,
+    Vitals,
+    Xid,
+)
+from gpuroom_core.xids import breaks_gpu, describe_xid
+
+# Less than this between the device's peak and the lists' is rounding, not a spike.
+_UNSEEN_SPIKE_BYTES = 32 * MIB
+# A process's memory is freed a little after it leaves the list.
+_TEARDOWN_S = 3.0
+
+
+def _share_spike(
+    unseen_bytes: int, staying: Sequence[tuple[ProcessTrack, ProcessSample]], *, by_size: bool
+) -> list[int]:
+    """Those that have lately swung so high explain it first, so that a steady neighbour is not charged again and again.
+
+    The rest goes by size, unless a job has just ended: one that dies in a spike takes the spike with it.
+    """
+    sizes = [entry.used_bytes or 0 for _, entry in staying]
+    swings = [
+        max(0, track.recent_peak_bytes() - max(size, track.used_bytes or 0))
+        for (track, _), size in zip(staying, sizes, strict=True)
+    ]
+    explained_bytes = min(unseen_bytes, sum(swings))
+    rest_bytes = unseen_bytes - explained_bytes if by_size else 0
+    return [
+        round(explained_bytes * swing / (sum(swings) or 1) + rest_bytes * size / (sum(sizes) or 1))
+        for swing, size in zip(swings, sizes, strict=True)
+    ]
+
+
+class DeviceTrack(Struct):
+    device: Device
+    salt: str  # makes process ids unique to this node and boot
+    memory: MemoryTrack = field(default_factory=MemoryTrack)
+    unlisted: UnlistedTrack = field(default_factory=UnlistedTrack)
+    processes: dict[str, ProcessTrack] = {}
+    listed_at: float | None = None  # None while the driver gives no list
+    listed_used_bytes: int = 0
+    left_at: float = 0.0  # when a process last left
+    vitals: Vitals | None = None
+    fault: str | None = None
+    fatal_xid: int | None = None
+    xids: list[tuple[float, int]] = []
+    missing_since: float | None = None
+    endings: list[Ending] = []
+    report_due: bool = field(default=False, name="news")
+
+    def observe_memory(self, at: float, used_bytes: int) -> None:
+        if self.fault is not None or self.memory.used_bytes is None:
+            self.fault, self.report_due = None, True
+        if self.memory.observe(at, used_bytes, self.device.usable_bytes or 1):
+            self.report_due = True
+        if self.listed_at is None:
+            self.unlisted.observe(at, used_bytes, used_bytes)
+
+    def observe_processes(self, at: float, used_bytes: int, listed: Sequence[ProcessSample] | None) -> None:
+        """`used_bytes` is the device's use as the list was read. With no list, nothing starts or ends."""
+        watched, high_bytes = self.listed_at is not None, self.memory.take_high_bytes()
+        if listed is None:
+            self.report_due |= watched
+            self.listed_at = None
+            return
+        if not watched:
+            self.unlisted.forget()
+        if len(listed) > MAX_PROCESSES_PER_GPU:
+            listed = sorted(listed, key=lambda entry: -(entry.used_bytes or 0))[:MAX_PROCESSES_PER_GPU]
+        listed_bytes = sum(entry.used_bytes or 0 for entry in listed)
+        unseen_bytes = high_bytes - max(used_bytes, self.listed_used_bytes, listed_bytes)
+        if not watched or unseen_bytes < _UNSEEN_SPIKE_BYTES:
+            unseen_bytes = 0
+
+        keys = {entry.key for entry in listed}
+        leaving = [key for key in self.processes if key not in keys]
+        staying = [(self.processes.get(entry.key) or self._start(at, entry, watched), entry) for entry in listed]
+        shares_bytes = _share_spike(unseen_bytes, staying, by_size=not leaving) if unseen_bytes else [0] * len(staying)
+        for (track, entry), share_bytes in zip(staying, shares_bytes, strict=True):
+            track.observe(at, entry, share_bytes)
+            if entry.busy and self.fatal_xid is not None and track.since > self.xids[-1][0] + MINUTE_S:
+                self.fatal_xid, self.report_due = None, True  # A new job works on it, so it has been reset.
+        if leaving:
+            self._end(at, leaving, max(0, unseen_bytes - sum(shares_bytes)))
+        unlisted_bytes = max(0, used_bytes - listed_bytes)
+        if at - self.left_at < _TEARDOWN_S:
+            self.unlisted.used_bytes = unlisted_bytes
+        else:
+            spike_bytes = 0 if listed_bytes else unseen_bytes
+            high_bytes = max(unlisted_bytes, self.unlisted.used_bytes) + spike_bytes if spike_bytes else unlisted_bytes
+            self.unlisted.observe(at, unlisted_bytes, high_bytes)
+        self.listed_at, self.listed_used_bytes = at, max(used_bytes, listed_bytes)
+
+    def observe_vitals(self, at: float, vitals: Vitals) -> None:
+        before = self._health_fault()
+        self.vitals = vitals
+        if vitals.needs_recovery is False and self.xids and at - self.xids[-1][0] > MINUTE_S:
+            self.fatal_xid = None
+        self.report_due |= before != self._health_fault()
+
+    def observe_xid(self, at: float, code: int) -> None:
+        self.xids = [*self.xids[-15:], (at, code)]
+        if breaks_gpu(code):
+            self.fatal_xid, self.report_due = code, True
+
+    def observe_fault(self, cause: str | None) -> None:
+        """The GPU cannot be read. Its jobs may well go on, so none is recorded as ended."""
+        self.report_due |= cause != self.fault or self.memory.used_bytes is not None
+        self.fault, self.memory.used_bytes, self.vitals = cause, None, None
+
+    def take_envelopes(self) -> list[Envelope]:
+        highs = self.unlisted.recent.highs
+        possible_bytes = sum(track.peak_bytes or 0 for track in self.processes.values()) + (highs[0][1] if highs else 0)
+        possible_bytes = max(possible_bytes, self.memory.used_bytes or 0)
+        return self.memory.take_envelopes(self.device.uuid, self.device.usable_bytes or 1, possible_bytes)
+
+    def end_all(self, at: float) -> None:
+        self._end(at, list(self.processes), 0)
+
+    def describe(self, now: float) -> Gpu:
+        gpu = Gpu(self.device, fault=self.fault or self._health_fault(), xids=self._xids(now, DAY_S))
+        if self.memory.used_bytes is None:
+            return gpu
+        gpu.used_bytes, gpu.vitals = self.memory.used_bytes, self.vitals
+        gpu.peak_bytes = max(self.memory.recent.peak(now) or 0, gpu.used_bytes)
+        gpu.flat_s = round(max(0.0, now - self.memory.rose_at), 1)
+        gpu.rise_seen = self.memory.rise_seen
+        gpu.climb_bytes_per_s = self.memory.climb_bytes_per_s(now, self.device.usable_bytes or 1)
+        gpu.unlisted_bytes = self.unlisted.used_bytes
+        gpu.unlisted_peak_bytes = max(self.unlisted.recent.peak(now) or 0, gpu.unlisted_bytes)
+        gpu.unlisted_age_s = round(max(0.0, now - self.unlisted.since), 1)
+        tracks = self.processes.values() if self.listed_at is not None else ()
+        spare_bytes = (self.device.usable_bytes or 0) - sum(track.recent_peak_bytes() for track in tracks)
+        gpu.unlisted_growth = self.unlisted.trend.growth(now, spare_bytes)
+        if self.listed_at is not None:
+            gpu.processes = [track.describe(now, self._growth(now, track, spare_bytes)) for track in tracks]
+        return gpu
+
+    def _growth(self, now: float, track: ProcessTrack, spare_bytes: int) -> Growth | None:
+        """A process can grow into what the others, at their recent peaks, leave over."""
+        return track.trend.growth(now, spare_bytes + track.recent_peak_bytes() - self.unlisted.used_bytes)
+
+    def _health_fault(self) -> str | None:
+        if self.fatal_xid is not None:
+            return f"the driver reported {describe_xid(self.fatal_xid)}; reboot, or reset it under `drain --release`"
+        if self.vitals and self.vitals.uncorrected_ecc_errors:
+            return "its memory has uncorrected ECC errors; reset the GPU or reboot"
+        if self.vitals and self.vitals.needs_recovery:
+            return "the driver advises a reset or a reboot"
+        return None
+
+    def _xids(self, now: float, within_s: float) -> tuple[Xid, ...]:
+        return tuple(Xid(code, round(max(0.0, now - at), 1)) for at, code in self.xids if now - at < within_s)
+
+    def _start(self, at: float, entry: ProcessSample, watched: bool) -> ProcessTrack:
+        digest = hashlib.blake2b(f"{self.salt}/{self.device.uuid}/{entry.key}".encode(), digest_size=8)
+        since = at if watched else at - (entry.age_s or 0)
+        track = self.processes[entry.key] = ProcessTrack(digest.hexdigest(), entry.identity, since, at)
+        self.report_due = True
+        return track
+
+    def _end(self, at: float, keys: list[str], unseen_bytes: int) -> None:
+        leaving_bytes = sum(self.processes[key].used_bytes or 0 for key in keys)
+        for key in keys:
+            track = self.processes[key]
+            if unseen_bytes and track.used_bytes:
+                spike_bytes = round(unseen_bytes * track.used_bytes / leaving_bytes)
+                track.record(at, track.used_bytes, track.used_bytes + spike_bytes)
+        # A MIG parent lists its instances' processes again.
+        if not self.device.partitioned:
+            self.endings += [self._ending(at, self.processes[key]) for key in keys]
+        for key in keys:
+            del self.processes[key]
+        self.left_at, self.report_due = at, True
+
+    def _ending(self, at: float, track: ProcessTrack) -> Ending:
+        # After a gap in the readings, the last sighting is the best estimate of the end.
+        end = at if at - track.seen_at < 15 else track.seen_at
+        spare_bytes = (self.device.usable_bytes or 0) - sum(t.recent_peak_bytes() for t in self.processes.values())
+        others = [other for other in self.processes.values() if other is not track and other.since <= end]
+        others.sort(key=lambda other: -other.recent_peak_bytes())
+        recording = Recording(
+            life=as_curve(track.life.points, end),
+            last_minute=as_curve(track.last_minute, end)[-MAX_POINTS:],
+            gpu_last_minute=as_curve(self.memory.last_minute(end), end)[-MAX_POINTS:],
+            neighbours=[other.as_neighbour(end, self._growth(end, other, spare_bytes)) for other in others[:16]],
+            unlisted_bytes=self.unlisted.used_bytes,
+            xids=self._xids(end, MINUTE_S),
+        )
+        return Ending(track.describe(end, self._growth(end, track, spare_bytes)), self.device, end, recording)

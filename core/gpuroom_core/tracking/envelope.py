@@ -1,0 +1,62 @@
+"""Shrink a stream of readings while keeping every low and every peak."""
+
+from msgspec import Struct
+
+from gpuroom_core.wire.report import Curve
+
+LIFE_POINTS = 240
+
+
+class WindowPeak(Struct):
+    """The highest value of a sliding window, to the nearest `step_s`."""
+
+    window_s: float
+    step_s: float
+    # (time, value) with falling values: each is the highest since its time.
+    highs: list[tuple[float, int]] = []
+
+    def observe(self, at: float, value: int) -> None:
+        highs = self.highs
+        while highs and highs[-1][1] <= value:
+            highs.pop()
+        if highs and at // self.step_s == highs[-1][0] // self.step_s:
+            highs[-1] = (at, highs[-1][1])
+        else:
+            highs.append((at, value))
+        while highs[0][0] < at - self.window_s:
+            del highs[0]
+
+    def peak(self, now: float) -> int | None:
+        while self.highs and self.highs[0][0] < now - self.window_s:
+            del self.highs[0]
+        return self.highs[0][1] if self.highs else None
+
+
+class LifeCurve(Struct):
+    """A whole life in at most LIFE_POINTS buckets, which double in width as it goes on."""
+
+    step_s: float = 1.0
+    points: list[tuple[float, int, int]] = []
+
+    def observe(self, at: float, low: int, high: int) -> None:
+        points = self.points
+        if points and at - points[-1][0] < self.step_s:
+            start, old_low, old_high = points[-1]
+            if low < old_low or high > old_high:
+                points[-1] = (start, min(low, old_low), max(high, old_high))
+            return
+        if len(points) == LIFE_POINTS:
+            pairs = zip(points[::2], points[1::2], strict=True)
+            points[:] = [(a[0], min(a[1], b[1]), max(a[2], b[2])) for a, b in pairs]
+            self.step_s = (at - points[0][0]) / len(points)
+        points.append((at, low, high))
+
+
+def as_curve(points: list[tuple[float, int, int]], end: float) -> Curve:
+    """Turn times into seconds before `end`, leaving out the middle of each level stretch."""
+    kept = [
+        point
+        for at, point in enumerate(points)
+        if not (0 < at < len(points) - 1 and points[at - 1][1:] == point[1:] == points[at + 1][1:])
+    ]
+    return [(round(max(0.0, end - at), 2), low, high) for at, low, high in kept]

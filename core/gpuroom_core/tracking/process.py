@@ -1,0 +1,118 @@
+"""Follow one holder of memory on one GPU: a process, or the memory that no listed process explains."""
+
+from msgspec import Struct, field
+
+from gpuroom_core.tracking.envelope import LifeCurve, WindowPeak
+from gpuroom_core.tracking.trend import Trend
+from gpuroom_core.units import GIB, MINUTE_S
+from gpuroom_core.wire.report import NO_JOB_BYTES, PEAK_WINDOW_S, Growth, Identity, Neighbour, Process
+
+STARTUP_S = 5 * MINUTE_S
+FORGIVE_AFTER_S = 30 * MINUTE_S
+
+
+class ProcessSample(Struct):
+    """An entry of the driver's process lists, once we know whose it is."""
+
+    key: str  # PID and start time, since PIDs are reused
+    identity: Identity
+    used_bytes: int | None
+    busy: bool | None = None
+    graphics_only: bool = False
+    age_s: float | None = None  # of the process; used only if it was there before we began to watch
+
+
+class ProcessTrack(Struct):
+    id: str
+    identity: Identity
+    since: float
+    seen_at: float
+    used_bytes: int | None = None
+    peak_bytes: int | None = None
+    settled_peak_bytes: int = 0  # after start-up
+    busy_at: float | None = None
+    graphics_only: bool = False
+    last_minute: list[tuple[float, int, int]] = []
+    life: LifeCurve = field(default_factory=LifeCurve)
+    trend: Trend = field(default_factory=Trend)
+
+    def observe(self, at: float, listed: ProcessSample, unseen_bytes: int) -> None:
+        """`unseen_bytes` is its share of a spike that came and went between two lists."""
+        self.identity, self.graphics_only = listed.identity, listed.graphics_only
+        if listed.busy is None:
+            self.busy_at = None
+        elif listed.busy or self.busy_at is None:
+            self.busy_at = at
+        if listed.used_bytes is not None:
+            high_bytes = listed.used_bytes
+            if unseen_bytes:
+                high_bytes = max(high_bytes, self.used_bytes or 0) + unseen_bytes
+            self.record(at, listed.used_bytes, high_bytes)
+        self.used_bytes, self.seen_at = listed.used_bytes, at
+
+    def record(self, at: float, low_bytes: int, high_bytes: int) -> None:
+        self.peak_bytes = max(self.peak_bytes or 0, high_bytes)
+        if at - self.since > STARTUP_S:
+            self.settled_peak_bytes = max(self.settled_peak_bytes, high_bytes)
+        self.last_minute.append((at, low_bytes, high_bytes))
+        while len(self.last_minute) > 1 and self.last_minute[1][0] <= at - PEAK_WINDOW_S:
+            del self.last_minute[0]
+        self.life.observe(at, low_bytes, high_bytes)
+        self.trend.observe(at, low_bytes, high_bytes)
+
+    def expected_peak_bytes(self, now: float) -> int | None:
+        forgiven = self.settled_peak_bytes and now - self.since > STARTUP_S + FORGIVE_AFTER_S
+        return self.settled_peak_bytes if forgiven else self.peak_bytes
+
+    def recent_peak_bytes(self) -> int:
+        return max((high for _, _, high in self.last_minute), default=0)
+
+    def describe(self, now: float, growth: Growth | None) -> Process:
+        return Process(
+            self.id,
+            self.identity,
+            age_s=round(max(0.0, now - self.since), 1),
+            used_bytes=self.used_bytes,
+            peak_bytes=self.peak_bytes,
+            expected_peak_bytes=self.expected_peak_bytes(now),
+            idle_s=None if self.busy_at is None else round(max(0.0, self.seen_at - self.busy_at), 1),
+            growth=growth,
+            graphics_only=self.graphics_only,
+        )
+
+    def as_neighbour(self, now: float, growth: Growth | None) -> Neighbour:
+        age_s = round(max(0.0, now - self.since), 1)
+        if not self.last_minute:
+            return Neighbour(self.identity, age_s)
+        before_bytes = self.last_minute[0][1] if age_s > PEAK_WINDOW_S else 0
+        return Neighbour(self.identity, age_s, before_bytes, self.recent_peak_bytes(), growth)
+
+
+class UnlistedTrack(Struct):
+    """Nothing says when an unlisted job ends, so its recent peak stands until the memory is all but gone."""
+
+    since: float = 0.0
+    used_bytes: int = 0
+    large_at: float | None = None
+    recent: WindowPeak = field(default_factory=lambda: WindowPeak(FORGIVE_AFTER_S, 10))
+    trend: Trend = field(default_factory=Trend)
+
+    def observe(self, at: float, low_bytes: int, high_bytes: int) -> None:
+        if high_bytes < NO_JOB_BYTES:
+            if self.used_bytes >= NO_JOB_BYTES or self.large_at is not None:
+                self.forget()
+            self.since = at
+        else:
+            if high_bytes >= GIB:
+                if self.large_at is None:
+                    self.since = at
+                self.large_at = at
+            elif self.large_at is not None and at - self.large_at > MINUTE_S:
+                self.forget()
+            self.trend.observe(at, low_bytes, high_bytes)
+        self.used_bytes = low_bytes
+        self.recent.observe(at, high_bytes)
+
+    def forget(self) -> None:
+        self.large_at, self.trend = None, Trend()
+        self.recent.highs.clear()

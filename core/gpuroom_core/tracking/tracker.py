@@ -1,0 +1,100 @@
+"""Follow all of a node's GPUs, as they appear, vanish and are renumbered."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, field
+
+from gpuroom_core.tracking.device import DeviceTrack
+from gpuroom_core.units import DAY_S
+from gpuroom_core.wire.report import MAX_ENDINGS, MAX_GPUS, Device, Ending, Envelope, Gpu
+
+_VANISHED = "the driver no longer lists it"
+
+
+class Tracker(Struct):
+    """All of its state is plain values, so that the agent can save it and carry on after a restart."""
+
+    salt: str
+    gpus: dict[str, DeviceTrack] = {}
+    endings: list[Ending] = []
+    report_due: bool = field(default=False, name="news")
+
+    def observe_devices(self, at: float, devices: Sequence[Device]) -> list[DeviceTrack]:
+        """Take the driver's full list, and return a track for each entry. Tracks follow the UUID, not the index."""
+        tracks, known = [], set(self.gpus)
+        for device in devices[:MAX_GPUS]:
+            if device.known_uuid is None:
+                device = self._last_known(device, devices)
+            track = self.gpus.setdefault(device.uuid, DeviceTrack(device, self.salt))
+            self.report_due |= track.device != device
+            track.device, track.missing_since = device, None
+            tracks.append(track)
+        listed = {track.device.uuid for track in tracks}
+        new_cards = {t.device.index for t in tracks if t.device.uuid not in known and t.device.mig_index is None}
+        for track in [track for uuid, track in self.gpus.items() if uuid not in listed]:
+            self._vanish(at, track, tracks, replaced=track.device.index in new_cards)
+        return tracks
+
+    def expire(self, at: float) -> None:
+        """Forget the cards that have been missing for a day."""
+        for track in [track for track in self.gpus.values() if at - (track.missing_since or at) > DAY_S]:
+            self._forget(at, track)
+
+    def _last_known(self, device: Device, devices: Sequence[Device]) -> Device:
+        """A GPU that cannot say its UUID is taken to be the one last seen at its index."""
+        answering = {other.uuid for other in devices}
+        for track in self.gpus.values():
+            known = track.device
+            if (known.index, known.mig_index) == (device.index, None) and known.uuid not in answering:
+                return known
+        return device
+
+    def _vanish(self, at: float, track: DeviceTrack, listed: list[DeviceTrack], *, replaced: bool) -> None:
+        device = track.device
+        same_index = [other for other in listed if other.device.index == device.index]
+        if device.mig_index is not None and any(o.fault or not o.device.name for o in same_index):
+            track.observe_fault("its parent GPU cannot be read")
+            return
+        # A card that was swapped, and a MIG instance that was removed, are simply gone. A missing card is a fault.
+        if device.mig_index is not None or device.known_uuid is None or replaced:
+            self._forget(at, track)
+        else:
+            track.missing_since = track.missing_since or at
+            track.observe_fault(_VANISHED)
+
+    def _forget(self, at: float, track: DeviceTrack) -> None:
+        track.end_all(at)
+        self.endings += track.endings
+        del self.gpus[track.device.uuid]
+        self.report_due = True
+
+    def observe_fault(self, cause: str | None) -> None:
+        """No GPU can be read: for `cause`, or with none because the agent is not looking."""
+        for track in self.gpus.values():
+            track.observe_fault(cause)
+
+    def is_report_due(self) -> bool:
+        return self.report_due or any(track.report_due for track in self.gpus.values())
+
+    def describe(self, now: float) -> list[Gpu]:
+        tracks = sorted(
+            self.gpus.values(), key=lambda t: (t.device.index, t.device.mig_index is not None, t.device.label)
+        )
+        gpus = [track.describe(now) for track in tracks[:MAX_GPUS]]
+        # ECC counts and the driver's advice exist only for the whole card, and its instances share its fate.
+        parent_faults = {gpu.device.index: gpu.fault for gpu in gpus if gpu.device.partitioned}
+        for gpu, track in zip(gpus, tracks, strict=False):
+            if gpu.device.mig_index is not None and gpu.device.index in parent_faults:
+                gpu.fault = track.fault or parent_faults[gpu.device.index]
+        return gpus
+
+    def take_history(self) -> tuple[list[Envelope], list[Ending]]:
+        """What has happened since the last call. Endings beyond one report's limit wait for the next."""
+        envelopes = []
+        for track in self.gpus.values():
+            envelopes += track.take_envelopes()
+            self.endings += track.endings
+            track.endings, track.report_due = [], False
+        endings, self.endings = self.endings[:MAX_ENDINGS], self.endings[MAX_ENDINGS:]
+        self.report_due = bool(self.endings)
+        return envelopes, endings

@@ -1,0 +1,1 @@
+"""The types that agents, servers and clients exchange. Their field names never change."""

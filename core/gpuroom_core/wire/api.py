@@ -1,0 +1,331 @@
+"""The bodies of the REST API, version 1. Bytes are integers, times RFC 3339, and `null` is unknown."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from gpuroom_core.alerts.finding import Kind, Severity
+from gpuroom_core.placement.claims import PlacementPolicy, PlacementRequest
+from gpuroom_core.units import parse_size
+from gpuroom_core.wire.report import MAX_GPUS, Bytes, Ending, Name, Seconds, Small, Text
+
+DEFAULT_PORT = 9478
+Role = Literal["agent", "user", "admin"]
+Verdict = Literal["leak", "spike", "neighbour", "too_big", "wrong_gpu", "not_memory", "unknown"]
+Confidence = Literal["high", "medium", "low"]
+
+
+def to_datetime(epoch_s: float) -> datetime:
+    return datetime.fromtimestamp(round(epoch_s, 3), UTC)
+
+
+class Problem(Struct):
+    error: str
+
+
+class Server(Struct):
+    version: str
+    time: datetime
+    role: Role | None  # of the caller's token
+    simulated: bool  # this database holds simulated data
+
+
+class NodeView(Struct):
+    node: str
+    up: bool
+    last_seen: datetime
+    gpus: int
+    simulated: bool
+    managed: bool
+    drained: str | None  # the reason; empty if none was given
+    driver_version: str | None
+    agent_version: str | None
+    sample_every_seconds: float | None
+    clock_error_seconds: float | None
+    dropped_reports: int
+    problems: list[str]  # a failing driver, a wrong clock, a second agent under this name
+
+
+class Nodes(Struct):
+    nodes: list[NodeView]
+    next_offset: int | None = None
+
+
+class ProcessView(Struct):
+    id: str
+    pid: int
+    user: str | None
+    name: str | None
+    command: str | None
+    container: str | None
+    namespace: str | None
+    pod: str | None
+    slurm_job: str | None
+    claim_id: str | None
+    node: str
+    gpu: int
+    gpu_label: str  # tells a MIG instance from its parent, as a GPU's `label` does
+    uuid: str | None
+    used_bytes: int | None
+    peak_bytes: int | None
+    started_at: datetime  # on this GPU
+    ended_at: datetime | None
+    idle_seconds: float | None
+    growth_bytes_per_second: float | None
+    oom_in_seconds: float | None
+    simulated: bool
+
+
+class Processes(Struct):
+    processes: list[ProcessView]
+    next_offset: int | None = None
+
+
+class GpuClaim(Struct):
+    id: str
+    user: str | None
+    claimed_bytes: int
+    used_bytes: int | None  # by the processes matched to it
+
+
+class GpuView(Struct):
+    node: str
+    index: int
+    label: str  # "2", or "2:0" for the first MIG instance of GPU 2
+    uuid: str | None
+    name: str | None
+    healthy: bool
+    stale: bool  # its node is silent, so its readings are null
+    simulated: bool
+    unified_memory: bool
+    mig_index: int | None
+    partitioned: bool
+    nvlink_group: int | None
+    unavailable: str | None  # why it is never advised now
+    total_bytes: int | None
+    reserved_bytes: int | None
+    used_bytes: int | None = None
+    peak_bytes: int | None = None  # over the last 60 s
+    room_bytes: int | None = None
+    claimed_bytes: int = 0
+    unlisted_bytes: int | None = None
+    utilization_ratio: float | None = None
+    temperature_celsius: int | None = None
+    power_watts: float | None = None
+    oom_in_seconds: float | None = None
+    processes: list[ProcessView] = []
+    processes_known: bool = False  # if not, an empty list does not mean that nothing runs
+    claims: list[GpuClaim] = []
+
+
+class Gpus(Struct):
+    gpus: list[GpuView]
+    next_offset: int | None = None
+
+
+class Advice(Struct):
+    node: str
+    gpus: list[GpuView]
+    cuda_visible_devices: str
+    reasons: list[str]
+
+
+class Refused(Struct):
+    error: str
+    code: Literal["no_room", "never_fits", "unknown_node"]
+    reasons: list[str]
+
+
+class ClaimRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    mem: Name | int | None = None  # a number is accepted only to be refused in helpful words
+    count: Annotated[int, Meta(ge=1, le=MAX_GPUS)] = 1
+    node: Name | None = None
+    model: Name | None = None
+    uuids: Annotated[list[Name], Meta(max_length=MAX_GPUS)] | Annotated[str, Meta(max_length=16384)] | None = None
+    policy: PlacementPolicy = "spread"
+    outside_allocation: bool = False  # then a managed node is advised only if `uuids` is a part of it
+    user: Name | None = None
+    pid: Small | None = None
+    ttl_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60.0
+    wait: bool = False
+
+    def wish(self) -> PlacementRequest:
+        uuids = [uuid.strip() for uuid in self.uuids.split(",")] if isinstance(self.uuids, str) else self.uuids
+        size = None if self.mem is None else parse_size(str(self.mem))
+        among = None if uuids is None else frozenset(uuids)
+        return PlacementRequest(size, self.count, self.node, self.model, among, self.policy, self.outside_allocation)
+
+
+class AlertView(Struct):
+    id: str
+    kind: Kind
+    severity: Severity
+    node: str
+    gpu: int | None
+    gpu_label: str | None
+    uuid: str | None
+    user: str | None
+    pid: int | None
+    process_id: str | None
+    summary: str
+    action: str
+    started_at: datetime
+    oom_in_seconds: float | None
+    silenced: bool
+    simulated: bool
+
+
+class Alerts(Struct):
+    alerts: list[AlertView]
+    next_offset: int | None = None
+
+
+class ClaimView(Struct):
+    id: str
+    state: Literal["held", "waiting"]
+    user: str | None
+    request: str
+    node: str | None
+    uuids: list[str]
+    claimed_bytes: int  # over all its GPUs
+    created_at: datetime
+    expires_at: datetime
+
+
+class Claims(Struct):
+    claims: list[ClaimView]
+    next_offset: int | None = None
+
+
+class Grant(Struct):
+    """A claim as its holder sees it: advice, once `state` is `held`."""
+
+    id: str
+    state: Literal["held", "waiting"]
+    expires_at: datetime
+    node: str | None
+    gpus: list[GpuView]
+    cuda_visible_devices: str | None
+    reasons: list[str]
+    alerts: list[AlertView] = []  # those on its GPUs
+    ask_again_seconds: float | None = None  # when to renew it
+    secret: str | None = None  # only in the answer that creates it
+
+
+class Outcome(Struct, forbid_unknown_fields=True):
+    """How a job ended, from `gpuroom run`."""
+
+    command_key: Name
+    exit_status: Small
+    duration_seconds: Seconds
+    peak_bytes: Bytes | None = None  # the highest on any one GPU
+    out_of_memory: bool = False
+
+
+class Run(Struct):
+    id: str  # of its claim
+    user: str | None
+    command_key: str
+    exit_status: int
+    duration_seconds: float
+    peak_bytes: int | None
+    out_of_memory: bool
+    ended_at: datetime
+
+
+class Runs(Struct):
+    runs: list[Run]
+    next_offset: int | None = None
+
+
+class Point(Struct, gc=False):
+    time: datetime
+    min_bytes: int
+    max_bytes: int
+
+
+class History(Struct):
+    node: str
+    uuid: str
+    total_bytes: int | None
+    step_seconds: int
+    simulated: bool
+    points: list[Point]
+
+
+class Postmortem(Struct):
+    verdict: Verdict
+    confidence: Confidence
+    summary: str
+    evidence: list[str] = []
+    suggestions: list[str] = []
+    shape: str | None = None
+
+
+class Why(Postmortem, kw_only=True):
+    process: ProcessView
+    exit_status: int | None
+    ending: Ending | None  # with the recordings; null while the process lives
+
+
+class SilenceRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Every field that is given must match. `node` and `user` may hold `*`."""
+
+    duration: Name = "2h"
+    kind: Kind | None = None
+    node: Name | None = None
+    gpu: Small | None = None
+    user: Name | None = None
+    comment: Text = ""
+
+
+class Silence(Struct):
+    id: str
+    kind: Kind | None
+    node: str | None
+    gpu: int | None
+    user: str | None
+    comment: str
+    created_by: str
+    expires_at: datetime
+
+
+class Silences(Struct):
+    silences: list[Silence]
+    next_offset: int | None = None
+
+
+class DrainRequest(Struct, forbid_unknown_fields=True):
+    node: Name
+    gpu: Name | None = None  # index or UUID; null for the whole node
+    drained: bool = True
+    reason: Text = ""
+    release_driver: bool = False
+
+
+class UsageLine(Struct):
+    name: str | None  # the user or the node
+    gpu_hours: float
+    held_byte_hours: int | None  # null if the driver never gave a process's size
+    used_byte_hours: int | None  # held while the process did work; null if the driver never said which did
+    idle_byte_hours: int | None  # likewise
+
+
+class Usage(Struct):
+    by: Literal["user", "node"]
+    since: datetime
+    until: datetime
+    simulated: bool
+    usage: list[UsageLine]
+    next_offset: int | None = None
+
+
+class RouteTest(Struct):
+    route: str
+    delivered: bool
+    error: str | None
+
+
+class RouteTests(Struct):
+    routes: list[RouteTest]

@@ -1,0 +1,1 @@
+"""Change and query the state of the cluster: reports, claims, silent nodes and drains."""

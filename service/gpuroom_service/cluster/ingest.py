@@ -1,0 +1,252 @@
+"""Take in reports. Those that arrive together are committed together, in a handful of statements."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+import sqlalchemy as sa
+from msgspec import structs
+
+from gpuroom_core.alerts.engine import evaluate_alerts
+from gpuroom_core.alerts.finding import Alert, RuleInput
+from gpuroom_core.errors import RequestError
+from gpuroom_core.placement.claims import Claim, match_processes
+from gpuroom_core.placement.room import drain_reason
+from gpuroom_core.wire.report import FORMAT_VERSION, Batch, Envelope, Reading, Receipt, Report
+from gpuroom_core.wire.scrubbing import without_commands
+from gpuroom_service.metrics.server import ServerMetrics
+from gpuroom_service.notify.outbox import AlertChange, Outbox
+from gpuroom_service.settings import Settings
+from gpuroom_service.store import history
+from gpuroom_service.store.database import UNAVAILABLE, Database
+from gpuroom_service.store.endings import Ended, record_endings
+from gpuroom_service.store.facts import read_fact, write_fact
+from gpuroom_service.store.nodes import Node, NodeState, NodeStore, count_nodes
+from gpuroom_service.store.usage import record_usage
+from gpuroom_service.store.writer import Writer, too_slow
+
+MAX_NODES = 25_000
+# A reading older than this is history only: it fires no alert and changes no advice.
+CURRENT_WITHIN_S = 10.0
+# An agent keeps its name for this long after its last report.
+_NAME_HELD_S = 8.0
+_CLOCK_SLACK_S = 5.0
+GROUP_BATCHES = 16  # A claim may have to wait for one group.
+_MAX_WAITING_BATCHES = 4096
+
+_Waiting = tuple[Batch, Future[Receipt]]
+
+
+class Ingest:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        writer: Writer,
+        nodes: NodeStore,
+        outbox: Outbox,
+        metrics: ServerMetrics,
+        clock: Callable[[], float],
+    ) -> None:
+        self.failed_at: float | None = None  # when the database last refused reports, unless it has taken some since
+        self._settings, self._database, self._writer, self._nodes = settings, database, writer, nodes
+        self._outbox, self._metrics, self._clock = outbox, metrics, clock
+        self._waiting: deque[_Waiting] = deque()
+        metrics.waiting_batches.set_function(lambda: len(self._waiting))
+
+    def submit(self, batch: Batch) -> Future[Receipt]:
+        """The future completes once the batch is on disk."""
+        future = self.enqueue(batch)
+        self.flush()
+        return future
+
+    def enqueue(self, batch: Batch) -> Future[Receipt]:
+        """As `submit`, but it waits for the next `flush`."""
+        if batch.version != FORMAT_VERSION:
+            # Not 400: the agent must keep these reports for when the server has caught up.
+            raise RequestError(
+                409, f"This server reads report format {FORMAT_VERSION}, not {batch.version}. Upgrade it."
+            )
+        if len({report.node for report in batch.reports}) > 1 and any(report.reading for report in batch.reports):
+            raise RequestError(422, "A batch with a reading must come from one node.")
+        if len(self._waiting) >= _MAX_WAITING_BATCHES:
+            raise too_slow()
+        future: Future[Receipt] = Future()
+        self._waiting.append((batch, future))
+        return future
+
+    def flush(self) -> None:
+        self._writer.schedule(self._commit_waiting)
+
+    def _commit_waiting(self) -> None:
+        taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), GROUP_BATCHES))]
+        if group := [waiting for waiting in taken if waiting[1].set_running_or_notify_cancel()]:
+            self._commit(group)
+        if len(taken) == GROUP_BATCHES:
+            self.flush()
+
+    def _commit(self, group: list[_Waiting], *, may_retry: bool = True) -> None:
+        try:
+            with self._database.write() as connection:
+                answers, changes = self._store(connection, [batch for batch, _ in group])
+        except Exception as error:
+            if isinstance(error, UNAVAILABLE):
+                self.failed_at = self._clock()
+            elif may_retry:
+                # One odd report, or another replica creating the same node, must not fail the rest.
+                for waiting in group:
+                    self._commit([waiting], may_retry=False)
+                return
+            for _, future in group:
+                future.set_exception(error)
+            return
+        if changes:
+            self._outbox.wake()
+        for (batch, future), answer in zip(group, answers, strict=True):
+            if isinstance(answer, RequestError):
+                future.set_exception(answer)
+                continue
+            if batch.reports:
+                self.failed_at = None
+                self._metrics.reports.inc(len(batch.reports))
+            future.set_result(answer)
+
+    def _store(
+        self, connection: sa.Connection, batches: Sequence[Batch]
+    ) -> tuple[list[Receipt | RequestError], list[AlertChange]]:
+        now = self._clock()
+        stored = self._nodes.lock(connection, {report.node for batch in batches for report in batch.reports})
+        nodes, changes = dict(stored), list[AlertChange]()
+        answers: list[Receipt | RequestError] = []
+        reports: list[Report] = []
+        ended: list[Ended] = []
+        envelopes: dict[str, list[Envelope]] = defaultdict(list)
+        for batch in batches:
+            try:
+                for report in batch.reports:
+                    self._admit(connection, report, nodes, now)
+            except RequestError as refusal:
+                answers.append(refusal)
+                continue
+            node = None
+            for received in batch.reports:
+                report = _in_server_time(without_commands(received) if self._settings.hide_commands else received, now)
+                node = nodes.get(report.node)
+                reports.append(report)
+                envelopes[report.node] += report.envelopes
+                ended += _endings(report, node)
+                if report.reading is not None and _is_current(report, node, now):
+                    node = nodes[report.node] = self._advance(report, report.reading, node, now, changes)
+            answers.append(Receipt(now, bool(node and node.state.release_driver), self._settings.hide_commands))
+
+        changed = [node for name, node in nodes.items() if node is not stored.get(name)]
+        self._nodes.save(connection, changed, new_names=nodes.keys() - stored.keys())
+        history.append(connection, envelopes, now)
+        record_endings(connection, ended)
+        record_usage(connection, reports, now)
+        self._outbox.add(connection, changes, now)
+        return answers, changes
+
+    def _admit(self, connection: sa.Connection, report: Report, nodes: dict[str, Node], now: float) -> None:
+        node = nodes.get(report.node)
+        if node is None:
+            if count_nodes(connection) >= MAX_NODES:
+                raise RequestError(409, f"This server knows {MAX_NODES} nodes, its limit. `gpuroom forget` old ones.")
+            if report.simulated and not read_fact(connection, "simulated"):
+                if count_nodes(connection) or nodes:
+                    raise RequestError(
+                        409, "This server holds real data, so it takes no simulated. Use another --data."
+                    )
+                write_fact(connection, "simulated", 1)
+        elif report.simulated != node.state.simulated:
+            raise RequestError(409, f"The name '{node.name}' cannot serve a real and a simulated node. Use --node.")
+        elif report.reading and report.agent != node.state.agent:
+            held_since = max(node.state.last_seen, read_fact(connection, "serving_since") or 0)
+            if now - held_since < _NAME_HELD_S:
+                nodes[node.name] = node.changed(name_conflict_at=now)
+                message = (
+                    f"Another agent already reports as '{node.name}'. Give this one a name of its own with --node."
+                )
+                raise RequestError(409, message)
+
+    def _advance(
+        self, report: Report, reading: Reading, node: Node | None, now: float, changes: list[AlertChange]
+    ) -> Node:
+        old = node.state if node else NodeState(report.agent, report.instance, 0, now, now, reading, report.simulated)
+        claims, matches = _follow_claims(reading, old, now)
+        drained = [gpu.device.uuid for gpu in reading.gpus if old.drains and drain_reason(gpu, old.drains) is not None]
+        alerts, _ = evaluate_alerts(RuleInput(report.node, reading, self._settings.policy, old.alerts), now, drained)
+        for key in old.alerts | alerts:
+            before, after = old.alerts.get(key), alerts.get(key)
+            if _audience(before) != _audience(after):
+                changes.append(AlertChange(report.node, report.simulated, before, after))
+        state = structs.replace(
+            old,
+            agent=report.agent,
+            instance=report.instance,
+            sequence=report.sequence,
+            last_seen=now,
+            taken_at=report.taken_at,
+            reading=reading,
+            alerts=alerts,
+            claims=claims,
+            matches=matches,
+            name_conflict_at=old.name_conflict_at if report.agent == old.agent else None,
+        )
+        return Node(report.node, state)
+
+
+def _in_server_time(report: Report, now: float) -> Report:
+    """Shift a report by its agent's measured offset. Whatever it claims, nothing is stored in the future."""
+    offset_s = report.clock_offset_s or 0.0
+    late_s = now - report.taken_at - offset_s
+    unmeasured = report.clock_offset_s is None and report.reading is not None
+    if late_s < -_CLOCK_SLACK_S or (unmeasured and late_s > _CLOCK_SLACK_S):
+        offset_s = now - report.taken_at
+    shift_s, latest = round(offset_s), now + 2 * _CLOCK_SLACK_S
+    envelopes = [structs.replace(e, start=e.start + shift_s) for e in report.envelopes] if shift_s else report.envelopes
+    return structs.replace(
+        report,
+        taken_at=max(0.0, report.taken_at + offset_s),
+        clock_offset_s=offset_s,
+        envelopes=[envelope for envelope in envelopes if 0 <= envelope.start <= latest - len(envelope.min_bytes)],
+        endings=[structs.replace(e, ended_at=max(0.0, min(now, e.ended_at + offset_s))) for e in report.endings],
+    )
+
+
+def _audience(alert: Alert | None) -> tuple[str, set[str]] | None:
+    return (alert.finding.severity, set(alert.finding.users)) if alert else None
+
+
+def _is_current(report: Report, node: Node | None, now: float) -> bool:
+    if now - report.taken_at > CURRENT_WITHIN_S:
+        return False
+    if node is None or not node.is_up(now):
+        return True
+    if report.instance == node.state.instance:
+        return report.sequence > node.state.sequence
+    return report.taken_at >= node.state.taken_at
+
+
+def _endings(report: Report, node: Node | None) -> list[Ended]:
+    """Each is tied to its claim, through which `why` finds the exit status."""
+    for ending in report.endings:
+        if node and (claim_id := node.state.matches.get(ending.process.id)):
+            identity = structs.replace(ending.process.identity, claim_id=claim_id)
+            ending.process = structs.replace(ending.process, identity=identity)
+    return [Ended(report.node, ending, report.simulated) for ending in report.endings]
+
+
+def _follow_claims(reading: Reading, old: NodeState, now: float) -> tuple[list[Claim], dict[str, str]]:
+    """The claims that still hold, and their processes. A claim with no wrapper to release it ends with its job."""
+    claims = [claim for claim in old.claims if claim.expires_at > now]
+    matches: dict[str, str] = {}
+    unreadable = set()
+    for gpu in reading.gpus if claims else ():
+        if own := [claim for claim in claims if gpu.device.uuid in claim.held_bytes]:
+            matches |= match_processes(gpu, own)
+        if gpu.processes is None:
+            unreadable.add(gpu.device.uuid)
+    spent = set(old.matches.values()) - set(matches.values())
+    kept = [c for c in claims if c.pid or c.id not in spent or not unreadable.isdisjoint(c.held_bytes)]
+    return kept, matches

@@ -1,0 +1,49 @@
+"""Notice silent nodes, without blaming them for the server's own absence."""
+
+import sqlalchemy as sa
+
+from gpuroom_core.alerts.finding import Alert, alert_key
+from gpuroom_core.alerts.health import node_down
+from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_core.placement.room import WHOLE_NODE
+from gpuroom_service.cluster.claims import prolong_claims
+from gpuroom_service.notify.outbox import AlertChange, Outbox
+from gpuroom_service.store.facts import read_fact, write_fact
+from gpuroom_service.store.nodes import Node, NodeStore
+
+_OUTAGE_S = 10.0
+_KEY = alert_key("node_down")
+
+
+def write_heartbeat(connection: sa.Connection, nodes: NodeStore, now: float, *, refusing_reports: bool) -> float:
+    """Record that a server is at work. Returns since when one has been, without a break."""
+    last_heartbeat, serving_since = read_fact(connection, "heartbeat_at"), read_fact(connection, "serving_since")
+    if last_heartbeat is None or serving_since is None or abs(now - last_heartbeat) > _OUTAGE_S or refusing_reports:
+        if last_heartbeat is not None:
+            prolong_claims(connection, nodes, last_heartbeat, now)
+        write_fact(connection, "serving_since", serving_since := now)
+    write_fact(connection, "heartbeat_at", now)
+    return serving_since
+
+
+def newly_down(node: Node, policy: AlertPolicy, serving_since: float, now: float) -> bool:
+    if node.is_up(now) or _KEY in node.state.alerts:
+        return False
+    limits = policy.thresholds(node.name)
+    return "node_down" not in limits.disabled and now - max(node.state.last_seen, serving_since) > limits.node_down_s
+
+
+def mark_down(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, down: list[Node], now: float) -> None:
+    """`down` must be locked. The node's next report resolves the alert."""
+    changed, changes = [], []
+    for node in down:
+        processes = (process for gpu in node.state.reading.gpus for process in gpu.processes or ())
+        users = tuple(sorted({process.identity.user for process in processes if process.identity.user}))
+        finding = node_down(node.name, now - node.state.last_seen, users)
+        if WHOLE_NODE in node.state.drains:
+            finding.severity = "info"
+        alert = Alert(finding, now, now, now)
+        changed.append(node.changed(alerts=node.state.alerts | {_KEY: alert}))
+        changes.append(AlertChange(node.name, node.state.simulated, None, alert))
+    nodes.save(connection, changed)
+    outbox.add(connection, changes, now)

@@ -1,0 +1,63 @@
+"""One thing to tell one route, and what all channels need to word it."""
+
+from datetime import datetime
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from gpuroom_core.alerts.finding import PER_PROCESS_KINDS, Kind
+from gpuroom_core.wire.api import AlertView
+
+
+class Notification(Struct):
+    """Outbox format 1."""
+
+    alert: AlertView
+    ended_at: datetime | None = None
+    owner: str | None = None  # the user to reach, on a route to owners
+
+    @property
+    def status(self) -> str:
+        return "resolved" if self.ended_at else "firing"
+
+
+class DeliveryError(Exception):
+    """Its text never holds the URL, which is often a secret."""
+
+    def __init__(self, cause: str, *, permanent: bool = False) -> None:
+        super().__init__(cause)
+        self.permanent = permanent
+
+
+def alertname(kind: Kind) -> str:
+    return "Gpuroom" + kind.title().replace("_", "")
+
+
+def labels(alert: AlertView) -> dict[str, str]:
+    names = {
+        "alertname": alertname(alert.kind),
+        "kind": alert.kind,
+        "severity": alert.severity,
+        "node": alert.node,
+        "gpu": alert.gpu_label or "",
+        "user": alert.user or "",
+    }
+    if alert.kind in PER_PROCESS_KINDS and alert.pid:
+        names["pid"] = str(alert.pid)
+    return names | {"simulated": "true"} if alert.simulated else names
+
+
+def annotations(alert: AlertView, external_url: str) -> dict[str, str]:
+    texts = {"summary": alert.summary, "description": alert.action, "link": link(alert, external_url)}
+    if alert.oom_in_seconds is not None:
+        texts["oom_in_seconds"] = f"{alert.oom_in_seconds:.0f}"
+    return texts
+
+
+def link(alert: AlertView, external_url: str) -> str:
+    """To the process's page, which becomes its post-mortem when it ends."""
+    if alert.process_id:
+        return f"{external_url}/#/process/{quote(alert.process_id, safe='')}"
+    if alert.gpu_label:
+        return f"{external_url}/#/gpu/{quote(alert.node, safe='')}/{quote(alert.gpu_label, safe='')}"
+    return f"{external_url}/#/alerts"

@@ -1,0 +1,86 @@
+"""Routes about nodes and GPUs: their current state and their history."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from gpuroom_core import __version__
+from gpuroom_core.errors import RequestError
+from gpuroom_core.views import gpu_view
+from gpuroom_core.wire import api
+from gpuroom_service.cluster import maintenance
+from gpuroom_service.cluster.queries import find_device, node_view
+from gpuroom_service.service import Service
+from gpuroom_service.store import history
+from gpuroom_service.store.nodes import unknown_node
+from gpuroom_service.web.access import ANONYMOUS
+from gpuroom_service.web.limits import read_body
+from gpuroom_service.web.routing import OptionalWord, Page, Routes, Time, Word, answer, caller, parse_span
+
+
+def add_cluster_routes(routes: Routes, service: Service) -> None:
+    @routes.add("GET", "server", "user", {200: api.Server})
+    def get_server(request: Request) -> Response:
+        """The server's version and time, and the role of your token."""
+        role = None if caller(request) is ANONYMOUS else caller(request).role
+        return answer(api.Server(__version__, api.to_datetime(service.clock()), role, service.is_simulated()))
+
+    @routes.add("GET", "nodes", "user", {200: api.Nodes})
+    def list_nodes(page: Page, node: OptionalWord = None) -> Response:
+        with service.database.read() as connection:
+            nodes, next_offset = page.cut(service.nodes.some(connection, node or None))
+        return answer(api.Nodes([node_view(each, service.clock()) for each in nodes], next_offset))
+
+    @routes.add("DELETE", "nodes", "admin", {204: None})
+    def forget_node(node: Word) -> Response:
+        """Forget a node that is gone for good, and end its alerts."""
+        service.writer.commit(lambda c: maintenance.forget(c, service.nodes, service.outbox, node, service.clock()))
+        return Response(status_code=204)
+
+    @routes.add("POST", "drains", "admin", {200: api.NodeView}, api.DrainRequest)
+    async def drain(request: Request) -> Response:
+        """Stop advising a node or one GPU, or undo that."""
+        body = await read_body(request, api.DrainRequest)
+        node = await asyncio.to_thread(service.writer.commit, lambda c: maintenance.drain(c, service.nodes, body))
+        return answer(node_view(node, service.clock()))
+
+    @routes.add("GET", "gpus", "user", {200: api.Gpus})
+    def list_gpus(page: Page, node: OptionalWord = None) -> Response:
+        now = service.clock()
+        with service.database.read() as connection:
+            capacities = [
+                (each.capacity(now), each.state.taken_at) for each in service.nodes.some(connection, node or None)
+            ]
+        gpus, next_offset = page.cut(
+            (node_capacity, capacity, at) for node_capacity, at in capacities for capacity in node_capacity.gpus
+        )
+        return answer(api.Gpus([gpu_view(*entry) for entry in gpus], next_offset))
+
+    @routes.add("GET", "history", "user", {200: api.History})
+    def get_history(
+        gpu: Word,
+        node: OptionalWord = None,
+        since: Time = None,
+        until: Time = None,
+        points: Annotated[int, Query(ge=10, le=25_000, description="The most points to return")] = 4000,
+    ) -> Response:
+        """One GPU's lowest and highest use, by index or UUID. The default is the last hour."""
+        now = service.clock()
+        span = parse_span(since or "1h", until, now)
+        with service.database.read() as connection:
+            nodes = service.nodes.some(connection, node or None)
+            if node and not nodes:
+                raise unknown_node(node)
+            owners = [each for each in nodes if any(gpu == g.device.uuid for g in each.state.reading.gpus)] or nodes
+            if len(owners) != 1 and not (owners and gpu.startswith(("GPU-", "MIG-"))):
+                raise RequestError(400, "Name the node too, as in `node=NAME&gpu=0`.")
+            owner = max(owners, key=lambda each: each.state.last_seen)
+            # History follows the UUID, so it can be asked for a card that has been taken out.
+            removed = gpu.startswith(("GPU-", "MIG-")) and all(gpu != g.device.uuid for g in owner.state.reading.gpus)
+            device = None if removed else find_device(owner, gpu)
+            uuid, retention = device.uuid if device else gpu, service.settings.retention
+            step_s, found = history.read(connection, owner.name, uuid, span, points, now, retention)
+        listed = [api.Point(api.to_datetime(at), *pair) for at, pair in found.items()]
+        total_bytes = device.total_bytes if device else None
+        return answer(api.History(owner.name, uuid, total_bytes, step_s, owner.state.simulated, listed))

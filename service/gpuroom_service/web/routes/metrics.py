@@ -1,0 +1,94 @@
+"""Routes for Prometheus and for health checks."""
+
+import math
+import threading
+import zlib
+from collections.abc import Callable, Iterable
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from fastapi import Query, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
+
+from gpuroom_core.errors import GpuroomError, RequestError
+from gpuroom_service.metrics.cluster import render_cluster
+from gpuroom_service.metrics.dcgm import render_dcgm
+from gpuroom_service.service import Service
+from gpuroom_service.store.history import journal_age_s
+from gpuroom_service.store.nodes import Node, count_nodes
+from gpuroom_service.web.pacing import paced
+from gpuroom_service.web.routing import OptionalWord, Routes, answer
+
+_NODES_PER_SHARD = 128
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+Shard = Annotated[int, Query(ge=0, lt=1024)]
+Shards = Annotated[int, Query(ge=1, le=1024)]
+
+
+def add_metric_routes(routes: Routes, service: Service) -> None:
+    # Scrapes take turns, so that however many come at once, ingest and advice compete with only one.
+    turn = threading.Lock()
+
+    def scrape(
+        request: Request, node: str | None, shard: int, shards: int, render: Callable[[Iterable[Node]], list[bytes]]
+    ) -> Response:
+        if shard >= shards:
+            raise GpuroomError("`shard` counts from 0 and must be below `shards`.")
+        if not turn.acquire(timeout=8):
+            raise RequestError(429, "Too many scrapes at once. Scrape less often.")
+        try:
+            with service.database.read() as connection:
+                nodes = service.nodes.some(connection, node or None)
+            pieces = render(paced(each for each in nodes if zlib.crc32(each.name.encode()) % shards == shard))
+        finally:
+            turn.release()
+        if "gzip" not in request.headers.get("accept-encoding", ""):
+            return Response(b"".join(pieces), media_type=_TEXT_FORMAT)
+        packed = zlib.compress(b"".join(pieces), 1, wbits=31)
+        return Response(packed, media_type=_TEXT_FORMAT, headers={"Content-Encoding": "gzip"})
+
+    def own_health() -> bytes:
+        with service.database.read() as connection:
+            service.metrics.unsent_notifications.set(service.outbox.count_unsent(connection, service.clock()))
+            service.metrics.journal_age_s.set(journal_age_s(connection, service.clock()))
+        return generate_latest(service.metrics.registry)
+
+    @routes.add("GET", "/metrics", "user", {200: str})
+    def get_metrics(request: Request, node: OptionalWord = None, shard: Shard = 0, shards: Shards = 1) -> Response:
+        """The server's own health comes with shard 0."""
+
+        def render(nodes: Iterable[Node]) -> list[bytes]:
+            pieces = render_cluster(nodes, service.clock(), service.settings.process_metrics_per_gpu)
+            return pieces if shard or node else [*pieces, own_health()]
+
+        return scrape(request, node, shard, shards, render)
+
+    @routes.add("GET", "/metrics/dcgm", "user", {200: str})
+    def get_dcgm_metrics(request: Request, node: OptionalWord = None, shard: Shard = 0, shards: Shards = 1) -> Response:
+        return scrape(request, node, shard, shards, lambda nodes: render_dcgm(nodes, service.clock()))
+
+    @routes.add("GET", "/metrics/targets", "user", {200: list})
+    def list_targets(request: Request) -> Response:
+        """For Prometheus's `http_sd_configs`: one target for each shard of about a thousand GPUs."""
+        with service.database.read() as connection:
+            needed = max(1, count_nodes(connection) / _NODES_PER_SHARD)
+        shards = 2 ** math.ceil(math.log2(needed))  # so that the count seldom changes
+        address = request.headers.get("host") or urlsplit(service.settings.external_url).netloc
+        labels = [
+            {"__param_shard": str(shard), "__param_shards": str(shards), "shard": str(shard)} for shard in range(shards)
+        ]
+        return answer([{"targets": [address], "labels": own} for own in labels])
+
+    @routes.add("GET", "/healthz", "nothing", {200: str})
+    async def get_health() -> Response:
+        """The process answers."""
+        return PlainTextResponse("ok\n")
+
+    @routes.add("GET", "/readyz", "nothing", {200: str})
+    async def get_readiness() -> Response:
+        """The database takes writes."""
+        if not service.is_ready():
+            # Anyone may ask, so the cause stays in the server's log.
+            raise RequestError(503, "The database does not take writes. The server's log has the cause.")
+        return PlainTextResponse("ok\n")

@@ -1,0 +1,152 @@
+"""The whole cluster in one small answer, for the web page. It is made once, however many screens ask."""
+
+import asyncio
+import time
+import zlib
+from collections import Counter
+from datetime import datetime
+
+import msgspec
+from fastapi import Request, Response
+from msgspec import Struct
+
+from gpuroom_core.alerts.finding import Severity
+from gpuroom_core.alerts.near_oom import soonest_oom_s
+from gpuroom_core.placement.room import GpuCapacity
+from gpuroom_core.views import claim_view
+from gpuroom_core.wire import api
+from gpuroom_service.cluster.claims import waiting_claims
+from gpuroom_service.cluster.queries import firing_alerts, node_view
+from gpuroom_service.service import Service
+from gpuroom_service.store.nodes import Node
+from gpuroom_service.store.silences import active_silences
+from gpuroom_service.web.pacing import paced
+from gpuroom_service.web.routing import Routes
+
+_MAX_ALERTS = 200
+_MAX_WAITING = 20
+# An answer is reused for a multiple of the time it took to make, which caps the page's share of the server.
+_REUSE_RATIO = 20
+REUSE_S = (1.0, 5.0)
+
+
+class Holder(Struct, omit_defaults=True, gc=False):
+    user: str | None
+    used_bytes: int | None
+    claimed_bytes: int = 0  # promised to this user, and not yet in use
+
+
+class OverviewGpu(Struct, omit_defaults=True, gc=False):
+    """A field that is left out is unknown, false or empty."""
+
+    label: str
+    name: str | None
+    total_bytes: int | None
+    partitioned: bool = False
+    unhealthy: bool = False
+    unavailable: str | None = None
+    severity: Severity | None = None  # of its worst alert that is sent
+    reserved_bytes: int | None = None
+    used_bytes: int | None = None
+    peak_bytes: int | None = None
+    room_bytes: int | None = None
+    busy: bool = False
+    utilization_ratio: float | None = None
+    oom_in_seconds: float | None = None
+    holders: list[Holder] = []
+
+
+class OverviewNode(Struct, omit_defaults=True, gc=False):
+    node: str
+    up: bool
+    last_seen: datetime
+    gpus: list[OverviewGpu]
+    problems: list[str] = []
+
+
+class Overview(Struct):
+    time: datetime
+    simulated: bool
+    nodes: list[OverviewNode]
+    alerts: list[api.AlertView]  # the most severe of those that are sent
+    alert_count: int
+    waiting: list[api.ClaimView]  # the head of the queue
+    waiting_count: int
+
+
+def add_overview_route(routes: Routes, service: Service) -> None:
+    turn, plain, packed, fresh = asyncio.Lock(), b"", b"", (0.0, 0.0)
+
+    def renew() -> None:
+        nonlocal plain, packed, fresh
+        now, started = service.clock(), time.monotonic()
+        plain = msgspec.json.encode(_overview(service, now))
+        packed = zlib.compress(plain, 1, wbits=31)
+        shortest_s, longest_s = REUSE_S
+        fresh = now, now + min(longest_s, max(shortest_s, _REUSE_RATIO * (time.monotonic() - started)))
+
+    @routes.add("GET", "overview", "user", {200: Overview})
+    async def get_overview(request: Request) -> Response:
+        """What the web page draws, up to 5 s old. Its form follows the page, so programs should use `gpus`."""
+        async with turn:
+            if not fresh[0] <= service.clock() < fresh[1]:
+                await asyncio.to_thread(renew)
+        if "gzip" not in request.headers.get("accept-encoding", ""):
+            return Response(plain, media_type="application/json")
+        return Response(packed, media_type="application/json", headers={"Content-Encoding": "gzip"})
+
+
+def _overview(service: Service, now: float) -> Overview:
+    with service.database.read() as connection:
+        nodes, silences = service.nodes.all(connection), active_silences(connection, now)
+        waiting = waiting_claims(connection, now, None)
+    alerts = [alert for alert in firing_alerts(nodes, silences) if alert.severity != "info" and not alert.silenced]
+    worst = {(alert.node, alert.gpu_label): alert.severity for alert in reversed(alerts)}
+    return Overview(
+        api.to_datetime(now),
+        service.is_simulated(),
+        [_node(node, worst, now) for node in paced(nodes)],
+        alerts[:_MAX_ALERTS],
+        len(alerts),
+        [claim_view(claim) for claim in waiting[:_MAX_WAITING]],
+        len(waiting),
+    )
+
+
+def _node(node: Node, worst: dict[tuple[str, str | None], Severity], now: float) -> OverviewNode:
+    view = node_view(node, now)
+    gpus = [_gpu(capacity, view.up) for capacity in node.capacity(now).gpus]
+    for gpu in gpus:
+        gpu.severity = worst.get((node.name, gpu.label))
+    return OverviewNode(node.name, view.up, view.last_seen, gpus, view.problems)
+
+
+def _gpu(capacity: GpuCapacity, up: bool) -> OverviewGpu:
+    """A silent node's GPUs show no old reading as current."""
+    gpu, device = capacity.gpu, capacity.gpu.device
+    shown = OverviewGpu(device.label, device.name, device.total_bytes, device.partitioned)
+    if up:
+        shown.unhealthy, shown.unavailable, shown.busy = bool(gpu.fault), capacity.unavailable, capacity.busy
+        shown.reserved_bytes, shown.room_bytes = device.reserved_bytes or None, capacity.room_bytes
+        shown.used_bytes, shown.peak_bytes = gpu.used_bytes, gpu.peak_bytes
+        shown.utilization_ratio = gpu.vitals.utilization_ratio if gpu.vitals else None
+        shown.oom_in_seconds, shown.holders = soonest_oom_s(gpu), _holders(capacity)
+    return shown
+
+
+def _holders(capacity: GpuCapacity) -> list[Holder]:
+    holders: dict[str | None, Holder] = {}
+    processes = capacity.gpu.processes or ()
+    for process in processes:
+        user = process.identity.user
+        holder = holders.setdefault(user, Holder(user, None))
+        if process.used_bytes is not None:
+            holder.used_bytes = (holder.used_bytes or 0) + process.used_bytes
+    if capacity.claims:
+        taken_up: Counter[str | None] = Counter()
+        for process in processes:
+            taken_up[(capacity.matches or {}).get(process.id)] += process.used_bytes or 0
+        for claim in capacity.claims:
+            holder = holders.setdefault(claim.user, Holder(claim.user, 0))
+            holder.claimed_bytes += max(0, claim.held_bytes[capacity.gpu.device.uuid] - taken_up[claim.id])
+    return list(holders.values())

@@ -1,0 +1,94 @@
+"""Routes for advice and claims."""
+
+import asyncio
+from typing import Annotated, Literal
+
+from fastapi import Query, Request, Response
+from fastapi.responses import PlainTextResponse
+from starlette.concurrency import run_in_threadpool
+
+from gpuroom_core.placement.claims import PlacementPolicy
+from gpuroom_core.views import claim_view, gpu_view, visible_devices
+from gpuroom_core.wire import api
+from gpuroom_core.wire.report import MAX_GPUS
+from gpuroom_service.cluster.claims import PlacementRefused, waiting_claims
+from gpuroom_service.service import Service
+from gpuroom_service.store.endings import find_runs
+from gpuroom_service.web.access import presented_token
+from gpuroom_service.web.limits import read_body
+from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, answer, caller
+
+
+def add_placement_routes(routes: Routes, service: Service) -> None:
+    @routes.add("GET", "advice", "user", {200: api.Advice, 409: api.Refused})
+    def get_advice(
+        mem: OptionalWord = None,
+        count: Annotated[int, Query(ge=1, le=MAX_GPUS)] = 1,
+        node: OptionalWord = None,
+        model: OptionalWord = None,
+        uuids: Annotated[str | None, Query(max_length=16384, description="Separated by commas")] = None,
+        policy: PlacementPolicy = "spread",
+        outside_allocation: bool = False,
+        format: Literal["json", "text"] = "json",
+    ) -> Response:
+        """Which GPUs have room for `mem` each, and why. Nothing is held. `format=text` gives the indices, or -1."""
+        wish = api.ClaimRequest(mem or None, count, node or None, model, uuids, policy, outside_allocation).wish()
+        try:
+            with service.database.read() as connection:
+                decision, chosen = service.claims.advise(connection, wish)
+        except PlacementRefused:
+            if format == "text":
+                return PlainTextResponse("-1\n", 409)
+            raise
+        gpus = [
+            gpu_view(chosen.capacity(service.clock()), capacity, chosen.state.taken_at) for capacity in decision.gpus
+        ]
+        if format == "text":
+            return PlainTextResponse(f"{visible_devices(gpus)}\n")
+        return answer(api.Advice(chosen.name, gpus, visible_devices(gpus), decision.reasons))
+
+    @routes.add("POST", "claims", "user", {201: api.Grant, 202: api.Grant, 409: api.Refused}, api.ClaimRequest)
+    async def create_claim(request: Request) -> Response:
+        """Choose GPUs and hold the room. With `wait`, a claim that does not fit yet joins the queue (202)."""
+        body = await read_body(request, api.ClaimRequest)
+        grant = await run_in_threadpool(service.claims.create, body, caller(request).name)
+        return answer(grant, 201 if grant.state == "held" else 202)
+
+    @routes.add("PUT", "claims/{claim_id}", "secret", {200: api.Grant, 409: api.Refused})
+    def renew_claim(request: Request, claim_id: Id) -> Response:
+        """Renew a claim, with its secret as the bearer token. A waiting claim is granted once it fits."""
+        return answer(service.claims.renew(claim_id, _secret(request)))
+
+    @routes.add("DELETE", "claims/{claim_id}", "secret", {204: None})
+    def release_claim(request: Request, claim_id: Id) -> Response:
+        service.claims.release(claim_id, _secret(request))
+        return Response(status_code=204)
+
+    @routes.add("POST", "claims/{claim_id}/outcome", "secret", {204: None}, api.Outcome)
+    async def finish_claim(request: Request, claim_id: Id) -> Response:
+        """Release a claim, and record how its job ended."""
+        outcome = await read_body(request, api.Outcome)
+        await asyncio.to_thread(service.claims.release, claim_id, _secret(request), outcome)
+        return Response(status_code=204)
+
+    @routes.add("GET", "claims", "user", {200: api.Claims})
+    def list_claims(page: Page, node: OptionalWord = None) -> Response:
+        """Those that hold room, then the queue."""
+        now = service.clock()
+        with service.database.read() as connection:
+            nodes = service.nodes.some(connection, node or None)
+            queue = waiting_claims(connection, now, node or None)
+        claims, next_offset = page.cut([*(claim for each in nodes for claim in each.live_claims(now)), *queue])
+        return answer(api.Claims([claim_view(claim) for claim in claims], next_offset))
+
+    @routes.add("GET", "runs", "user", {200: api.Runs})
+    def list_runs(page: Page, user: OptionalWord = None, command_key: OptionalWord = None) -> Response:
+        """Jobs that `gpuroom run` has finished, newest first."""
+        wanted = {name: value for name, value in (("user", user), ("command_key", command_key)) if value}
+        with service.database.read() as connection:
+            return answer(api.Runs(*page.finish(find_runs(connection, wanted, page.offset, page.limit + 1))))
+
+
+def _secret(request: Request) -> str | None:
+    """None for an admin."""
+    return None if request.state.token_info else presented_token(request) or ""

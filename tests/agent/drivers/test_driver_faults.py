@@ -1,0 +1,261 @@
+"""Faults that other GPU tools have had, and their kin."""
+
+import contextlib
+
+import psutil
+import pytest
+
+from gpuroom_agent.sampler.supervisor import MAX_STUCK_CHILDREN
+from gpuroom_core.units import GIB, MIB
+from support.fakenvml import (
+    CRASH,
+    DRIVER_NOT_LOADED,
+    FUNCTION_NOT_FOUND,
+    GPU_IS_LOST,
+    HANG,
+    NO_PERMISSION,
+    NOT_SUPPORTED,
+    UNKNOWN,
+    VERSION_MISMATCH,
+    Fault,
+    Gpu,
+    Proc,
+)
+from support.programs import eventually
+
+
+def wait_for(server, field, values):
+    return eventually(lambda: (gpus := server.gpus()) and [gpu[field] for gpu in gpus] == values and gpus)
+
+
+def samplers(server):
+    living = []
+    for child in psutil.Process(server.process.pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):  # The agent may have reaped it since it was listed.
+            if child.status() != psutil.STATUS_ZOMBIE:
+                living.append(child)
+    return living
+
+
+@pytest.mark.parametrize(
+    ("code", "from_the_start", "cause"),
+    [
+        (UNKNOWN, False, "unknown error"),
+        (GPU_IS_LOST, True, "lost"),
+        (HANG, False, "does not answer"),
+        (HANG, True, "does not answer"),
+        (CRASH, False, "crashes"),
+    ],
+)
+def test_one_gpu_fails_while_the_others_go_on_and_it_returns_by_itself(lab, webhook, code, from_the_start, cause):
+    fault = [Fault(code, gpu=2)]
+    lab.driver.set([Gpu(24576)] * 4, fault if from_the_start else [])
+    server = lab.server("up", "--webhook", webhook.url)
+    server.gpus(4)
+    lab.driver.set([Gpu(24576)] * 4, fault)
+
+    gpus = wait_for(server, "healthy", [True, True, False, True])
+    assert (gpus[2]["used_bytes"], gpus[2]["uuid"]) == (None, None if from_the_start else lab.driver.uuid(2))
+    assert cause in eventually(webhook.alerts)[0]["annotations"]["summary"]
+    assert lab.run("pick", "-n", "4").returncode == 4
+    lab.driver.set([Gpu(24576, unlisted_mib=500)] * 4, fault)
+    wait_for(server, "used_bytes", [500 * MIB, 500 * MIB, None, 500 * MIB])
+    assert len(samplers(server)) <= 2
+
+    lab.driver.set([Gpu(24576)] * 4)
+    wait_for(server, "used_bytes", [0] * 4)
+    assert [alert["labels"]["gpu"] for alert in webhook.alerts() if alert["status"] == "firing"] == ["2"]
+    assert eventually(lambda: len(samplers(server)) == 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (Fault(UNKNOWN), "driver unreachable"),
+        (Fault(DRIVER_NOT_LOADED), "not loaded"),
+        (Fault(HANG), "does not answer"),
+        (Fault(CRASH), "crashes"),
+    ],
+)
+def test_when_the_whole_driver_fails_no_job_ends_and_no_alert_resolves(lab, webhook, fault, cause):
+    busy = [Gpu(10000, [Proc(lab.job().pid, 9900, sm=90)], util=90)]
+    lab.driver.set(busy)
+    server = lab.server("up", "--webhook", webhook.url)
+    (process,) = server.gpus(1)[0]["processes"]
+    lab.driver.set(busy, [fault])
+
+    assert cause in wait_for(server, "healthy", [False])[0]["unavailable"]
+    assert "gpuroom_gpu_memory_used_bytes" not in server.get("/metrics")
+    assert len(samplers(server)) <= MAX_STUCK_CHILDREN + 1
+    lab.driver.set(busy)
+    wait_for(server, "used_bytes", [9900 * MIB])
+    assert [(each["id"], each["ended_at"]) for each in server.get("processes")["processes"]] == [(process["id"], None)]
+    assert eventually(lambda: webhook.story("near_oom")) == [("near_oom", "warning", "firing")]
+
+
+def test_a_version_mismatch_is_named_and_outlived(lab):
+    lab.driver.set([Gpu(8192)], [Fault(VERSION_MISMATCH, "nvmlInit")])
+    alone = lab.run("pick")
+    assert (alone.returncode, alone.stdout, "mismatch" in alone.stderr) == (1, "-1\n", True)
+    server = lab.server("up")
+
+    assert "mismatch" in eventually(lambda: server.get("alerts")["alerts"])[0]["summary"]
+    doctor, pick = lab.run("doctor"), lab.run("pick")
+    assert (doctor.returncode, "mismatch" in doctor.stdout, "reboot" in doctor.stdout) == (1, True, True)
+    assert (pick.returncode, pick.stdout, "mismatch" in pick.stderr) == (4, "-1\n", True)
+    lab.driver.set([Gpu(8192)])
+    wait_for(server, "healthy", [True])
+    assert server.get("alerts")["alerts"] == []
+
+
+def test_an_old_driver_is_read_through_its_older_calls(lab):
+    job = lab.job()
+    gpus = [Gpu(32510, [Proc(job.pid, 30022)], util=100, reserved_mib=300)]
+    old = [Fault(FUNCTION_NOT_FOUND, "nvmlDeviceGetMemoryInfo_v2")]
+    lab.driver.set(gpus, [*old, Fault(FUNCTION_NOT_FOUND, "nvmlDeviceGetComputeRunningProcesses_v3")])
+    server = lab.server("up")
+    (gpu,) = server.gpus(1)
+    assert (gpu["processes"][0]["pid"], gpu["used_bytes"], gpu["reserved_bytes"]) == (job.pid, 30322 * MIB, None)
+
+    lab.driver.set(gpus, [*old, Fault(FUNCTION_NOT_FOUND, "nvmlDeviceGetComputeRunningProcesses")])
+    (gpu,) = wait_for(server, "unlisted_bytes", [30322 * MIB])
+    assert (gpu["healthy"], gpu["processes"], lab.run("pick", "--exclusive").returncode) == (True, [], 4)
+    assert eventually(lambda: "no process lists" in lab.run("status").stdout)
+
+
+def test_any_one_call_may_be_unsupported_or_forbidden(lab):
+    calls = [
+        "UUID",
+        "Name",
+        "PciInfo",
+        "UtilizationRates",
+        "Temperature",
+        "PowerUsage",
+        "ClockInfo",
+        "ComputeMode",
+        "TotalEccErrors",
+        "MigMode",
+        "P2PStatus",
+        "GraphicsRunningProcesses",
+        "MPSComputeRunningProcesses",
+        "ComputeRunningProcesses",
+        "ProcessUtilization",
+    ]
+    faults = [
+        Fault(code, f"nvmlDeviceGet{call}", at)
+        for at, (code, call) in enumerate((c, n) for c in (NOT_SUPPORTED, NO_PERMISSION) for n in calls)
+    ]
+    count = len(faults)
+    faults += [Fault(NOT_SUPPORTED, "nvmlEventSetCreate"), Fault(NO_PERMISSION, "nvmlDeviceGetMemoryInfo", count)]
+    lab.driver.set([Gpu(8192, [Proc(lab.job().pid, 1000)])] * (count + 1), faults)
+    server = lab.server("up")
+
+    *gpus, unreadable = server.gpus(count + 1)
+    assert {(gpu["healthy"], gpu["used_bytes"]) for gpu in gpus} == {(True, 1000 * MIB)}
+    assert (gpus[calls.index("Temperature")]["temperature_celsius"], gpus[0]["temperature_celsius"]) == (None, 35)
+    assert (unreadable["used_bytes"], unreadable["unavailable"]) == (None, "its memory is unknown")
+    assert any("no memory: no permission" in problem for problem in server.get("nodes")["nodes"][0]["problems"])
+
+
+def test_a_pid_that_proc_lacks_is_one_record_with_no_user(lab):
+    ghost = 2**22  # Linux's PIDs stay below this, so no process or thread can take it while the test runs.
+    lab.driver.set([Gpu(40960, [Proc(ghost, 33116, sm=100)], util=100)])
+    server = lab.server("up")
+    (first,) = server.gpus(1)[0]["processes"]
+    lab.driver.set([Gpu(40960, [Proc(ghost, 33300, sm=100)], util=100)])
+    wait_for(server, "used_bytes", [33300 * MIB])
+
+    assert (first["user"], first["used_bytes"]) == (None, 33116 * MIB)
+    assert [process["id"] for process in server.get("processes")["processes"]] == [first["id"]]
+    assert lab.run("pick", "--mem", "20G").returncode == 4
+
+
+def test_the_series_of_ended_jobs_go(lab):
+    lab.driver.set([Gpu(24576)])
+    server = lab.server("up")
+    for _ in range(5):
+        jobs = [lab.spawn("sleep", "600") for _ in range(10)]
+        lab.driver.set([Gpu(24576, [Proc(job.pid, 2000) for job in jobs])])
+        eventually(lambda jobs=jobs: all(f'pid="{job.pid}"' in server.get("/metrics") for job in jobs))
+        lab.driver.set([Gpu(24576)])
+        eventually(lambda: "pid=" not in server.get("/metrics"))
+        # The list can be a tick ahead of the memory.
+        assert wait_for(server, "used_bytes", [0])[0]["room_bytes"] > 23 * GIB
+    assert len(server.get("processes?state=ended")["processes"]) == 50
+
+
+def test_only_a_fatal_xid_or_uncorrected_ecc_makes_a_gpu_unhealthy(lab):
+    lab.driver.set([Gpu(81559), Gpu(81559), Gpu(81559, uncorrected_ecc=2)], xids=[(0, 31), (1, 79)])
+    server = lab.server("up")
+
+    gpus = wait_for(server, "healthy", [True, False, False])
+    assert ("Xid 79" in gpus[1]["unavailable"], "ECC" in gpus[2]["unavailable"]) == (True, True)
+    assert [alert["gpu"] for alert in server.get("alerts")["alerts"]] == [1, 2]
+    assert lab.run("pick").stdout == "0\n"
+
+
+def test_nonsense_from_the_driver_is_dropped(lab):
+    job = lab.job()
+    procs = [Proc(0, 100), Proc(4294967295, 100), Proc(job.pid, 100)]
+    lab.driver.set([Gpu(8192, procs, util=999), Gpu(8192, claimed_used_mib=2**30)])
+    sane, confused = lab.server("up").gpus(2)
+
+    assert ([process["pid"] for process in sane["processes"]], sane["utilization_ratio"]) == ([job.pid], None)
+    assert (confused["used_bytes"], confused["room_bytes"]) == (None, None)
+
+
+def test_the_lists_of_a_driver_known_to_garble_them_are_not_believed(lab):
+    lab.driver.version = "535.54.03"
+    lab.driver.set([Gpu(8192, [Proc(lab.job().pid, 5000)])])
+    (gpu,) = lab.server("up").gpus(1)
+    assert (gpu["processes"], gpu["unlisted_bytes"]) == ([], 5000 * MIB)
+
+
+def test_a_card_that_shares_the_hosts_ram_shows_the_hosts_figures(lab):
+    lab.driver.set([Gpu(8192, name="NVIDIA GB10")], [Fault(NOT_SUPPORTED, "nvmlDeviceGetMemoryInfo")])
+    (gpu,) = lab.server("up").gpus(1)
+    assert (gpu["healthy"], gpu["unified_memory"], gpu["total_bytes"]) == (True, True, psutil.virtual_memory().total)
+
+
+def test_gpus_and_mig_instances_come_go_and_are_renumbered(lab):
+    first, second = Gpu(81559, uuid="GPU-first"), Gpu(81559, unlisted_mib=2000, uuid="GPU-second")
+    lab.driver.set([first, second])
+    server = lab.server("up")
+    server.gpus(2)
+    lab.driver.set([second, first, Gpu(9984, mig_parent=1), Gpu(40448, [Proc(lab.job().pid, 900)], mig_parent=1)])
+
+    gpus = wait_for(server, "label", ["0", "1", "1:0", "1:1"])
+    assert (gpus[0]["uuid"], len(server.get("processes")["processes"])) == ("GPU-second", 1)
+    assert lab.run("pick", "--mem", "20G", "--pack").stdout == f"{lab.driver.uuid(3, 'MIG')}\n"
+    lab.driver.set([second])
+    eventually(
+        lambda: {gpu["uuid"]: gpu["healthy"] for gpu in server.gpus()} == {"GPU-second": True, "GPU-first": False}
+    )
+    assert max(point["max_bytes"] for point in server.get("history?gpu=GPU-first")["points"]) == 900 * MIB
+    assert max(point["max_bytes"] for point in server.get("history?gpu=0")["points"]) == 2000 * MIB
+
+
+def test_a_slow_driver_is_read_less_often_and_that_is_said(lab):
+    lab.driver.delays_us = {"nvmlDeviceGetMemoryInfo": 100_000}
+    lab.driver.set([Gpu(8192)] * 2)
+    server = lab.server("up")
+    assert eventually(lambda: "driver is slow" in str(server.get("nodes")))
+
+
+def test_drain_can_make_the_agent_let_go_of_the_driver(lab, webhook):
+    lab.driver.set([Gpu(8192)] * 2)
+    server = lab.server("up", "--webhook", webhook.url)
+    server.gpus(2)
+
+    assert lab.run("drain", "--release", "--reason", "reset").returncode == 0
+    wait_for(server, "used_bytes", [None, None])
+    assert (samplers(server), lab.run("pick").returncode) == ([], 4)
+    lab.run("drain", "--undo")
+    wait_for(server, "used_bytes", [0, 0])
+    assert (lab.run("pick").stdout, webhook.bodies) == ("1\n", [])
+
+
+def test_mig_instances_share_their_parents_health(lab):
+    lab.driver.set([Gpu(81559, uncorrected_ecc=1), Gpu(40448, mig_parent=0)])
+    wait_for(lab.server("up"), "healthy", [False, False])
+    assert lab.run("pick").returncode == 4

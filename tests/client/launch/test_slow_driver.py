@@ -1,0 +1,51 @@
+"""Without persistence mode, a driver can take many seconds to start."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+from gpuroom.backends.local import LocalBackend
+from gpuroom.launch.job_monitor import JobMonitor
+from gpuroom.launch.selection import Selection
+from gpuroom_agent.sources import nvml as watch
+from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_core.wire.api import ClaimRequest
+from support.fakenvml import HANG, Fault, Gpu
+from support.programs import eventually
+
+
+@pytest.fixture
+def driver(lab, monkeypatch):
+    for name in (*lab.driver.env, "GPUROOM_CLAIMS_DIR"):
+        monkeypatch.setenv(name, lab.env[name])
+    lab.driver.set([Gpu(8192)])
+    return lab.driver
+
+
+def select():
+    with closing(LocalBackend("node", managed=False)) as backend:
+        return Selection(backend, backend.advise(ClaimRequest()), "0", [0], [])
+
+
+def test_the_local_desk_waits_for_a_start_that_the_agent_would_call_silence(driver, monkeypatch):
+    real_uptime_s = watch.uptime_s
+    clock = iter([real_uptime_s() - 7])  # The watch began 7 s before the driver's first word.
+    monkeypatch.setattr(watch, "uptime_s", lambda: next(clock, None) or real_uptime_s())
+    driver.delays_us = {"nvmlInit": 300_000}
+    driver.set([Gpu(8192)])
+
+    assert select().answer.cuda_visible_devices == "0"
+
+
+def test_a_job_is_followed_once_a_silent_driver_answers(driver, monkeypatch):
+    selection, said = select(), []
+    monkeypatch.setattr(watch, "DRIVER_HANG_S", 0)
+    driver.set([Gpu(8192)], [Fault(HANG, "nvmlInit")])
+    job_monitor = JobMonitor(selection, os.getpid(), AlertPolicy(), lambda *words: said.extend(words), lambda: None)
+    try:
+        eventually(lambda: "does not answer" in "".join(said))
+        driver.set([Gpu(8192, unlisted_mib=100)])
+        assert eventually(lambda: any(gpu.used_bytes for gpu in job_monitor.gpus))
+    finally:
+        job_monitor.finish(failed=False)

@@ -1,0 +1,87 @@
+import pytest
+
+from gpuroom_core.units import HOUR_S
+from gpuroom_core.wire.report import Vitals
+from support.timeline import EPOCH, Job, Timeline
+
+
+def test_a_hung_job_is_named_after_an_hour_and_cleared_when_it_works_again():
+    hung = Job(lambda _: 9_000, busy=lambda age_s: not 600 < age_s < 2 * HOUR_S)
+
+    named, cleared = Timeline(hung).run(3 * HOUR_S, 30).told("idle_holder")
+
+    assert (named.at_s, named.severity, named.finding.user) == (600 + HOUR_S, "warning", "trainer")
+    assert "kill 100" in named.finding.action
+    assert (cleared.at_s, cleared.severity) == (2 * HOUR_S, None)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        pytest.param(Job(lambda _: 500, busy=lambda _: False), id="holds little"),
+        pytest.param(Job(lambda _: 9_000, busy=lambda age_s: age_s % 1_800 == 0), id="works now and then"),
+        pytest.param(Job(lambda _: 9_000, busy=lambda _: None), id="the driver does not say"),
+    ],
+)
+def test_no_idle_holder_where_it(job):
+    assert Timeline(job).run(3 * HOUR_S, 60).changes == []
+
+
+def test_a_stray_context_is_named_once_with_the_fix_though_its_job_pauses():
+    worker = Job(lambda _: 9_000, gpu=1, busy=lambda age_s: age_s % 900 < 500)
+    stray = Job(lambda _: 400, gpu=0, busy=lambda _: False)
+
+    (change,) = Timeline(worker, stray, gpus=2).run(HOUR_S, 20).told("stray_context")
+
+    assert (change.at_s, change.finding.gpu, change.finding.pid) == (120, 0, 100)
+    assert "CUDA_VISIBLE_DEVICES=1" in change.finding.action
+
+
+@pytest.mark.parametrize(
+    "small",
+    [
+        pytest.param(Job(lambda _: 400, pid=200, busy=lambda _: False), id="another job's"),
+        pytest.param(Job(lambda _: 400), id="in use"),
+    ],
+)
+def test_a_small_context_is_not_stray_if_it_is(small):
+    assert Timeline(Job(lambda _: 9_000, gpu=1), small, gpus=2).run(600, 20).changes == []
+
+
+def wasting(kind, busy, mib=None):
+    """The alert fires within the first hour."""
+    if kind == "idle_holder":
+        return Timeline(Job(mib or (lambda _: 9_000), busy=busy))
+    return Timeline(Job(mib or (lambda _: 400), busy=busy), Job(lambda _: 9_000, gpu=1), gpus=2)
+
+
+@pytest.mark.parametrize("kind", ["idle_holder", "stray_context"])
+@pytest.mark.parametrize("gap_s", [30, 1_800])
+@pytest.mark.parametrize(("works_at_s", "ends_at_s"), [(6_000, 6_060), (6_600, 6_600), (10_200, 10_200)])
+def test_a_gap_in_what_the_driver_says_ends_no_alert_but_work_after_it_does(kind, gap_s, works_at_s, ends_at_s):
+    timeline = wasting(kind, lambda age_s: None if 6_000 - gap_s <= age_s < 6_000 else age_s >= works_at_s)
+
+    _, ended = timeline.run(ends_at_s, 30).told(kind)
+
+    assert (ended.at_s, ended.severity) == (ends_at_s, None)
+
+
+def test_an_idle_holder_ends_once_its_gpu_has_long_worked_for_nobody_in_particular():
+    timeline = wasting("idle_holder", lambda age_s: False if age_s <= 4_200 else None).run(4_200, 30)
+    timeline.tracks[0].observe_vitals(EPOCH + 4_200, Vitals(utilization_ratio=0.9))
+
+    assert [change.at_s for change in timeline.run(6_000, 30).changes] == [HOUR_S, 4_800]
+
+
+@pytest.mark.parametrize(("kind", "before", "after"), [("idle_holder", 9_000, 500), ("stray_context", 400, 9_000)])
+def test_a_new_size_ends_the_alert_whatever_else_is_unknown(kind, before, after):
+    timeline = wasting(kind, lambda at: False if at < 4_200 else None, lambda at: before if at < 4_500 else after)
+
+    assert timeline.run(4_800, 30).told(kind)[1].at_s == 4_500
+
+
+def test_a_stray_context_stays_while_its_jobs_own_gpu_cannot_be_read():
+    timeline = wasting("stray_context", lambda _: False).run(300, 30)
+    timeline.tracks.pop().observe_fault("it is lost")
+
+    assert timeline.run(900, 30).severities("stray_context") == ["warning"]
