@@ -31,7 +31,7 @@ Alert = tuple[float, float | None]  # when it fired, and the seconds it said wer
 
 
 @dataclass
-class JobRecord:
+class Case:
     name: str
     times: list[float]
     used_mib: list[int]
@@ -39,25 +39,25 @@ class JobRecord:
     leak_from: float | None = None
 
 
-def recordings(folder: Path) -> list[tuple[str, JobRecord]]:
+def recordings(folder: Path) -> list[tuple[str, Case]]:
     found = []
     for entry in csv.DictReader((folder / "manifest.csv").open()):
         rows = list(csv.reader((folder / entry["file"]).open()))[1:]
         stamps = [datetime.strptime(row[0], STAMP) for row in rows]
         times = [(stamp - stamps[0]).total_seconds() for stamp in stamps]
         used = [int(row[2].split()[0]) for row in rows]
-        found.append((entry["label"], JobRecord(Path(entry["file"]).stem, times, used, int(rows[0][3].split()[0]))))
+        found.append((entry["label"], Case(Path(entry["file"]).stem, times, used, int(rows[0][3].split()[0]))))
     return found
 
 
-def leaking(base: JobRecord, seconds: int, rng: random.Random) -> JobRecord:
+def leaking(base: Case, seconds: int, rng: random.Random) -> Case:
     settled = base.used_mib[len(base.used_mib) // 2 :]
     texture = settled + settled[::-1]
     peak_mib = base.total_mib * rng.uniform(0.25, 0.7)
     scale = peak_mib / max(settled)
     leak_from = rng.choice((0, 0.5)) * seconds
     steps = rng.choice((0, 12, 30))
-    case = JobRecord(f"{base.name}, {seconds} s, {steps or 'no'} steps", [], [], base.total_mib, leak_from)
+    case = Case(f"{base.name}, {seconds} s, {steps or 'no'} steps", [], [], base.total_mib, leak_from)
     while not case.used_mib or case.used_mib[-1] < base.total_mib:
         now = len(case.times) * max(5, seconds / 1440)
         share = max(0, now - leak_from) / seconds
@@ -67,14 +67,14 @@ def leaking(base: JobRecord, seconds: int, rng: random.Random) -> JobRecord:
     return case
 
 
-def cases(folder: Path, seed: int) -> tuple[list[JobRecord], list[JobRecord]]:
+def cases(folder: Path, seed: int) -> tuple[list[Case], list[Case]]:
     real, rng = recordings(folder), random.Random(seed)
     bases = [case for label, case in real if label in ("flat", "warmup", "swings")]
     leaks = [leaking(base, seconds, rng) for base in bases for seconds in LEAK_SECONDS]
     return [case for label, case in real if not label.startswith("leak")], leaks
 
 
-def predict_linear(case: JobRecord) -> list[Alert]:
+def predict_linear(case: Case) -> list[Alert]:
     """`predict_linear(used[10m], 3600) > total` with `for: 5m`, evaluated every 30 s."""
     alerts, true_since = [], None
     for now in range(30, int(case.times[-1]), 30):
@@ -91,7 +91,7 @@ def predict_linear(case: JobRecord) -> list[Alert]:
     return alerts
 
 
-def analyze(gpuroom: str, case: JobRecord) -> list[Alert]:
+def analyze(gpuroom: str, case: Case) -> list[Alert]:
     with tempfile.NamedTemporaryFile("w", suffix=".csv") as log:
         print(HEADER, file=log)
         for seconds, mib in zip(case.times, case.used_mib, strict=True):
@@ -102,7 +102,7 @@ def analyze(gpuroom: str, case: JobRecord) -> list[Alert]:
     return [(alert["at_seconds"], alert["oom_in_seconds"]) for alert in gpu["alerts"] if alert["kind"] == "leak"]
 
 
-def score(results: list[tuple[JobRecord, list[Alert]]], verbose: bool = False) -> tuple[int, float, float]:
+def score(results: list[tuple[Case, list[Alert]]], verbose: bool = False) -> tuple[int, float, float]:
     """(false alerts, share of leaks announced early, median error of the time left at the first alert)."""
     false, early, errors = 0, [], []
     for case, alerts in results:
