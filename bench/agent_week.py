@@ -5,7 +5,8 @@ import math
 import psutil
 from rig import Table
 
-from gpuroom_agent.sources.simulation.node import SimulatedGpu, SimulatedNode, SimulatedProcess
+from gpuroom_agent.sources.simulation.node import SimulatedNode
+from gpuroom_agent.sources.simulation.source import SimulatedGpu, SimulatedProcess
 from gpuroom_core.units import DAY_S, MIB
 from gpuroom_core.wire.report import Identity
 

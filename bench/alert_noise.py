@@ -13,7 +13,8 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
-from gpuroom_agent.sources.logs.analysis import AlertRaised, analyze
+from gpuroom_agent.analysis.analyze import analyze_log
+from gpuroom_agent.analysis.result import AlertRaised
 from gpuroom_agent.sources.logs.reader import read_log
 from gpuroom_agent.sources.logs.sample import LogOptions, ParseNotes
 from gpuroom_core.alerts.thresholds import AlertPolicy
@@ -23,7 +24,7 @@ ENDED_IN_OOM = {f"thinktuning-v1-{number}" for number in (1, 2, 3, 4)}
 
 def messages(path: Path) -> list[AlertRaised]:
     with path.open() as log:
-        (gpu,) = analyze(log, LogOptions(), AlertPolicy()).gpus
+        (gpu,) = analyze_log(log, LogOptions(), AlertPolicy()).gpus
     return [alert for alert in gpu.alerts if alert.severity != "info"]
 
 

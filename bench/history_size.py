@@ -6,7 +6,7 @@ import time
 
 from rig import Table, open_lab
 
-from gpuroom_agent.sources.simulation.node import simulated_uuid
+from gpuroom_agent.sources.simulation.source import simulated_uuid
 from gpuroom_core.units import DAY_S, GIB, HOUR_S, MINUTE_S
 from gpuroom_core.wire.report import Envelope
 from gpuroom_service.store import history

@@ -1,3 +1,5 @@
+from contextlib import ExitStack, closing
+
 import pytest
 from hypothesis import settings
 
@@ -6,6 +8,7 @@ from support.http import Receiver
 from support.lab import Lab
 from support.postgres import Postgres
 from support.programs import need
+from support.proxy import Proxy
 from support.story import Story
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=200)
@@ -30,6 +33,13 @@ def webhook():
     receiver = Receiver()
     yield receiver
     receiver.close()
+
+
+@pytest.fixture
+def proxy():
+    """Starts a proxy in front of the server at this URL."""
+    with ExitStack() as stack:
+        yield lambda url: stack.enter_context(closing(Proxy(url)))
 
 
 @pytest.fixture(scope="session")

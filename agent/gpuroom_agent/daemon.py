@@ -10,11 +10,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpuroom_agent.monitor import Monitor, Observation
 from gpuroom_agent.private_files import make_private_folder
 from gpuroom_agent.report_sender import ReportSender
 from gpuroom_agent.reporter import Reporter
 from gpuroom_agent.saved_state import load_state, save_state
 from gpuroom_agent.sources.nvml import NvmlSource
+from gpuroom_agent.sources.source import Source
 from gpuroom_agent.spool import DEFAULT_LIMIT_BYTES, Spool
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.wire.report import WRONG_CLOCK_S, Batch, Reading, Receipt
@@ -35,7 +37,8 @@ class AgentSettings(Struct):
 
 
 class Agent:
-    def __init__(self, settings: AgentSettings, send: Callable[[Batch], Receipt]) -> None:
+    def __init__(self, settings: AgentSettings, send: Callable[[Batch], Receipt], source: Source | None = None) -> None:
+        """Without a `source`, it reads this machine's NVIDIA driver."""
         self._settings = settings
         # Node names are free text, so they are no safe folder names.
         name = hashlib.sha256(settings.node.encode()).hexdigest()[:12]
@@ -43,41 +46,36 @@ class Agent:
         self._lock = _lock_folder(folder, settings.node)
         self._state_path = folder / "state.msgpack"
         self._state = state = load_state(self._state_path, settings.node)
-        self._watch = NvmlSource(settings.node, state.tracker, state.boot_epoch_s)
-        self._reporter = Reporter(settings.node, state.agent, state.tracker)
+        source = source or NvmlSource(settings.node, state.boot_epoch_s, is_released=self._must_release_driver)
+        self._monitor = Monitor(source, state.tracker)
+        self._reporter = Reporter(settings.node, state.agent)
         self._spool = Spool(folder / "spool", settings.spool_limit_bytes, state.dropped_reports)
-        self._sender = ReportSender(send, self._spool, self._watch.now, state.clock_offset_s)
+        self._sender = ReportSender(send, self._spool, source.now, state.clock_offset_s)
         self._saved_at = 0.0
         self._saved_facts: object = None
         self._problems: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
-        watch = self._watch
+        """Report until `stop` is set or the source ends."""
         self._sender.start()
         try:
-            while not stop.is_set():
-                wait_s = max(0.0, min(_POLL_S, self._reporter.due_in_s(watch.now()))) if watch.ready else _POLL_S
-                if self._sender.receipt and self._sender.receipt.release_driver:
-                    watch.release()
-                    watch.ready = True
-                    stop.wait(wait_s)
-                else:
-                    watch.poll(wait_s)
-                if watch.ready and self._reporter.due_in_s(watch.now()) <= 0:
-                    self._report()
-            if watch.ready:
-                self._report(last=True)
+            for observation in self._monitor.observations(stop, _POLL_S):
+                self._report(observation)
+            if self._monitor.ready:
+                self._report(self._monitor.take(), last=True)
         finally:
-            watch.close()
+            self._monitor.close()
             self._sender.close()
             os.close(self._lock)
 
-    def _report(self, *, last: bool = False) -> None:
-        now, sender = self._watch.now(), self._sender
-        reading = self._watch.reading(now)
+    def _must_release_driver(self) -> bool:
+        return bool(self._sender.receipt and self._sender.receipt.release_driver)
+
+    def _report(self, observation: Observation, *, last: bool = False) -> None:
+        now, reading, sender = observation.at, observation.reading, self._sender
         reading.managed, reading.clock_error_s = self._settings.managed, sender.clock_error_s
         reading.dropped_reports = self._spool.dropped
-        report = self._reporter.report(now, reading, last=last)
+        report = self._reporter.report(observation, last=last)
         hidden = self._settings.hide_commands or (sender.receipt and sender.receipt.hide_commands)
         sender.post(without_commands(report) if hidden else report)
         self._log_problems(reading)

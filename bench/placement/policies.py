@@ -2,7 +2,8 @@
 
 from workload import CARD_MIB, GPUS, GPUS_PER_NODE
 
-from gpuroom_agent.sources.simulation.node import SimulatedGpu, SimulatedNode, SimulatedProcess
+from gpuroom_agent.sources.simulation.node import SimulatedNode
+from gpuroom_agent.sources.simulation.source import SimulatedGpu, SimulatedProcess
 from gpuroom_core.placement.claims import Claim, PlacementRequest
 from gpuroom_core.placement.decision import try_grant
 from gpuroom_core.placement.room import node_capacity

@@ -9,8 +9,8 @@ The names in `__all__` are the whole public Python API.
 
 from typing import TYPE_CHECKING, Any
 
-from gpuroom.errors import GpuroomError, NoRoom
 from gpuroom_core import __version__
+from gpuroom_core.errors import GpuroomError, NoRoom
 
 if TYPE_CHECKING:
     from gpuroom.launch.python_api import Placement, claim, pick

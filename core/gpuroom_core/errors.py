@@ -1,8 +1,10 @@
-"""The one error type that reaches people as a message rather than a traceback."""
+"""The errors that reach people as a message, and not as a traceback."""
 
 
 class GpuroomError(Exception):
     """Something the user can put right. The message names the cause and the fix."""
+
+    code: str | None = None  # for programs that must tell one cause from another
 
     def __reduce__(self) -> tuple[object, ...]:
         # By default, unpickling calls __init__ with `args`. If that fails, a multiprocessing pool waits for ever.
@@ -12,6 +14,26 @@ class GpuroomError(Exception):
 class RequestError(GpuroomError):
     """The server's refusal, with its HTTP status. The server raises it, and its callers raise it again."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.code = status, code
+
+
+class NoRoom(GpuroomError):
+    """No GPU fits the request. `reasons` says why, GPU by GPU.
+
+    `code` is `no_room`, `never_fits` or `unknown_node`. Waiting helps only if it is `no_room`.
+    """
+
+    code: str
+
+    def __init__(self, code: str, reasons: list[str]) -> None:
+        super().__init__(code, reasons)
+        self.code, self.reasons = code, reasons
+
+    def __str__(self) -> str:
+        return "\n  ".join(self.reasons)
+
+
+def unknown_node(name: str) -> RequestError:
+    return RequestError(404, f"No node is called '{name}'. `gpuroom status` lists the nodes.", "unknown_node")

@@ -4,10 +4,11 @@ import hashlib
 
 from gpuroom_core.alerts.finding import Alert
 from gpuroom_core.alerts.near_oom import soonest_oom_s
-from gpuroom_core.placement.claims import WAITING_TTL_S, Claim
+from gpuroom_core.placement.claims import RENEWALS_PER_TTL, WAITING_TTL_S, Claim
 from gpuroom_core.placement.decision import describe_request
 from gpuroom_core.placement.room import GpuCapacity, NodeCapacity
 from gpuroom_core.wire.api import AlertView, ClaimView, GpuClaim, GpuView, Grant, ProcessView, to_datetime
+from gpuroom_core.wire.faults import code_of, sentence_of
 from gpuroom_core.wire.report import Device, Process
 
 
@@ -48,10 +49,11 @@ def process_view(
     )
 
 
-def gpu_view(node: NodeCapacity, capacity: GpuCapacity, taken_at: float) -> GpuView:
+def gpu_view(node: NodeCapacity, capacity: GpuCapacity) -> GpuView:
     """A silent node's GPUs keep their identity, but show no old reading as current."""
     gpu, device, stale = capacity.gpu, capacity.gpu.device, node.unavailable is not None
     matches, processes = capacity.matches or {}, gpu.processes or ()
+    unavailable = node.unavailable or capacity.unavailable
     view = GpuView(
         node=node.node,
         index=device.index,
@@ -65,7 +67,9 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity, taken_at: float) -> GpuV
         mig_index=device.mig_index,
         partitioned=device.partitioned,
         nvlink_group=device.nvlink_group,
-        unavailable=node.unavailable or capacity.unavailable,
+        unavailable=sentence_of(unavailable),
+        unavailable_code=code_of(unavailable),
+        fault_code=None if stale else gpu.fault_code,
         total_bytes=device.total_bytes,
         reserved_bytes=device.reserved_bytes,
         claimed_bytes=capacity.claimed_bytes,
@@ -83,7 +87,9 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity, taken_at: float) -> GpuV
         view.utilization_ratio, view.power_watts = vitals.utilization_ratio, vitals.power_watts
         view.temperature_celsius = vitals.temperature_celsius
     view.processes = [
-        process_view(node.node, device, process, taken_at, simulated=node.simulated, claim_id=matches.get(process.id))
+        process_view(
+            node.node, device, process, node.taken_at, simulated=node.simulated, claim_id=matches.get(process.id)
+        )
         for process in processes
     ]
     return view
@@ -135,11 +141,11 @@ def claim_view(claim: Claim) -> ClaimView:
 
 
 def grant_view(claim: Claim, node: NodeCapacity | None, now: float, reasons: list[str]) -> Grant:
-    """With a `node`, `now` is the time of its reading."""
-    if node is None or claim.waiting:
+    """Without a `node`, a held claim is shown with no GPUs."""
+    expires_at = to_datetime(claim.expires_at)
+    if claim.waiting:
         again_s = round(max(1.0, claim.expires_at - WAITING_TTL_S - now), 1)
-        return Grant(
-            claim.id, "waiting", to_datetime(claim.expires_at), None, [], None, reasons, ask_again_seconds=again_s
-        )
-    gpus = [gpu_view(node, capacity, now) for capacity in node.gpus if capacity.gpu.device.uuid in claim.held_bytes]
-    return Grant(claim.id, "held", to_datetime(claim.expires_at), node.node, gpus, visible_devices(gpus), reasons)
+        return Grant(claim.id, "waiting", expires_at, None, [], None, reasons, ask_again_seconds=again_s)
+    gpus = [gpu_view(node, each) for each in node.gpus if each.gpu.device.uuid in claim.held_bytes] if node else []
+    again_s = round((claim.expires_at - now) / RENEWALS_PER_TTL, 2)
+    return Grant(claim.id, "held", expires_at, claim.node, gpus, visible_devices(gpus), reasons, [], again_s)

@@ -13,6 +13,7 @@ from gpuroom_core.wire.report import Batch, Receipt
 from gpuroom_service.cluster import liveness
 from gpuroom_service.cluster.claims import ClaimService
 from gpuroom_service.cluster.ingest import Ingest
+from gpuroom_service.cluster.report_batcher import ReportBatcher
 from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.dispatcher import Dispatcher
 from gpuroom_service.notify.outbox import Outbox
@@ -44,7 +45,8 @@ class Service:
         self.outbox = Outbox(settings.routes, settings.owners)
         self.database = Database.open(settings.database_url, settings.data_folder, upgrade=True)
         self.writer, self.nodes, self.metrics = Writer(self.database), NodeStore(), ServerMetrics()
-        self.ingest = Ingest(settings, self.database, self.writer, self.nodes, self.outbox, self.metrics, clock)
+        self.ingest = Ingest(settings, self.database, self.nodes, self.outbox, self.metrics, clock)
+        self.reports = ReportBatcher(self.ingest, self.writer, self.metrics)
         self.claims = ClaimService(self.writer, self.nodes, clock)
         fixed = {secret: TokenInfo(role, role) for secret, role in settings.fixed_tokens.items()}
         self.token_cache = TokenCache(self.database, fixed)
@@ -79,7 +81,7 @@ class Service:
     def receive(self, batch: Batch) -> Receipt:
         """For an agent in this same process."""
         try:
-            return self.ingest.submit(batch).result(WRITE_TIMEOUT_S)
+            return self.reports.submit(batch).result(WRITE_TIMEOUT_S)
         except UNAVAILABLE as error:
             raise unavailable(error) from None
         except TimeoutError:

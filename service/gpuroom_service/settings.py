@@ -8,10 +8,11 @@ from typing import Literal
 from msgspec import Struct, field
 
 from gpuroom_core.addresses import is_loopback
-from gpuroom_core.alerts.finding import RANK, Finding, Kind, Severity
+from gpuroom_core.alerts.finding import Finding
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.units import DAY_S, HOUR_S
-from gpuroom_core.wire.api import DEFAULT_PORT, Role
+from gpuroom_core.wire.api import DEFAULT_PORT
+from gpuroom_core.wire.values import Role, Severity, severity_rank
 
 Channel = Literal["webhook", "alertmanager", "apprise"]
 
@@ -23,7 +24,7 @@ class AlertRoute(Struct, frozen=True):
     url: str
     name: str | None = None
     min_severity: Severity = "warning"
-    kinds: tuple[Kind, ...] = ()
+    kinds: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
     users: tuple[str, ...] = ()
     to_owner: bool = False
@@ -37,7 +38,7 @@ class AlertRoute(Struct, frozen=True):
 
     def takes(self, node: str, finding: Finding) -> bool:
         return (
-            RANK[finding.severity] >= RANK[self.min_severity]
+            severity_rank(finding.severity) >= severity_rank(self.min_severity)
             and (not self.kinds or finding.kind in self.kinds)
             and (not self.nodes or any(fnmatchcase(node, pattern) for pattern in self.nodes))
             and (not self.users or any(map(self.takes_user, finding.users)))

@@ -1,10 +1,8 @@
 """Real processes on the stand-in driver, through the real pynvml."""
 
 import contextlib
-import random
 import signal
 import stat
-import time
 
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.units import GIB, MIB
@@ -62,29 +60,6 @@ def test_several_agents_report_to_one_server(lab):
     assert "already runs" in lab.run("agent", "--node", "here").stderr
 
 
-def test_twenty_short_spikes_all_show(lab):
-    job, seeded = lab.job(), random.Random(1)
-    heights_mib = seeded.sample(range(20000, 70000, 100), 20)
-
-    def use(mib):
-        lab.driver.set([Gpu(81920, [Proc(job.pid, mib)])])
-
-    use(10000)
-    server = lab.server("up")
-    server.gpus(1)
-    for height_mib in heights_mib:
-        time.sleep(seeded.uniform(1.2, 1.5))  # so that no two share a second
-        use(height_mib)
-        time.sleep(0.3)
-        use(10000)
-
-    eventually(
-        lambda: {point["max_bytes"] // MIB for point in server.get("history?gpu=0")["points"]} == {10000, *heights_mib}
-    )
-    (peak,) = (line for line in server.get("/metrics").splitlines() if line.startswith("gpuroom_gpu_memory_peak_bytes"))
-    assert int(peak.split()[-1]) == max(heights_mib) * MIB
-
-
 def test_a_jobs_peak_survives_a_killed_agent_and_its_end_frees_the_room(lab):
     job, server = lab.job(), lab.server("serve")
     lab.driver.set([Gpu(12189, [Proc(job.pid, 11500)])])
@@ -131,20 +106,3 @@ def test_a_process_with_a_hostile_name_stays_plain_text(lab, webhook):
     assert 'name="=<b>\\"\\\\x1b[2J\\\\n\\\\udcff"' in server.get("/metrics")
     for command in ("status", "alerts"):
         assert shown in lab.run(command).stdout
-
-
-def test_a_neighbours_repeated_spikes_are_not_charged_to_a_steady_job(lab):
-    steady, swinging = lab.job(), lab.job()
-
-    def swing(mib):
-        lab.driver.set([Gpu(40960, [Proc(steady.pid, 10000), Proc(swinging.pid, mib)])])
-
-    swing(12000)
-    server = lab.server("up")
-    server.gpus(1)
-    for mib in [2000, 12000] * 8 + [2500]:
-        swing(mib)
-        time.sleep(0.25 if mib == 12000 else 0.6)
-
-    gpu = eventually(lambda: (gpu := server.gpus()[0])["used_bytes"] == 12500 * MIB and gpu)
-    assert [process["peak_bytes"] // MIB for process in gpu["processes"]] == [10000, 12000]

@@ -32,7 +32,7 @@ def test_the_driver_is_read_and_a_job_runs(lab, build, in_memory):
     server = lab.server("up")
     server.gpus(2)
     with open(f"/proc/{server.process.pid}/maps") as maps:
-        assert ("memfd:gpuroom-board" in maps.read()) == in_memory
+        assert ("memfd:gpuroom-sampler-status" in maps.read()) == in_memory
 
 
 def test_an_old_pynvml_package_is_named_and_the_driver_not_blamed(lab):

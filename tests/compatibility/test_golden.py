@@ -1,22 +1,23 @@
 """golden/ describes what 512f7a3 made public. Its files never change: a later release may only add to them."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from gpuroom.backends.backend import Snapshot
 from gpuroom.backends.run_records import RunRecord
-from gpuroom.backends.snapshot import Snapshot
-from gpuroom.cli import cli
 from gpuroom.config.schema import ConfigFile
+from gpuroom_agent.analysis.result import Analysis
 from gpuroom_agent.saved_state import SavedState
-from gpuroom_agent.sources.logs.analysis import Analysis
 from gpuroom_core.placement.claims import Claim
 from gpuroom_core.wire.report import Batch, Receipt, Xid
 from gpuroom_service.notify.notification import Notification
 from gpuroom_service.settings import AlertRoute
 from gpuroom_service.store.nodes import NodeState
-from support.public_surface import all_help, help_lines, metric_lines, schema_lines, type_schemas
+from support.public_surface import help_lines, metric_lines, schema_lines, type_schemas
 from support.story import card, job
 
 GOLDEN = Path(__file__).with_name("golden")
@@ -79,7 +80,10 @@ def test_the_openapi_document_keeps_its_routes_operation_ids_and_schemas(tell):
 
 
 def test_every_command_keeps_its_arguments_flags_and_defaults():
-    assert set(help_lines((GOLDEN / "help.txt").read_text())) - set(help_lines(all_help(cli))) == set()
+    # In a new process, because click keeps the help flags from the first time that another test ran a command.
+    script = "from gpuroom.cli import cli; from support.public_surface import all_help; print(all_help(cli))"
+    current = subprocess.check_output([sys.executable, "-c", script], cwd=GOLDEN.parents[1], text=True)
+    assert set(help_lines((GOLDEN / "help.txt").read_text())) - set(help_lines(current)) == set()
 
 
 def test_every_metric_keeps_its_type_and_labels(tell, webhook):

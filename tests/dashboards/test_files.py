@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 import yaml
 
-from gpuroom_core.alerts.finding import Kind
+from gpuroom_core.wire.values import Kind
 from gpuroom_service.notify.notification import alertname
 from support.grafana import BOARDS
 from support.programs import need

@@ -24,5 +24,5 @@ def test_the_dockerfile_copies_all_that_the_build_needs_and_drops_root(tmp_path)
     (wheel,) = tmp_path.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {"gpuroom_core", "gpuroom_agent", "gpuroom_service"} <= {n.split("/")[0] for n in archive.namelist()}
-        unit = archive.read("gpuroom/joining/gpuroom-agent.service")
+        unit = archive.read("gpuroom/admin/joining/gpuroom-agent.service")
     assert unit == (REPOSITORY / "deploy/systemd/gpuroom-agent.service").read_bytes()

@@ -4,7 +4,8 @@ import threading
 
 import msgspec
 
-from gpuroom_agent.sources.simulation.node import SimulatedGpu, SimulatedNode, SimulatedProcess
+from gpuroom_agent.sources.simulation.node import SimulatedNode
+from gpuroom_agent.sources.simulation.source import SimulatedGpu, SimulatedProcess
 from gpuroom_core.wire.report import FORMAT_VERSION, Batch, Identity
 from gpuroom_service.server import build_server, listen
 from gpuroom_service.service import Service
@@ -65,8 +66,8 @@ class Story:
             reports = []
             for node in self.nodes.values():
                 node.sample(self.now)
-                if node.reporter.due_in_s(self.now) <= 1e-6:
-                    reports.append(self.service.ingest.submit(Batch(FORMAT_VERSION, [node.report(self.now)])))
+                if node.monitor.due_in_s() <= 1e-6:
+                    reports.append(self.service.reports.submit(Batch(FORMAT_VERSION, [node.report(self.now)])))
             for report in reports:
                 report.result()
             if self.now - self._ticked_at >= 4:

@@ -1,15 +1,17 @@
-"""Play jobs through the real tracker and the real rules, on a clock that only counts."""
+"""Play jobs through the real monitor and the real rules, on a clock that the test moves."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gpuroom_agent.monitor import Monitor
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import RuleInput
 from gpuroom_core.alerts.thresholds import AlertPolicy
-from gpuroom_core.tracking.process import ProcessSample
+from gpuroom_core.tracking.events import DeviceList, DeviceUnreadable, MemorySample, ProcessList, ProcessSample
 from gpuroom_core.tracking.tracker import Tracker
 from gpuroom_core.units import MIB
-from gpuroom_core.wire.report import REPORT_EVERY_S, Device, Identity, Reading
+from gpuroom_core.wire.faults import Fault
+from gpuroom_core.wire.report import Device, Identity
 
 EPOCH = 1_800_000_000.0
 DEFAULTS = AlertPolicy()
@@ -40,22 +42,40 @@ class Change:
 
 
 class Timeline:
+    """It is the monitor's source too."""
+
     def __init__(self, *jobs, total_mib=24_000, gpus=1, lists=True, policy=DEFAULTS):
-        self.jobs, self.lists, self.policy = list(jobs), lists, policy
-        self.tracker = Tracker("boot")
-        devices = [Device(f"GPU-{index}", index, "Card", total_mib * MIB) for index in range(gpus)]
-        self.tracks = self.tracker.observe_devices(EPOCH, devices)
-        self.now_s, self._judged_s = 0.0, -REPORT_EVERY_S
+        self.jobs, self.lists, self.policy, self.now_s = list(jobs), lists, policy, 0.0
         self.firing, self.changes, self.endings, self.gpus = {}, [], [], []
+        self._devices = [Device(f"GPU-{index}", index, "Card", total_mib * MIB) for index in range(gpus)]
+        self._events, self._lost = [DeviceList(EPOCH, self._devices, [None] * gpus)], set()
+        self.tracker = Tracker("boot")
+        self._monitor = Monitor(self, self.tracker, urgent_every_s=0)
+        self._monitor.poll(0)
+
+    def now(self):
+        return EPOCH + self.now_s
+
+    def poll(self, timeout_s):
+        events, self._events = self._events, []
+        return events
+
+    def send(self, *events):
+        self._events += events
+        self._monitor.poll(0)
+
+    def lose_gpu(self, index):
+        self._lost.add(index)
+        self.send(DeviceUnreadable(index, Fault("gpu_lost")))
 
     def run(self, until_s, step_s=5.0, list_every=1):
         """Memory is read at each step, and the process list at every `list_every`-th."""
         steps = 0
         while self.now_s <= until_s:
-            for track in self.tracks:
-                self._sample(track, with_list=self.lists and steps % list_every == 0)
-            if self.now_s - self._judged_s >= REPORT_EVERY_S or self.tracker.is_report_due():
-                self._report()
+            for device in [device for device in self._devices if device.index not in self._lost]:
+                self.send(*self._sample(device, with_list=self.lists and steps % list_every == 0))
+            if self._monitor.due_in_s() <= 1e-6:
+                self._evaluate()
             self.now_s, steps = round(self.now_s + step_s, 3), steps + 1
         return self
 
@@ -71,20 +91,23 @@ class Timeline:
     def process(self, pid=100):
         return next(process for process in self.gpus[0].processes if process.identity.pid == pid)
 
-    def _sample(self, track, with_list):
-        here = [job for job in self.jobs if job.gpu == track.device.index and job.start_s <= self.now_s < job.end_s]
+    def _sample(self, device, with_list):
+        here = [job for job in self.jobs if job.gpu == device.index and job.start_s <= self.now_s < job.end_s]
         entries = [job.as_listed(self.now_s) for job in here]
-        used_bytes = min(track.device.total_bytes, MIB + sum(entry.used_bytes for entry in entries))
-        track.observe_memory(EPOCH + self.now_s, used_bytes)
+        used_bytes = min(device.total_bytes, MIB + sum(entry.used_bytes for entry in entries))
+        yield MemorySample(self.now(), [used_bytes], device.index)
         if with_list:
             listed = [entry for job, entry in zip(here, entries, strict=True) if job.listed]
-            track.observe_processes(EPOCH + self.now_s, used_bytes, listed)
+            yield ProcessList(self.now(), device.index, used_bytes, listed)
 
-    def _report(self):
-        now, self._judged_s = EPOCH + self.now_s, self.now_s
-        self.gpus = self.tracker.describe(now)
-        self.endings += self.tracker.take_history()[1]
-        self.firing, transitions = evaluate_alerts(
-            RuleInput("node1", Reading(self.gpus), self.policy, self.firing), now
-        )
-        self.changes += [Change(self.now_s, change.after, change.alert.finding) for change in transitions]
+    def _evaluate(self):
+        observation = self._monitor.take()
+        self.gpus = observation.reading.gpus
+        self.endings += observation.endings
+        inputs = RuleInput("node1", observation.reading, self.policy, self.firing)
+        self.firing, changes = evaluate_alerts(inputs, observation.at)
+        self.changes += [
+            Change(self.now_s, change.severities[1], change.finding)
+            for change in changes
+            if len(set(change.severities)) > 1
+        ]

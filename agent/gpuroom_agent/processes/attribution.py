@@ -17,7 +17,7 @@ from gpuroom_agent.processes.redaction import redact_command
 from gpuroom_agent.sampler.messages import NvmlProcess
 from gpuroom_core.placement.claims import CLAIM_VARIABLE
 from gpuroom_core.text import printable
-from gpuroom_core.tracking.process import ProcessSample
+from gpuroom_core.tracking.events import ProcessSample
 from gpuroom_core.wire.report import MAX_NAME_CHARS, Identity
 
 T = TypeVar("T")

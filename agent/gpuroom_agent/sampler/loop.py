@@ -1,6 +1,6 @@
-"""The child process that reads NVML: memory at 10 Hz, and the dear process lists only as often as they matter.
+"""The child process that reads NVML: memory at 10 Hz, and the expensive process lists only when they are needed.
 
-Run as `python -m gpuroom_agent.sampler.loop BOARD_FD [--once]`. Frames go to standard output.
+Run it as `python -m gpuroom_agent.sampler.loop STATUS_FD [--once]`. It writes batches of events to standard output.
 """
 
 import contextlib
@@ -14,18 +14,10 @@ from gpuroom_agent.clock import uptime_s
 from gpuroom_agent.drivers.nvidia import errors
 from gpuroom_agent.drivers.nvidia.nvml import Driver, NvmlDevice
 from gpuroom_agent.sampler.device_poller import DevicePoller
-from gpuroom_agent.sampler.messages import (
-    BATCH_LENGTH,
-    OUTSIDE,
-    WHOLE_DRIVER,
-    DeviceList,
-    DriverFault,
-    MemorySample,
-    SampleBatch,
-    SamplerHealth,
-    SamplerStatus,
-    XidEvent,
-)
+from gpuroom_agent.sampler.messages import BATCH_LENGTH, SamplerEvent
+from gpuroom_agent.sampler.status import OUTSIDE, WHOLE_DRIVER, SamplerStatus
+from gpuroom_core.tracking.events import DeviceList, DriverFault, MemorySample, SamplerHealth, XidEvent
+from gpuroom_core.wire.faults import Fault, MissingReading
 from gpuroom_core.wire.report import MAX_GPUS
 
 SAMPLE_EVERY_S = 0.1
@@ -38,12 +30,13 @@ _DUTY_RATIO = 0.25
 
 
 class Sampler:
-    def __init__(self, driver: Driver, status: SamplerStatus, send: Callable[[SampleBatch], None]) -> None:
+    def __init__(self, driver: Driver, status: SamplerStatus, send: Callable[[list[SamplerEvent]], None]) -> None:
         self._driver, self._status, self._send = driver, status, send
         self._pollers: list[DevicePoller] = []
         self._device_list: DeviceList | None = None
         self._health: SamplerHealth | None = None
-        self._batch = SampleBatch()
+        self._batch: list[SamplerEvent] = []
+        self._urgent = False  # the batch must be sent after this tick
         self._read_s = 0.0
 
     def run(self, *, once: bool) -> None:
@@ -54,9 +47,9 @@ class Sampler:
             if now - surveyed_at >= _SURVEY_EVERY_S:
                 self._survey()
                 surveyed_at, now = now, uptime_s()
-            urgent = self._tick(now)
+            self._tick(now)
             every_s = max(SAMPLE_EVERY_S, min(2.0, round(self._read_s / _DUTY_RATIO, 1)))
-            if urgent or now - flushed_at >= _FLUSH_EVERY_S:
+            if self._urgent or now - flushed_at >= _FLUSH_EVERY_S:
                 self._flush(now, every_s)
                 flushed_at = now
             if once:
@@ -100,19 +93,19 @@ class Sampler:
         return poller
 
     def _announce(self) -> None:
-        """Events refer to devices by position, so a changed inventory starts a new frame."""
+        """Send the list of devices if it has changed."""
         failures = [poller.error for poller in self._pollers]
         if failures and all(failures) and not any(e and errors.error_code(e) == errors.GPU_IS_LOST for e in failures):
             # Only a new process, which loads the library afresh, may do better.
             raise next(error for error in failures if error)
         devices = [msgspec.structs.replace(poller.device) for poller in self._pollers]
-        device_list = DeviceList(self._driver.version, devices, [errors.cause_of(e) if e else None for e in failures])
+        faults = [errors.fault_of(error) if error else None for error in failures]
+        device_list = DeviceList(0.0, devices, faults, self._driver.version)
         if device_list != self._device_list:
-            if self._batch.events or self._batch.device_list:
-                self._send(self._batch)
-            self._device_list, self._batch = device_list, SampleBatch(device_list)
+            self._device_list, self._urgent = device_list, True
+            self._batch.append(msgspec.structs.replace(device_list, at=uptime_s()))
 
-    def _tick(self, now: float) -> bool:
+    def _tick(self, now: float) -> None:
         enter, changed = self._status.enter, False
         for poller in self._pollers:
             enter(poller.device.index)
@@ -120,17 +113,15 @@ class Sampler:
         self._read_s += (uptime_s() - now - self._read_s) / 10
         if changed:
             self._survey()  # A handle that fails may only mean that a MIG instance was removed.
-        events = self._batch.events
-        events.append(MemorySample(now, [poller.used_bytes for poller in self._pollers]))
-        urgent = self._batch.device_list is not None
+        self._batch.append(MemorySample(now, [poller.used_bytes for poller in self._pollers]))
         due = [(position, poller) for position, poller in enumerate(self._pollers) if poller.is_due(now)]
-        for position, poller in sorted(due, key=lambda entry: (not entry[1].jumped, entry[1].listed_at)):
-            if poller.jumped or self._health is None or uptime_s() - now < _LISTING_BUDGET_S:
+        due.sort(key=lambda entry: (not entry[1].schedule.jumped, entry[1].schedule.listed_at))
+        for position, poller in due:
+            if poller.schedule.jumped or self._health is None or uptime_s() - now < _LISTING_BUDGET_S:
                 enter(poller.device.index)
-                found, report_due = poller.examine(now, position)
-                events += found
-                urgent |= report_due
-        return urgent
+                events, urgent = poller.list_processes(now, position)
+                self._batch += events
+                self._urgent |= urgent
 
     def _flush(self, now: float, every_s: float) -> None:
         self._status.enter(WHOLE_DRIVER)
@@ -139,17 +130,19 @@ class Sampler:
                 break
             index = next((poller.device.index for poller in self._pollers if poller.address == xid[0]), None)
             positions = (position for position, poller in enumerate(self._pollers) if poller.device.index == index)
-            self._batch.events += [XidEvent(now, position, xid[1]) for position in positions]
-        health = SamplerHealth(every_s, [f"{reading}: {cause}" for reading, cause in sorted(self._driver.gaps.items())])
+            self._batch += [XidEvent(now, position, xid[1]) for position in positions]
+        health = SamplerHealth(
+            every_s, [MissingReading(*each) for each in sorted(self._driver.missing_readings.items())]
+        )
         if health != self._health:
             self._health = health
-            self._batch.events.append(health)
+            self._batch.append(health)
         self._status.enter(OUTSIDE)
         self._send(self._batch)
-        self._batch = SampleBatch()
+        self._batch, self._urgent = [], False
 
 
-def _send(batch: SampleBatch) -> None:
+def _send(batch: list[SamplerEvent]) -> None:
     body = msgspec.msgpack.encode(batch)
     sys.stdout.buffer.write(BATCH_LENGTH.pack(len(body)) + body)
     sys.stdout.buffer.flush()
@@ -164,11 +157,9 @@ def main() -> int:
     except BrokenPipeError:
         pass
     except Exception as error:
-        cause = errors.cause_of(error)
-        if errors.error_code(error) == errors.UNKNOWN:
-            cause = f"driver unreachable: {cause}; in a container, restart the container"
+        fault = Fault("driver_unreachable") if errors.error_code(error) == errors.UNKNOWN else errors.fault_of(error)
         with contextlib.suppress(BrokenPipeError):
-            _send(SampleBatch(None, [DriverFault(cause)]))
+            _send([DriverFault(fault)])
         return 1
     finally:
         if driver:

@@ -10,10 +10,11 @@ from typing import IO
 
 import msgspec
 
-from gpuroom_agent.sampler.messages import BATCH_LENGTH, OUTSIDE, SampleBatch, SamplerStatus
+from gpuroom_agent.sampler.messages import BATCH_LENGTH, SamplerEvent
+from gpuroom_agent.sampler.status import OUTSIDE, SamplerStatus
 
 _MFD_CLOEXEC = 1
-_decode_batch = msgspec.msgpack.Decoder(SampleBatch).decode
+_decode_batch = msgspec.msgpack.Decoder(list[SamplerEvent]).decode
 
 
 class SamplerProcess:
@@ -40,17 +41,17 @@ class SamplerProcess:
     def fileno(self) -> int:
         return self.process.stdout.fileno() if self.process.stdout else -1
 
-    def read(self) -> list[SampleBatch] | None:
-        """The frames that have arrived; None once the child has ended. Call only when it is readable."""
+    def read(self) -> list[SamplerEvent] | None:
+        """The events that have arrived; None once the child has ended. Call only when it is readable."""
         data = os.read(self.fileno(), 1 << 18)
         if not data:
             return None
-        data, batches, header = self._unread + data, [], BATCH_LENGTH.size
+        data, events, header = self._unread + data, [], BATCH_LENGTH.size
         while len(data) >= header and len(data) >= (end := header + BATCH_LENGTH.unpack_from(data)[0]):
-            batches.append(_decode_batch(data[header:end]))
+            events += _decode_batch(data[header:end])
             data = data[end:]
         self._unread = data
-        return batches
+        return events
 
     def stuck(self, now: float) -> tuple[int, float]:
         """Where it is (a GPU index, WHOLE_DRIVER or OUTSIDE), and for how long it has been in that one call."""
@@ -73,6 +74,6 @@ def _shared_file() -> IO[bytes]:
     # In memory where possible, so that a full disk does not stop the sampling. It asks the C library, because conda's
     # Python has no `os.memfd_create`. Before glibc 2.27 neither has.
     create = getattr(ctypes.CDLL(None), "memfd_create", None)
-    if create and (descriptor := create(b"gpuroom-board", _MFD_CLOEXEC)) >= 0:
+    if create and (descriptor := create(b"gpuroom-sampler-status", _MFD_CLOEXEC)) >= 0:
         return open(descriptor, "r+b")
     return tempfile.TemporaryFile()

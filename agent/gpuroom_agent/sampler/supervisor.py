@@ -13,9 +13,11 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from gpuroom_agent.clock import uptime_s
-from gpuroom_agent.drivers.nvidia.errors import CRASHING_DRIVER
-from gpuroom_agent.sampler.messages import OUTSIDE, DriverFault, SampleBatch
+from gpuroom_agent.sampler.messages import SamplerEvent
 from gpuroom_agent.sampler.process import SamplerProcess
+from gpuroom_agent.sampler.status import OUTSIDE
+from gpuroom_core.tracking.events import DriverFault
+from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import MAX_GPUS
 
 MAX_STUCK_CHILDREN = 4
@@ -24,12 +26,9 @@ DRIVER_HANG_S = 30.0  # Without persistence mode, nvmlInit alone can take many s
 _KILL_AFTER_S = 300.0
 _RETRY_S = 3.0
 
-HANGS = "it does not answer (a driver call blocks); reset it or reboot"
-CRASHES = "the driver library crashes when asked about it; reset it or reboot"
-
 
 class _Quarantine(Struct):
-    cause: str
+    fault: Fault
     retry_at: float
     check_process: SamplerProcess | None  # the GPU is back once this child ends well
 
@@ -44,11 +43,11 @@ class Supervisor:
         self._quarantines: dict[int, _Quarantine] = {}
         self._dismissed: dict[SamplerProcess, float] = {}  # those that should end, and since when; oldest first
 
-    def quarantined(self) -> dict[int, str]:
-        return {index: quarantine.cause for index, quarantine in self._quarantines.items()}
+    def quarantined(self) -> dict[int, Fault]:
+        return {index: quarantine.fault for index, quarantine in self._quarantines.items()}
 
-    def poll(self, timeout_s: float) -> list[SampleBatch]:
-        """Wait up to `timeout_s` for frames, and mend what needs mending."""
+    def poll(self, timeout_s: float) -> list[SamplerEvent]:
+        """Wait up to `timeout_s` for events. Restart the sampler if it has died or hangs."""
         now = uptime_s()
         self._tend(now)
         child = self._child
@@ -59,14 +58,14 @@ class Supervisor:
         poller = select.poll()
         poller.register(child.fileno(), select.POLLIN)
         if poller.poll(timeout_s * 1000):
-            batches = child.read()
-            if batches is None:
+            events = child.read()
+            if events is None:
                 return self._on_exit(child, uptime_s())
-            self._explained |= any(isinstance(event, DriverFault) for batch in batches for event in batch.events[-1:])
-            return batches
+            self._explained |= any(isinstance(event, DriverFault) for event in events[-1:])
+            return events
         index, stuck_s = child.stuck(uptime_s())
         if index >= 0 and stuck_s >= _GPU_HANG_S:
-            self._quarantines[index] = _Quarantine(HANGS, 0.0, child)
+            self._quarantines[index] = _Quarantine(Fault("gpu_hangs"), 0.0, child)
             self._dismiss(child, now)
         elif stuck_s >= DRIVER_HANG_S:
             self._dismiss(child, now)
@@ -85,17 +84,17 @@ class Supervisor:
         self._quarantines.clear()
         self._start_at = 0.0
 
-    def _on_exit(self, child: SamplerProcess, now: float) -> list[SampleBatch]:
+    def _on_exit(self, child: SamplerProcess, now: float) -> list[SamplerEvent]:
         index, _ = child.stuck(now)
         self._dismiss(child, now)
         if not self._explained and index >= 0:
-            self._quarantines[index] = _Quarantine(CRASHES, now + _RETRY_S, None)
+            self._quarantines[index] = _Quarantine(Fault("gpu_crashes"), now + _RETRY_S, None)
             return []
         # A child that had run for a while gets one quick successor before anyone is told.
         if not self._explained and now - child.started_at > _RETRY_S:
             return []
         self._start_at = now + _RETRY_S
-        return [] if self._explained else [SampleBatch(None, [DriverFault(CRASHING_DRIVER)])]
+        return [] if self._explained else [DriverFault(Fault("driver_crashes"))]
 
     def _dismiss(self, child: SamplerProcess, now: float) -> None:
         child.dismiss()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from gpuroom.commands.options import config_option, data_option, db_option, stacked
 from gpuroom.config.loading import checked_name, data_folder, load_config
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.wire.api import Role
+from gpuroom_core.wire.values import Role
 
 # The service is imported inside the functions, so that `gpuroom --help` does not wait for SQLAlchemy.
 if TYPE_CHECKING:

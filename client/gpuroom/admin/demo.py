@@ -78,7 +78,7 @@ def _deliver(service: Service, reports: Sequence[Report]) -> None:
                 record_run, claim_id=process.id, user=process.identity.user, outcome=outcome, now=ending.ended_at
             )
             service.writer.commit(run)
-    for future in [service.ingest.submit(Batch(FORMAT_VERSION, [report])) for report in reports]:
+    for future in [service.reports.submit(Batch(FORMAT_VERSION, [report])) for report in reports]:
         future.result()
 
 

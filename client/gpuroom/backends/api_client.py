@@ -61,15 +61,3 @@ def connect_as_agent(config: ConfigFile) -> ApiClient:
 
 def is_outage(error: GpuroomError) -> bool:
     return isinstance(error, Unreachable) or (isinstance(error, RequestError) and error.status >= 500)
-
-
-def serverless_note(config: ConfigFile, error: GpuroomError) -> str:
-    """With no server set up, its absence is normal and no warning."""
-    note = "Reading this machine's driver directly, so no neighbour's history is known."
-    if config.url or not isinstance(error, Unreachable):
-        return f"warning: {error} {note} Nor are the server's claims and drains."
-    return f"No server. {note}"
-
-
-def no_source(outage: GpuroomError, driver_fault: str) -> GpuroomError:
-    return GpuroomError(f"{outage} Nor can this machine's GPUs be read: {driver_fault}. `gpuroom demo` needs neither.")

@@ -1,4 +1,8 @@
-"""Talk to a gpuroom server. Built on http.client, since the agent and `pick` cannot afford a larger library."""
+"""Send requests to a gpuroom server.
+
+This is built on http.client, because `pick` runs before every job and must start quickly. On one busy machine,
+http.client took 43 ms to import, urllib3 took 109 ms and httpx took 173 ms.
+"""
 
 import http.client
 import os
@@ -8,10 +12,13 @@ from urllib.parse import unquote_to_bytes, urlencode, urlsplit
 
 import msgspec
 
+from gpuroom_core import __version__
 from gpuroom_core.addresses import is_loopback
 from gpuroom_core.errors import GpuroomError, RequestError
 from gpuroom_core.text import printable
 from gpuroom_core.units import MIB
+from gpuroom_core.wire.api import Problem, Server
+from gpuroom_core.wire.compatibility import VERSION_HEADER, request_for_server
 
 T = TypeVar("T")
 _MAX_ANSWER_BYTES = 256 * MIB
@@ -48,7 +55,8 @@ class HttpClient:
         self.token = token
         self._prefix = f"{parts.path.rstrip('/')}/api/v1/"
         proxy, login = (None, {}) if is_loopback(host) else _proxy_for(parts.scheme, host)
-        self._headers: dict[str, str] = {}
+        self._headers, self._timeout_s = {VERSION_HEADER: __version__}, timeout_s
+        self._features: list[str] | None = None
         self._connection: http.client.HTTPConnection
         if parts.scheme == "https":
             self._connection = _tls_connection(*(proxy or (host, port or 443)), ca_file, timeout_s)
@@ -57,7 +65,7 @@ class HttpClient:
         else:
             self._connection = http.client.HTTPConnection(*(proxy or (host, port or 80)), timeout=timeout_s)
             if proxy:
-                self._prefix, self._headers = f"{self.url}/api/v1/", login
+                self._prefix, self._headers = f"{self.url}/api/v1/", self._headers | login
 
     def call(
         self,
@@ -80,13 +88,17 @@ class HttpClient:
         query: Mapping[str, object] | None = None,
         body: object = None,
         token: str | None = None,
+        timeout_s: float | None = None,
     ) -> tuple[int, bytes]:
         given = {name: value for name, value in (query or {}).items() if value is not None}
         target = self._prefix + route + (f"?{urlencode(given, errors='replace')}" if given else "")
         headers = self._headers | ({"Authorization": f"Bearer {bearer}"} if (bearer := token or self.token) else {})
         if body is not None:
             headers["Content-Type"] = "application/json"
-        content = None if body is None else msgspec.json.encode(body)
+        content = None if body is None else msgspec.json.encode(request_for_server(body, self.features))
+        self._connection.timeout = timeout_s or self._timeout_s
+        if self._connection.sock is not None:
+            self._connection.sock.settimeout(self._connection.timeout)
         while True:
             reused = self._connection.sock is not None
             try:
@@ -100,10 +112,17 @@ class HttpClient:
                     raise _unreachable(self.url, error) from None
 
     def decode(self, status: int, content: bytes, answer: type[T]) -> T:
-        try:
-            if 200 <= status < 300:
+        if 200 <= status < 300:
+            try:
                 return msgspec.json.decode(content or b"null", type=answer)
-            message = msgspec.json.decode(content, type=_Problem).error
+            except (msgspec.DecodeError, UnicodeError) as error:
+                # This is not an outage: the server may have done what was asked, so the caller must not fall back.
+                raise GpuroomError(
+                    f"The answer from {self.url} cannot be read ({printable(str(error), 200)}). "
+                    "If it is no gpuroom server, check the URL. If it is, upgrade gpuroom on this machine."
+                ) from None
+        try:
+            problem = msgspec.json.decode(content, type=Problem)
         except (msgspec.DecodeError, UnicodeError):
             if status == 407:
                 raise Unreachable(f"The proxy before {self.url} wants another login. Check http_proxy.") from None
@@ -112,14 +131,16 @@ class HttpClient:
             raise Unreachable(
                 f"What answers at {self.url} (HTTP {status}) is no gpuroom server. Check the URL."
             ) from None
-        raise RequestError(status, printable(message, 2000))
+        raise RequestError(status, printable(problem.error, 2000), problem.code)
+
+    def features(self) -> list[str]:
+        """The newer request fields that the server reads. 512f7a3 lists none."""
+        if self._features is None:
+            self._features = self.call("GET", "server", Server).features
+        return self._features
 
     def close(self) -> None:
         self._connection.close()
-
-
-class _Problem(msgspec.Struct):
-    error: str
 
 
 def _unreachable(url: str, error: Exception) -> Unreachable:

@@ -1,63 +1,80 @@
-"""Where claims are taken: the server, or files on this machine."""
+"""Answers from a gpuroom server."""
 
 import time
-from typing import Protocol, TypeVar
+from typing import Any, TypeVar
 
 from gpuroom.backends.api_client import ApiClient
-from gpuroom.errors import NoRoom
+from gpuroom.backends.backend import JobQuery, JobRecord, Snapshot
+from gpuroom.backends.server_jobs import find_job_on_server
+from gpuroom.config.schema import ConfigFile
+from gpuroom_agent.processes.accounts import my_name
+from gpuroom_core.errors import NoRoom, RequestError, unknown_node
 from gpuroom_core.wire import api
 
 T = TypeVar("T")
 
-
-class Backend(Protocol):
-    def advise(self, request: api.ClaimRequest) -> api.Advice: ...
-
-    def claim(self, request: api.ClaimRequest) -> api.Grant: ...
-
-    def renew(self, claim_id: str) -> api.Grant: ...
-
-    def release(self, claim_id: str, outcome: api.Outcome | None) -> None: ...
-
-    def pause(self, seconds: float) -> None:
-        """Let time pass before asking again."""
-
-    def close(self) -> None:
-        """No more placing will be asked for; renewing and releasing still work."""
+_READ_TIMEOUT_S = 5
+# This is longer than the server waits for its database. Otherwise it would grant claims to callers who have left.
+_CLAIM_TIMEOUT_S = 10
 
 
 class ServerBackend:
-    def __init__(self, client: ApiClient) -> None:
-        self._client = client
-        self._secret: str | None = None
+    def __init__(self, config: ConfigFile) -> None:
+        self._client = ApiClient(config, timeout_s=_READ_TIMEOUT_S)
+        self.url = self._client.url
+        self._secrets: dict[str, str | None] = {}  # by claim id
 
     def advise(self, request: api.ClaimRequest) -> api.Advice:
         query = {
             name: getattr(request, name) for name in ("mem", "count", "node", "model", "policy", "outside_allocation")
         }
         query["uuids"] = None if request.uuids is None else ",".join(request.uuids)
-        return self._decode(self._client.exchange("GET", "advice", query=query), api.Advice)
+        return self._call_placement("GET", "advice", api.Advice, query=query)
 
     def claim(self, request: api.ClaimRequest) -> api.Grant:
-        grant = self._decode(self._client.exchange("POST", "claims", body=request), api.Grant)
-        self._secret = grant.secret
+        grant = self._call_placement("POST", "claims", api.Grant, body=request)
+        self._secrets[grant.id] = grant.secret
         return grant
 
     def renew(self, claim_id: str) -> api.Grant:
-        return self._decode(self._client.exchange("PUT", f"claims/{claim_id}", token=self._secret), api.Grant)
+        return self._call_placement("PUT", f"claims/{claim_id}", api.Grant, token=self._secrets[claim_id])
 
     def release(self, claim_id: str, outcome: api.Outcome | None) -> None:
         method, route = ("POST", f"claims/{claim_id}/outcome") if outcome else ("DELETE", f"claims/{claim_id}")
-        self._client.call(method, route, type(None), body=outcome, token=self._secret)
+        self._call_placement(method, route, type(None), body=outcome, token=self._secrets[claim_id])
 
     def pause(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def close(self) -> None:
-        pass
+    def gpus(self, node: str) -> list[api.GpuView]:
+        return list(self._client.pages("gpus", api.Gpus, {"node": node}))
 
-    def _decode(self, answer: tuple[int, bytes], kind: type[T]) -> T:
-        if answer[0] == 409:
-            refused = self._client.decode(200, answer[1], api.Refused)
+    def snapshot(self, node: str | None) -> Snapshot:
+        pages, query = self._client.pages, {"node": node}
+        nodes = list(pages("nodes", api.Nodes, query))
+        if not nodes:
+            raise (
+                unknown_node(node)
+                if node
+                else RequestError(404, "No node has reported to the server yet.", "unknown_node")
+            )
+        gpus, alerts = list(pages("gpus", api.Gpus, query)), list(pages("alerts", api.Alerts, query))
+        return Snapshot(gpus, nodes, alerts, list(pages("claims", api.Claims, query)), self.url)
+
+    def history(self, gpu: api.GpuView, since_s: float) -> list[api.Point]:
+        query = {"node": gpu.node, "gpu": gpu.label, "since": f"{since_s:.0f}s", "points": 1000}
+        return self._client.call("GET", "history", api.History, query=query).points
+
+    def find_job(self, query: JobQuery) -> JobRecord | None:
+        return find_job_on_server(self._client, query)
+
+    def runs(self, command_key: str) -> list[api.Run]:
+        query = {"user": my_name(), "command_key": command_key, "limit": 50}
+        return self._client.call("GET", "runs", api.Runs, query=query).runs
+
+    def _call_placement(self, method: str, route: str, answer: type[T], **request: Any) -> T:
+        status, content = self._client.exchange(method, route, timeout_s=_CLAIM_TIMEOUT_S, **request)
+        if status == 409:
+            refused = self._client.decode(200, content, api.Refused)
             raise NoRoom(refused.code, refused.reasons)
-        return self._client.decode(*answer, kind)
+        return self._client.decode(status, content, answer)

@@ -18,7 +18,7 @@ from gpuroom.commands.options import BYTES, Parsed, config_option, json_option
 from gpuroom.config.loading import load_config
 from gpuroom.config.thresholds import build_policy
 from gpuroom.terminal.analysis_view import print_analysis
-from gpuroom_agent.sources.logs.analysis import analyze
+from gpuroom_agent.analysis.analyze import analyze_log
 from gpuroom_agent.sources.logs.sample import DateOrder, LogOptions
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
@@ -66,7 +66,7 @@ def command(
     policy = build_policy(load_config(config_file).alerts)
     try:
         with _opened(log, encoding) as file:
-            analysis = analyze(file, hints, policy)
+            analysis = analyze_log(file, hints, policy)
     except OSError as error:
         raise GpuroomError(f"Cannot read {printable(log)}: {error.strerror or error}.") from None
     except UnicodeError:

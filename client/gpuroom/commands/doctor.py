@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Literal
 
 import click
@@ -15,7 +16,6 @@ from gpuroom.commands.options import config_option, url_option
 from gpuroom.config.loading import load_config, node_name, user_data_folder
 from gpuroom.config.schema import ConfigFile
 from gpuroom.config.thresholds import build_policy
-from gpuroom_agent.drivers.nvidia.errors import NO_LIBRARY
 from gpuroom_agent.processes.attribution import in_host_pid_namespace
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import counted, printable
@@ -36,7 +36,7 @@ def command(url: str | None, config_file: str | None, has_driver: bool) -> None:
     build_policy(config.alerts)
     reading = read_once(node_name(config))
     if has_driver:
-        sys.exit(reading.driver_fault == NO_LIBRARY)
+        sys.exit(reading.driver_fault_code == "no_library")
     checks = [*_driver(reading), *_permissions(config, reading), *_server(config, reading)]
     for result, subject, text in checks:
         colour = {"ok": "green", "note": "yellow", "FAIL": "red"}[result]
@@ -96,7 +96,8 @@ def _server(config: ConfigFile, reading: Reading) -> Iterator[Check]:
         yield "ok", "agent", f"it reports as '{next(node.node for node in nodes if node.up)}'."
     elif reading.gpus:
         yield "FAIL", "agent", "none reports this machine's GPUs. Start `gpuroom agent`, and read its log."
-    own_gaps = {f"no {gap}" for gap in reading.driver_gaps}
-    yield from (
-        ("note", "agent", f"{text}.") for node in nodes if node.up for text in node.problems if text not in own_gaps
-    )
+    for node in [node for node in nodes if node.up]:
+        # The readings that this machine's driver refuses are listed above. A server of 512f7a3 sends no codes.
+        for text, code in zip_longest(node.problems, node.problem_codes):
+            if code not in reading.driver_gap_codes:
+                yield "note", "agent", f"{text}."

@@ -88,8 +88,8 @@ def _write_files(root: Path, url: str, node: str | None, invitation: Invitation,
     if invitation.ca_pem:
         keys["ca_file"], files[rooted(_CA_FILE)] = str(_CA_FILE), (invitation.ca_pem, PUBLIC)
     if managed:  # for `run` and `pick`, which must know it also while the server is away
-        text = with_keys(text, {"managed": True}, config_path, "agent")
-    files[config_path] = with_keys(text, keys, config_path), PUBLIC
+        text = with_keys(text, {"managed": True}, "agent")
+    files[config_path] = with_keys(text, keys), PUBLIC
 
     with tempfile.NamedTemporaryFile("w", suffix=".pem") as new_ca:
         print(invitation.ca_pem or "", file=new_ca, flush=True)

@@ -37,9 +37,9 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
     gpu_query = None if any_node else VisibleGpuQuery()
     # Imported only now, so that the driver is asked meanwhile.
     from gpuroom.config.loading import load_config
-    from gpuroom.errors import GpuroomError, NoRoom
     from gpuroom.launch.selection import GpuSelector, SelectionOptions
     from gpuroom.terminal.messages import print_json, print_stderr
+    from gpuroom_core.errors import GpuroomError, NoRoom
 
     try:
         if flags["mem"] == "auto":
@@ -48,7 +48,7 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
             raise GpuroomError("--node and --any-node contradict each other. Give one of them.")
         options = SelectionOptions.of(**flags)
         options.any_node = any_node
-        selection = GpuSelector(load_config(config_file, url=url), print_stderr, gpu_query).select(options)
+        selection = GpuSelector(load_config(config_file, url=url), gpu_query).select(options)
     except (GpuroomError, KeyboardInterrupt) as error:
         reasons = error.reasons if isinstance(error, NoRoom) else [str(error) or "Interrupted."]
         print_stderr(*reasons)

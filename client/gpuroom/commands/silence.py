@@ -9,9 +9,9 @@ from gpuroom.backends.api_client import ApiClient
 from gpuroom.commands.options import DURATION, NAME, config_option, inherited, url_option
 from gpuroom.config.loading import load_config
 from gpuroom.terminal.console import print_table
-from gpuroom_core.alerts.finding import Kind
 from gpuroom_core.text import printable
 from gpuroom_core.wire import api
+from gpuroom_core.wire.values import Kind
 
 
 @click.group("silence", invoke_without_command=True)

@@ -10,7 +10,7 @@ from gpuroom.admin.database import database_options, issue_token, open_database
 from gpuroom.terminal.console import print_table
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.wire.api import Role
+from gpuroom_core.wire.values import Role
 
 
 @click.group("token")

@@ -8,9 +8,11 @@ from typing import TextIO
 import click
 import msgspec
 
-from gpuroom.backends.job_lookup import JobRecord, find_case, visible_gpus
+from gpuroom.backends.backend import JobQuery, JobRecord
+from gpuroom.backends.chooser import BackendChooser
+from gpuroom.backends.job_lookup import current_gpus, find_job
 from gpuroom.commands.options import NAME, config_option, json_option, url_option
-from gpuroom.config.loading import load_config
+from gpuroom.config.loading import load_config, node_name
 from gpuroom.terminal.messages import print_json, print_stderr
 from gpuroom.terminal.postmortem_view import print_postmortem
 from gpuroom_core.errors import GpuroomError
@@ -47,27 +49,33 @@ def command(
     """
     config = load_config(config_file, url=url)
     failure = read_failure(iter(lambda: log.readline(_MAX_LINE_CHARS), "")) if log else None
-    case: JobRecord | None = None
+    chooser, query = BackendChooser(config), JobQuery(job, user, node)
+    record: JobRecord | None = None
     if log is None or job or user:
-        case = find_case(config, job, user, node)
+        record = find_job(chooser, query)
     else:
         with contextlib.suppress(GpuroomError):
-            case = _case_of_log(find_case(config, None, None, node), log, failure)
-    if case is None:
-        postmortem = explain(None, None, failure, gpus=visible_gpus(config, node) if failure else ())
+            record = _record_of_log(find_job(chooser, query), log, failure)
+    if record is None:
+        # The GPUs only add evidence, so there is no warning about where they were read.
+        with contextlib.closing(BackendChooser(config, warn=lambda _: None)) as quiet:
+            gpus = current_gpus(quiet, node or node_name(config)) if failure else []
+        postmortem = explain(None, None, failure, gpus=gpus)
     else:
-        postmortem = case.running or explain(case.ending, case.exit_status, failure, gpus=case.gpus)
+        postmortem = record.running or explain(record.ending, record.exit_status, failure, gpus=record.gpus)
     if log and failure is None:
         print_stderr("The log holds no error that gpuroom knows. Is it the job's stderr?")
-    if case and case.simulated:
+    if record and record.simulated:
         postmortem.summary = f"[simulated] {postmortem.summary}"
-    ending = case.ending if case else None
+    ending = record.ending if record else None
     if as_json:
-        print_json(msgspec.structs.asdict(postmortem) | {"exit_status": case and case.exit_status, "ending": ending})
+        print_json(
+            msgspec.structs.asdict(postmortem) | {"exit_status": record and record.exit_status, "ending": ending}
+        )
     else:
         print_postmortem(postmortem, ending, sys.stdout)
 
 
-def _case_of_log(last: JobRecord, log: TextIO, failure: Failure | None) -> JobRecord | None:
+def _record_of_log(last: JobRecord, log: TextIO, failure: Failure | None) -> JobRecord | None:
     same_time = abs(os.fstat(log.fileno()).st_mtime - last.ended_at) < _SAME_END_S
     return last if same_time and (failure is None or last.exit_status != 0) else None

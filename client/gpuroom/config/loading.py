@@ -1,13 +1,15 @@
 """Find the config files, check them, and lay environment and flags over them."""
 
 import os
-from itertools import zip_longest
+from functools import cache
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from gpuroom.config.schema import ConfigFile
+from gpuroom.config.unknown_keys import describe_unknown
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
@@ -19,6 +21,7 @@ DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 SYSTEM_CONFIG = Path("/etc/gpuroom/config.toml")
 _VARIABLES = {"url": "GPUROOM_URL", "ca_file": "GPUROOM_CA_FILE", "data": "GPUROOM_DATA", "node": "GPUROOM_NODE"}
 _MAX_FILE_BYTES = MIB
+_MAX_WARNINGS = 20
 
 
 def load_config(config_file: str | None = None, **flags: str | None) -> ConfigFile:
@@ -97,9 +100,20 @@ def _read(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise GpuroomError(f"{path} is not valid TOML: {printable(str(error), 200)}. Retype that line.") from None
     except msgspec.ValidationError as error:
-        fault = printable(str(error), 300).replace("Object contains unknown field", "unknown key").replace("`$.", "`")
+        fault = printable(str(error), 300).replace("`$.", "`")
         raise GpuroomError(f"{path}: {fault}. docs/configuration.md lists the keys and their values.") from None
+    warn_about_unknown_keys(path, content)
     return content
+
+
+def warn_about_unknown_keys(path: Path, content: dict[str, Any]) -> None:
+    for sentence in islice(describe_unknown(content), _MAX_WARNINGS):
+        _warn_once(f"warning: in {path}, {sentence}")
+
+
+@cache  # The Python API reads the config at every call.
+def _warn_once(message: str) -> None:
+    print_stderr(message)
 
 
 def _read_text(path: Path, described: str) -> str:

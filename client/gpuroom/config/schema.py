@@ -4,21 +4,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from gpuroom_core.alerts.finding import Kind, Severity
+from gpuroom_core.wire.values import AnyKind, Severity
 
 
-class _Section(Struct, forbid_unknown_fields=True):
-    pass
-
-
-class AgentSection(_Section):
+class AgentSection(Struct):
     token: str | None = None
     managed: bool = False
     hide_commands: bool = False
     spool_size: str | None = None
 
 
-class ServerSection(_Section):
+class ServerSection(Struct):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
     db: str | None = None
@@ -31,7 +27,7 @@ class ServerSection(_Section):
     process_metrics_per_gpu: Annotated[int, Meta(ge=0)] = 16
 
 
-class RetentionSection(_Section):
+class RetentionSection(Struct):
     seconds: str | None = None
     minutes: str | None = None
     hours: str | None = None
@@ -39,7 +35,7 @@ class RetentionSection(_Section):
     max_processes: Annotated[int, Meta(ge=1, le=10**9)] | None = None
 
 
-class ThresholdKeys(_Section):
+class ThresholdKeys(Struct):
     near_oom: str | float | None = None
     near_oom_critical: str | float | None = None
     near_oom_resolve: str | float | None = None
@@ -52,7 +48,7 @@ class ThresholdKeys(_Section):
     stray_context_size: str | None = None
     stray_context_after: str | None = None
     node_down_after: str | None = None
-    disabled: tuple[Kind, ...] | None = None
+    disabled: tuple[AnyKind, ...] | None = None
 
 
 class OverrideSection(ThresholdKeys):
@@ -64,13 +60,13 @@ class AlertsSection(ThresholdKeys):
     overrides: tuple[OverrideSection, ...] = ()
 
 
-class RouteSection(_Section):
+class RouteSection(Struct):
     name: Annotated[str, Meta(pattern=r"^[\w.-]{1,64}$")] | None = None
     webhook: str | None = None
     alertmanager: str | None = None
     apprise: str | None = None
     min_severity: Severity = "warning"
-    kinds: tuple[Kind, ...] = ()
+    kinds: tuple[AnyKind, ...] = ()
     nodes: tuple[str, ...] = ()
     users: tuple[str, ...] = ()
     to_owner: bool = False
@@ -78,7 +74,7 @@ class RouteSection(_Section):
     repeat: str | None = None
 
 
-class ConfigFile(_Section):
+class ConfigFile(Struct):
     url: str | None = None
     token: str | None = None
     ca_file: str | None = None

@@ -11,7 +11,8 @@ from gpuroom.config.schema import ConfigFile, RetentionSection, RouteSection
 from gpuroom.config.thresholds import build_policy, parse_key
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.units import HOUR_S, MINUTE_S, parse_duration_s
-from gpuroom_core.wire.api import DEFAULT_PORT, Role
+from gpuroom_core.wire.api import DEFAULT_PORT
+from gpuroom_core.wire.values import Role
 from gpuroom_service.settings import AlertRoute, Channel, Retention, Settings
 
 _CHANNELS: tuple[Channel, ...] = ("webhook", "alertmanager", "apprise")

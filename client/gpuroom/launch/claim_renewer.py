@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 
 from gpuroom.launch.selection import Selection
+from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, RUN_TTL_S
 from gpuroom_core.wire import api
@@ -16,10 +17,9 @@ class ClaimRenewer:
     def __init__(
         self,
         selection: Selection,
-        print_stderr: Callable[..., None],
         on_renewal: Callable[[api.Grant], None] | None = None,
     ) -> None:
-        self._selection, self._print_stderr, self._on_renewal = selection, print_stderr, on_renewal
+        self._selection, self._on_renewal = selection, on_renewal
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="gpuroom claim", daemon=True)
         self._thread.start()
@@ -38,7 +38,7 @@ class ClaimRenewer:
                 grant = self._selection.backend.renew(self._selection.claim_id or "")
             except GpuroomError as error:
                 if not failing:
-                    self._print_stderr(f"warning: the claim cannot be renewed, but the job goes on. {error}")
+                    print_stderr(f"warning: the claim cannot be renewed, but the job goes on. {error}")
                 failing = True
                 continue
             failing, pause_s = False, grant.ask_again_seconds or _RENEW_AFTER_S

@@ -5,38 +5,37 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from gpuroom.backends.local_node import LocalNode
+from gpuroom.backends.local_node import open_local_monitor
 from gpuroom.launch.selection import Selection
-from gpuroom_agent.drivers.nvidia.errors import SILENT_DRIVER
+from gpuroom.terminal.messages import print_stderr
+from gpuroom_agent.monitor import Observation
 from gpuroom_core.alerts.engine import evaluate_alerts
-from gpuroom_core.alerts.finding import RANK, Alert, RuleInput
+from gpuroom_core.alerts.finding import Alert, RuleInput
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.placement.claims import Claim, PlacementRequest, match_processes
 from gpuroom_core.views import alert_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import ONE_END_S, Ending, Gpu, Process, Reading
+from gpuroom_core.wire.values import severity_rank
 
 # A signal must not come before the job can have set its handler. Until it shows on the GPU, allow it this long.
 _GRACE_S = 30.0
+_POLL_S = 0.25
 
 
 class JobMonitor:
     def __init__(
-        self,
-        selection: Selection,
-        wrapper_pid: int,
-        policy: AlertPolicy,
-        print_stderr: Callable[..., None],
-        on_danger: Callable[[], None],
+        self, selection: Selection, wrapper_pid: int, policy: AlertPolicy, on_danger: Callable[[], None]
     ) -> None:
         self.pids: set[int] = set()
         self.gpus: list[Gpu] = []
-        self._policy, self._print_stderr, self._on_danger = policy, print_stderr, on_danger
+        self._policy, self._on_danger = policy, on_danger
         self._uuids = {gpu.uuid for gpu in selection.answer.gpus}
-        self._node = LocalNode(selection.answer.node or "", selection.numbers, patient=True)
-        self._started_at = self._node.watch.now()
+        self._node = selection.answer.node or ""
+        self._monitor = open_local_monitor(self._node, selection.numbers, wait_for_slow_driver=True)
+        self._started_at = self._monitor.source.now()
         self._claim = Claim(selection.claim_id or "", PlacementRequest(), None, self._started_at, 0, 0, wrapper_pid)
-        # By whether the processes are surely the job's: a guess at a container gives way to certainty.
+        # The key says whether the match is certain, because a match by claim id or ancestry is preferred to a guess.
         self._peaks_bytes = {True: 0, False: 0}
         self._endings: dict[bool, list[Ending]] = {True: [], False: []}
         self._guessed: set[str] = set()
@@ -46,7 +45,7 @@ class JobMonitor:
         self._signalled: dict[str, int] = {}
         self._reads_driver, self._server_peak_bytes = False, 0
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="follower", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="job monitor", daemon=True)
         self._thread.start()
 
     def hear_from_server(self, grant: api.Grant) -> None:
@@ -63,13 +62,13 @@ class JobMonitor:
         """The job's highest peak on one GPU, and the end of its largest process."""
         self._stop.set()
         self._thread.join(5)  # It ends within a poll, unless stderr blocks or the machine is overloaded.
-        if not self._thread.is_alive() and self._node.watch.ready:
+        if not self._thread.is_alive() and self._monitor.ready:
             # The sampler sends once a second, and a failure's last moments are the ones that matter.
-            self._tally(*self._node.read(1.2 if failed and self.pids else 0))
-            for track in self._node.watch.tracker.gpus.values():
-                track.end_all(self._node.watch.now())
-            self._tally(*self._node.read(), final=True)
-        self._node.close()
+            self._tally(self._monitor.read(1.2 if failed and self.pids else 0))
+            for track in self._monitor.tracker.gpus.values():
+                track.end_all(self._monitor.source.now())
+            self._tally(self._monitor.read(), final=True)
+        self._monitor.close()
         sure = bool(self._peaks_bytes[True] or self._endings[True])
         # Our own guess is the last resort: the agent may have matched the job for certain.
         endings = [e for e in self._endings[sure] if sure or e.process.identity.pid in (self._server_pids or self.pids)]
@@ -79,23 +78,19 @@ class JobMonitor:
         return self._peaks_bytes[True] or self._server_peak_bytes or self._peaks_bytes[False] or None, ending
 
     def _run(self) -> None:
-        watch, judged_at = self._node.watch, 0.0
-        while not self._stop.is_set():
-            watch.poll(0.25)
-            if watch.ready and (watch.tracker.is_report_due() or watch.now() - judged_at >= 1):
-                judged_at = watch.now()
-                reading = self._tally(watch.reading(judged_at), watch.tracker.take_history()[1])
-                self._alerts, _ = evaluate_alerts(
-                    RuleInput(self._node.name, reading, self._policy, self._alerts), judged_at
-                )
-                self._warn([alert_view(self._node.name, alert, simulated=False) for alert in self._alerts.values()])
-                # Where there is no driver to read, trying on would start a child every few seconds.
-                if reading.driver_fault not in (None, SILENT_DRIVER) and not self._reads_driver:
-                    watch.close()
-                    return
+        for observation in self._monitor.observations(self._stop, _POLL_S):
+            reading = self._tally(observation)
+            inputs = RuleInput(self._node, reading, self._policy, self._alerts)
+            self._alerts, _ = evaluate_alerts(inputs, observation.at)
+            self._warn([alert_view(self._node, alert, simulated=False) for alert in self._alerts.values()])
+            # If there is no driver to read, each retry would start a new sampler process.
+            if observation.reading.driver_fault_code not in (None, "driver_hangs") and not self._reads_driver:
+                self._monitor.close()
+                return
 
-    def _tally(self, reading: Reading, endings: list[Ending], *, final: bool = False) -> Reading:
+    def _tally(self, observation: Observation, *, final: bool = False) -> Reading:
         """Returns the reading, cut down to the job's GPUs."""
+        reading, endings = observation.reading, observation.endings
         gpus = [gpu for gpu in reading.gpus if gpu.device.uuid in self._uuids]
         self._reads_driver |= any(gpu.used_bytes is not None for gpu in gpus)
         self.gpus = self.gpus if final else gpus
@@ -109,7 +104,7 @@ class JobMonitor:
         return Reading(gpus, driver_fault=reading.driver_fault)
 
     def _own(self, gpu: Gpu, processes: list[Process]) -> tuple[bool, list[Process]]:
-        claim, age_s = self._claim, self._node.watch.now() - self._started_at
+        claim, age_s = self._claim, self._monitor.source.now() - self._started_at
         if sure := [p for p in processes if claim.id == p.identity.claim_id or claim.pid in p.identity.ancestors]:
             return True, sure
         # Another of this user's ordinary processes is no descendant of ours, so it is not the job.
@@ -119,14 +114,14 @@ class JobMonitor:
         return False, [process for process in new if process.id in self._guessed]
 
     def _warn(self, alerts: list[api.AlertView]) -> None:
-        started = bool(self.pids) or self._node.watch.now() - self._started_at > _GRACE_S
+        started = bool(self.pids) or self._monitor.source.now() - self._started_at > _GRACE_S
         for alert in alerts:
             # While a job starts, a full GPU is only `info`, unless it is still climbing.
-            rank = max(RANK[alert.severity], alert.kind == "near_oom" and alert.oom_in_seconds is not None)
+            rank = max(severity_rank(alert.severity), alert.kind == "near_oom" and alert.oom_in_seconds is not None)
             others_business = alert.kind in ("idle_holder", "stray_context") and alert.pid not in self.pids
             if rank > self._told.get(alert.id, 0) and not others_business:
                 self._told[alert.id] = rank
-                self._print_stderr(f"{alert.kind} ({alert.severity}): {alert.summary}", alert.action)
+                print_stderr(f"{alert.kind} ({alert.severity}): {alert.summary}", alert.action)
             danger = alert.kind == "near_oom" or (alert.kind == "leak" and alert.severity == "critical")
             if danger and started and rank > self._signalled.get(alert.id, 0):
                 self._signalled[alert.id] = rank

@@ -15,7 +15,7 @@ from gpuroom.launch.selection import GpuSelector, Selection, SelectionOptions
 from gpuroom.launch.visibility import VisibleGpuQuery
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.placement.claims import PICK_TTL_S, RUN_TTL_S
+from gpuroom_core.placement.claims import PICK_TTL_S, RUN_TTL_S, PlacementRequest
 from gpuroom_core.units import MAX_DURATION_S, parse_duration_s
 from gpuroom_core.wire.report import MAX_GPUS
 
@@ -70,7 +70,7 @@ def claim(
     selection = _select(_options(mem, n, model, pack, exclusive, wait), RUN_TTL_S, stack_level=4)
     before = {name: os.environ.get(name) for name in selection.environment()}
     os.environ.update(selection.environment())
-    renewer = ClaimRenewer(selection, print_stderr)
+    renewer = ClaimRenewer(selection)
     try:
         yield _placement(selection)
     finally:
@@ -90,7 +90,7 @@ def _options(
     options = SelectionOptions.of(
         mem=mem, count=n, model=model, pack=pack, exclusive=exclusive, as_uuids=False, wait=wait_s
     )
-    options.request.wish()  # so that a bad size is named before anything is asked
+    PlacementRequest.from_api(options.request)  # so that a bad size is named before anything is asked
     return options
 
 
@@ -99,7 +99,7 @@ def _select(options: SelectionOptions, ttl_s: float, stack_level: int) -> Select
         message = "CUDA has already started in this process, so it will ignore this choice. Call gpuroom before it."
         warnings.warn(message, RuntimeWarning, stacklevel=stack_level)
     options.here_only, options.request.pid, options.request.ttl_seconds = True, os.getpid(), ttl_s
-    selector = GpuSelector(load_config(), print_stderr, VisibleGpuQuery())
+    selector = GpuSelector(load_config(), VisibleGpuQuery())
     if not _last_pick or _last_pick[0].visible != options.inherited:
         return selector.select(options)
     last, last_options = _last_pick

@@ -2,25 +2,21 @@
 
 import contextlib
 import os
-from collections.abc import Callable
 
 from msgspec import Struct, field, structs
 
-from gpuroom.backends.api_client import ApiClient, is_outage, no_source, serverless_note
-from gpuroom.backends.server import Backend, ServerBackend
+from gpuroom.backends.backend import Backend
+from gpuroom.backends.chooser import BackendChooser
 from gpuroom.config.loading import node_name
 from gpuroom.config.schema import ConfigFile
-from gpuroom.errors import NoRoom
 from gpuroom.launch.visibility import VisibleGpu, VisibleGpuQuery, allowed
 from gpuroom.launch.waiting import obtain
 from gpuroom_agent.processes.accounts import my_name
-from gpuroom_core.errors import GpuroomError
+from gpuroom_core.errors import GpuroomError, NoRoom
 from gpuroom_core.placement.claims import CLAIM_VARIABLE
 from gpuroom_core.wire import api
 
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "KUBERNETES_SERVICE_HOST")
-# Longer than the server waits for its database, or it would grant claims to callers who have gone.
-ANSWER_WITHIN_S = 10
 
 
 class SelectionOptions(Struct):
@@ -83,29 +79,21 @@ class Selection(Struct):
 
 
 class GpuSelector:
-    def __init__(
-        self, config: ConfigFile, print_stderr: Callable[..., None], gpu_query: VisibleGpuQuery | None
-    ) -> None:
+    def __init__(self, config: ConfigFile, gpu_query: VisibleGpuQuery | None) -> None:
         """`gpu_query` is None if the job is not for this machine."""
-        self._config, self._print_stderr = config, print_stderr
-        self._client = ApiClient(config, timeout_s=ANSWER_WITHIN_S)
-        self._seen, self._driver_fault = gpu_query.result() if gpu_query else ([], None)
+        self._config = config
+        self._seen, driver_fault = gpu_query.result() if gpu_query else ([], None)
+        self.chooser = BackendChooser(config, driver_fault=driver_fault, wait_for_slow_driver=True)
 
     def select(self, options: SelectionOptions) -> Selection:
-        backend: Backend = ServerBackend(self._client)
-        try:
-            request, seen = self._scoped(options)
-            answer = obtain(backend, request, options.wait_s, self._print_stderr, claim=options.claim)
-        except GpuroomError as error:
-            unknown = isinstance(error, NoRoom) and error.code == "unknown_node"
-            if not (unknown or is_outage(error)) or options.any_node or not self._is_here(options.request.node):
-                raise
-            backend, seen = self._fall_back(error), self._seen
-            request = self._within(options, seen, node=None)
-            try:
-                answer = obtain(backend, request, options.wait_s, self._print_stderr, claim=options.claim)
-            finally:
-                backend.close()
+        if options.any_node:
+            return self._select_with(self.chooser.server, options)
+        with contextlib.closing(self.chooser):
+            return self.chooser.ask(lambda backend: self._select_with(backend, options), options.request.node)
+
+    def _select_with(self, backend: Backend, options: SelectionOptions) -> Selection:
+        request, seen = self._scoped(backend, options)
+        answer = obtain(backend, request, options.wait_s, claim=options.claim)
         own_numbers = {gpu.uuid: gpu.number for gpu in seen}
         numbers = [own_numbers.get(gpu.uuid or "?", gpu.index) for gpu in answer.gpus]
         names = [
@@ -115,11 +103,8 @@ class GpuSelector:
         answer.cuda_visible_devices = ",".join(names)
         return Selection(backend, answer, answer.cuda_visible_devices, numbers, seen)
 
-    def _is_here(self, node: str | None) -> bool:
-        return node in (None, node_name(self._config), os.uname().nodename)
-
-    def _scoped(self, options: SelectionOptions) -> tuple[api.ClaimRequest, list[VisibleGpu]]:
-        """The request for the server, and the caller's view of the GPUs if they are this machine's."""
+    def _scoped(self, backend: Backend, options: SelectionOptions) -> tuple[api.ClaimRequest, list[VisibleGpu]]:
+        """The request for the backend, and the caller's view of the GPUs if they are this machine's."""
         named = options.request.node
         if options.any_node:
             return structs.replace(options.request, user=my_name()), []
@@ -128,10 +113,10 @@ class GpuSelector:
         if own_uuids and named is None:
             return self._within(options, self._seen, node=None), self._seen
         node = named or node_name(self._config)
-        gpus: list[api.GpuView] = list(self._client.pages("gpus", api.Gpus, {"node": node}))
+        gpus = backend.gpus(node)
         if own_uuids.intersection(gpu.uuid for gpu in gpus):
             return self._within(options, self._seen, node), self._seen
-        if gpus and (own_uuids or not self._is_here(named)):
+        if gpus and (own_uuids or not self.chooser.is_this_node(named)):
             if options.here_only and own_uuids:
                 raise GpuroomError(f"The job starts on this machine, and {node} is another. Run it there, over ssh.")
             if not options.here_only:
@@ -150,25 +135,3 @@ class GpuSelector:
         among = uuids if uuids or options.inherited is not None else None
         outside = options.inherited is None and not any(name in os.environ for name in _ALLOCATION_VARIABLES)
         return structs.replace(options.request, node=node, uuids=among, outside_allocation=outside, user=my_name())
-
-    def _fall_back(self, error: GpuroomError) -> Backend:
-        if self._driver_fault:
-            raise _unreadable(error, self._driver_fault) from None
-        # Only now is the tracker needed, and `pick` must not pay for it otherwise.
-        from gpuroom.backends.local import LocalBackend
-
-        backend = LocalBackend(node_name(self._config), managed=self._config.agent.managed)
-        if fault := backend.driver_fault:  # The sampler asks more of the driver than the census did.
-            backend.close()
-            raise _unreadable(error, fault) from None
-        self._print_stderr(serverless_note(self._config, error))
-        return backend
-
-
-def _unreadable(server_error: GpuroomError, driver_fault: str) -> GpuroomError:
-    if not isinstance(server_error, NoRoom):
-        return no_source(server_error, driver_fault)
-    fault = f"This machine's GPUs cannot be read: {driver_fault}."
-    return NoRoom(
-        server_error.code, [*server_error.reasons, fault, "`gpuroom pick --any-node` chooses among all nodes."]
-    )

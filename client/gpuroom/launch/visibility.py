@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuroom_agent.drivers.nvidia import errors
+from gpuroom_core.wire.faults import Fault
 
 # Without persistence mode, a driver can take some seconds to start.
 _TIMEOUT_S = 8
@@ -34,7 +35,7 @@ class VisibleGpuQuery:
             stderr=subprocess.DEVNULL,
         )
 
-    def result(self) -> tuple[list[VisibleGpu], str | None]:
+    def result(self) -> tuple[list[VisibleGpu], Fault | None]:
         """The GPUs, or why there are none."""
         try:
             output = self._child.communicate(timeout=_TIMEOUT_S)[0].decode(errors="replace")
@@ -42,12 +43,12 @@ class VisibleGpuQuery:
             self._child.kill()
             output = (timeout.output or b"").decode(errors="replace")
             if not output:
-                return [], errors.SILENT_DRIVER
+                return [], Fault("driver_hangs")
         if output.startswith("!"):
-            return [], errors.cause_of_code(int(output[1:]))
+            return [], errors.fault_of_code(int(output[1:]))
         rows = (line.split("\t") for line in output.split("\n"))
         gpus = [VisibleGpu(int(row[0]), row[1], row[2]) for row in rows if len(row) == 3 and row[0].isdecimal()]
-        return gpus, None if gpus or self._child.returncode else "the driver lists no GPU"
+        return gpus, None if gpus or self._child.returncode else Fault("no_gpus")
 
 
 def allowed(gpus: Sequence[VisibleGpu], inherited: str | None) -> list[VisibleGpu]:

@@ -1,31 +1,29 @@
-"""Ask a desk for room, and wait for it if told to."""
+"""Ask a backend for room, and wait for it if the user wants that."""
 
 import contextlib
 import time
-from collections.abc import Callable
 
 from msgspec import structs
 
 from gpuroom.backends.api_client import is_outage
-from gpuroom.backends.server import Backend
-from gpuroom.errors import NoRoom
-from gpuroom_core.errors import GpuroomError, RequestError
+from gpuroom.backends.backend import Backend
+from gpuroom.terminal.messages import print_stderr
+from gpuroom_core.errors import GpuroomError, NoRoom, RequestError
 from gpuroom_core.units import MINUTE_S, format_duration
 from gpuroom_core.wire import api
 
 _FULL_QUEUE_PAUSE_S = 15
+_RATE_LIMIT_PAUSE_S = 1
 _SAY_EVERY_S = 10 * MINUTE_S
 
 
-def obtain(
-    backend: Backend, request: api.ClaimRequest, wait_s: float | None, print_stderr: Callable[..., None], *, claim: bool
-) -> api.Advice | api.Grant:
+def obtain(backend: Backend, request: api.ClaimRequest, wait_s: float | None, *, claim: bool) -> api.Advice | api.Grant:
     if not claim and not wait_s:
         return backend.advise(request)
     request = structs.replace(request, wait=bool(wait_s))
-    grant = _join(backend, request, wait_s or 0, print_stderr)
-    if wait_s and grant.state == "waiting":
-        grant = _wait(backend, request, grant, wait_s, print_stderr)
+    grant = _join(backend, request, wait_s or 0)
+    if not grant.is_held:
+        grant = _wait(backend, request, grant, wait_s or 0)
     if claim:
         return grant
     # Even a caller that wants no claim waits its turn.
@@ -33,28 +31,29 @@ def obtain(
     return api.Advice(grant.node or "", grant.gpus, grant.cuda_visible_devices or "", grant.reasons)
 
 
-def _join(backend: Backend, request: api.ClaimRequest, wait_s: float, print_stderr: Callable[..., None]) -> api.Grant:
+def _join(backend: Backend, request: api.ClaimRequest, wait_s: float) -> api.Grant:
     """One who waits for room also waits for a place in the queue."""
     started, said = time.monotonic(), False
     while True:
         try:
             return backend.claim(request)
         except RequestError as error:
-            if error.status != 429 or time.monotonic() - started + _FULL_QUEUE_PAUSE_S > wait_s:
+            # 512f7a3 sends no code, and with it a 429 nearly always means a full queue.
+            queue_full = error.code != "rate_limited"
+            pause_s = _FULL_QUEUE_PAUSE_S if queue_full else _RATE_LIMIT_PAUSE_S
+            if error.status != 429 or time.monotonic() - started + pause_s > wait_s:
                 raise
-            if not said:
+            if queue_full and not said:
                 print_stderr(f"Waiting for a place in the queue. {error}")
-            said = True
-            backend.pause(_FULL_QUEUE_PAUSE_S)
+                said = True
+            backend.pause(pause_s)
 
 
-def _wait(
-    backend: Backend, request: api.ClaimRequest, grant: api.Grant, wait_s: float, print_stderr: Callable[..., None]
-) -> api.Grant:
+def _wait(backend: Backend, request: api.ClaimRequest, grant: api.Grant, wait_s: float) -> api.Grant:
     started, said_at, away = time.monotonic(), 0.0, False
     print_stderr(f"Waiting. {grant.reasons[0]}", *grant.reasons[1:])
     try:
-        while grant.state == "waiting":
+        while not grant.is_held:
             waited_s = time.monotonic() - started
             if waited_s >= wait_s:
                 headline = f"Gave up after {format_duration(wait_s)}. {grant.reasons[0]}"

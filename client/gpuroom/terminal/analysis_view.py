@@ -7,7 +7,7 @@ import click
 
 from gpuroom.terminal.charts import plot
 from gpuroom.terminal.prose import heading, page_width, section, wrap
-from gpuroom_agent.sources.logs.analysis import AlertLowered, AlertRaised, Analysis, GpuAnalysis
+from gpuroom_agent.analysis.result import AlertLowered, AlertRaised, Analysis, GpuAnalysis
 from gpuroom_core.text import counted
 from gpuroom_core.tracking.shape import SHAPE_WORDS
 from gpuroom_core.units import format_bytes, format_duration

@@ -16,7 +16,7 @@ from gpuroom_core.wire.report import NO_JOB_BYTES, PEAK_WINDOW_S, Ending, Neighb
 
 def print_postmortem(postmortem: Postmortem, ending: Ending | None, file: TextIO) -> None:
     width = page_width()
-    lines = [heading(f"Verdict: {postmortem.verdict} ({postmortem.confidence} confidence)")]
+    lines = [heading(printable(f"Verdict: {postmortem.verdict} ({postmortem.confidence} confidence)"))]
     lines += wrap(postmortem.summary, width)
     if ending:
         lines += ["", *wrap(f"Job: {name_process(ending.process.identity)} on GPU {ending.device.label}", width)]

@@ -5,15 +5,19 @@ from itertools import groupby
 
 from rich.text import Text
 
-from gpuroom.backends.snapshot import Snapshot
+from gpuroom.backends.backend import Snapshot
 from gpuroom_core.text import printable
 from gpuroom_core.units import GIB, format_bytes, format_duration
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import NO_JOB_BYTES
+from gpuroom_core.wire.values import severity_rank
 
 BAR_CELLS = 20
 LEGEND = "█ used  ▒ peak of the last minute  ░ claimed  · free"
-SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow", "info": "dim"}
+
+
+def severity_style(severity: str) -> str:
+    return ("dim", "yellow", "bold red")[severity_rank(severity)]
 
 
 def memory_bar(gpu: api.GpuView, cells: int = BAR_CELLS) -> Text:
@@ -62,7 +66,7 @@ def status_lines(snapshot: Snapshot) -> Iterator[Text]:
 def alert_lines(alerts: Sequence[api.AlertView], *, with_actions: bool) -> Iterator[Text]:
     for alert in alerts:
         head = f"{alert.severity} {alert.kind}{' (silenced)' if alert.silenced else ''}: "
-        yield Text.assemble((head, SEVERITY_STYLES[alert.severity]), printable(alert.summary))
+        yield Text.assemble((printable(head), severity_style(alert.severity)), printable(alert.summary))
         if with_actions:
             yield Text(f"→ {printable(alert.action)}\n")
 

@@ -4,51 +4,64 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct, structs
 
-from gpuroom_core.alerts.finding import RANK, Alert, Finding, RuleInput, Severity
+from gpuroom_core.alerts.finding import Alert, Finding, RuleInput
 from gpuroom_core.alerts.health import driver_unhealthy, gpu_unhealthy
 from gpuroom_core.alerts.leak import leak
 from gpuroom_core.alerts.near_oom import near_oom
 from gpuroom_core.alerts.waste import idle_holder, keep_if_data_missing, stray_context
 from gpuroom_core.wire.report import Gpu
+from gpuroom_core.wire.values import Severity, severity_rank
 
 _MEMORY_RULES = (near_oom, leak, idle_holder, stray_context)
 _WASTE = ("idle_holder", "stray_context")
 
 
-class Transition(Struct):
-    """An alert began (no `before`), changed severity, or ended (no `after`)."""
+class AlertChange(Struct):
+    """An alert began (no `before`), ended (no `after`), or changed its severity or its users."""
 
-    alert: Alert
-    before: Severity | None
-    after: Severity | None
+    before: Alert | None
+    after: Alert | None
+
+    @property
+    def severities(self) -> tuple[Severity | None, Severity | None]:
+        """Before and after. They are equal if only the users changed."""
+        before, after = self.before, self.after
+        return before.finding.severity if before else None, after.finding.severity if after else None
+
+    @property
+    def finding(self) -> Finding:
+        """The latest one."""
+        alert = self.after or self.before
+        assert alert is not None
+        return alert.finding
 
 
 def evaluate_alerts(
     inputs: RuleInput, now: float, drained: Collection[str] = ()
-) -> tuple[dict[str, Alert], list[Transition]]:
+) -> tuple[dict[str, Alert], list[AlertChange]]:
     """The node's alerts after this reading, and what changed. A fault on a `drained` UUID is only `info`."""
     found = {finding.key: finding for finding in _findings(inputs, drained)}
     gpus = {gpu.device.uuid: gpu for gpu in inputs.reading.gpus}
-    alerts, transitions = {}, []
+    alerts, changes = {}, []
     for key, old in inputs.firing.items():
         finding, gpu = found.get(key), gpus.get(old.finding.uuid or "")
         if finding is not None and _owner_changed(old.finding, finding, gpu):
-            # Receivers know an alert by its labels, so another owner makes it another alert.
-            transitions.append(Transition(old, old.finding.severity, None))
+            # Receivers identify an alert by its labels, so one with another owner is a new alert.
+            changes.append(AlertChange(old, None))
         elif finding is not None:
-            alerts[key] = _continued(old, found.pop(key), gpu, now)
-            if alerts[key].finding.severity != old.finding.severity:
-                transitions.append(Transition(alerts[key], old.finding.severity, finding.severity))
+            new = alerts[key] = _continued(old, found.pop(key), gpu, now)
+            if new.finding.severity != old.finding.severity or set(new.finding.users) != set(old.finding.users):
+                changes.append(AlertChange(old, new))
         elif gpu is not None and (_cannot_tell(old.finding, gpu) or _lingers(old, gpu, now)):
             alerts[key] = old
         elif gpu is not None and old.finding.kind in _WASTE and (kept := keep_if_data_missing(old, inputs, gpu, now)):
             alerts[key] = kept
         else:
-            transitions.append(Transition(old, old.finding.severity, None))
+            changes.append(AlertChange(old, None))
     for key, finding in found.items():
         alerts[key] = Alert(finding, started_at=now, seen_at=now, severe_at=now)
-        transitions.append(Transition(alerts[key], None, finding.severity))
-    return alerts, transitions
+        changes.append(AlertChange(None, alerts[key]))
+    return alerts, changes
 
 
 def _findings(inputs: RuleInput, drained: Collection[str]) -> Iterable[Finding]:
@@ -72,7 +85,7 @@ def _continued(old: Alert, finding: Finding, gpu: Gpu | None, now: float) -> Ale
     was = old.finding
     if gpu is not None and gpu.processes is None:  # Nobody is known to have left.
         finding = structs.replace(finding, user=was.user, users=was.users, pid=was.pid, process_id=was.process_id)
-    rise = RANK[finding.severity] - RANK[was.severity]
+    rise = severity_rank(finding.severity) - severity_rank(was.severity)
     if rise > 0 or (rise < 0 and _may_fall(old, finding, now)):
         return Alert(finding, old.started_at, seen_at=now, severe_at=now)
     # Severity and owner are labels, so they stay as they were sent, and the process that it links to is that owner's.

@@ -1,17 +1,14 @@
 """What rules say, what they are told, and the words they share."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 from msgspec import Struct
 
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.units import format_bytes
 from gpuroom_core.wire.report import Gpu, Identity, Process, Reading, Record
+from gpuroom_core.wire.values import Kind, Severity
 
-Kind = Literal["near_oom", "leak", "idle_holder", "stray_context", "gpu_unhealthy", "node_down", "test"]
-Severity = Literal["info", "warning", "critical"]
-RANK: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 # Two processes can each have one of these on one GPU, and are then two alerts.
 PER_PROCESS_KINDS: tuple[Kind, ...] = ("leak", "idle_holder", "stray_context")
 

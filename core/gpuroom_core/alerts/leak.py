@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from gpuroom_core.alerts.finding import Finding, RuleInput, Severity, alert_key, gpu_finding, name_holding
+from gpuroom_core.alerts.finding import Finding, RuleInput, alert_key, gpu_finding, name_holding
 from gpuroom_core.alerts.thresholds import Thresholds
 from gpuroom_core.tracking.trend import REACH, within_reach
 from gpuroom_core.units import MINUTE_S, format_bytes, format_duration, format_growth
 from gpuroom_core.wire.report import Gpu, Growth, Process
+from gpuroom_core.wire.values import Severity
 
 _LINGER_S = 5 * MINUTE_S
 # A firing alert stays until the limit is this many times as far away as it had to be near.

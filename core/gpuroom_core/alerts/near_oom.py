@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from gpuroom_core.alerts.finding import Finding, RuleInput, Severity, alert_key, gpu_finding, name_holding
+from gpuroom_core.alerts.finding import Finding, RuleInput, alert_key, gpu_finding, name_holding
 from gpuroom_core.alerts.leak import when_full
 from gpuroom_core.alerts.thresholds import Thresholds
+from gpuroom_core.jobs import job_key
 from gpuroom_core.tracking.trend import within_reach
 from gpuroom_core.units import GIB, MINUTE_S, format_bytes, format_growth
 from gpuroom_core.wire.report import Gpu, Process
+from gpuroom_core.wire.values import Severity
 
 # Swings slower than the one-minute peak must not make the alert flap.
 LINGER_S = 5 * MINUTE_S
@@ -79,7 +81,7 @@ def _severity(ratio: float, limits: Thresholds, *, risky: bool, settled: bool) -
 
 def _large_jobs(holders: list[Process], gpu: Gpu) -> int:
     jobs = {
-        process.identity.claim_id or process.identity.slurm_job or process.identity.pod or process.id
+        job_key(process.identity)
         for process in holders
         if (process.peak_bytes or 0) > _LARGE_JOB_BYTES and not process.graphics_only
     }

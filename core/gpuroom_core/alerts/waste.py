@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from gpuroom_core.alerts.finding import Alert, Finding, RuleInput, alert_key, gpu_finding, name_holding
+from gpuroom_core.jobs import is_in_process_tree
 from gpuroom_core.units import MINUTE_S, format_bytes, format_duration
 from gpuroom_core.wire.report import Gpu, Process
 
@@ -47,7 +48,7 @@ def stray_context(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
             for other in inputs.reading.gpus
             if other is not gpu
             and any(
-                _same_job(process, sibling)
+                is_in_process_tree(process.identity, sibling.identity.pid)
                 and (sibling.used_bytes or 0) > limits.stray_context_bytes
                 and (firing or (sibling.idle_s is not None and sibling.idle_s < limits.stray_context_s))
                 for sibling in other.processes or ()
@@ -88,9 +89,6 @@ def keep_if_data_missing(alert: Alert, inputs: RuleInput, gpu: Gpu, now: float) 
 
 
 def _may_hide_job(gpu: Gpu, stray: Process) -> bool:
-    return gpu.processes is None or any(_same_job(stray, other) and other.used_bytes is None for other in gpu.processes)
-
-
-def _same_job(stray: Process, worker: Process) -> bool:
-    """The process itself, or a data loader that it started."""
-    return stray.identity.pid == worker.identity.pid or worker.identity.pid in stray.identity.ancestors
+    return gpu.processes is None or any(
+        is_in_process_tree(stray.identity, other.identity.pid) and other.used_bytes is None for other in gpu.processes
+    )

@@ -8,6 +8,7 @@ from functools import lru_cache
 from gpuroom_core.placement.claims import PlacementRequest
 from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, margin_bytes
 from gpuroom_core.units import MIB, format_bytes
+from gpuroom_core.wire.faults import sentence_of
 
 # Rooms that differ by less than this tie, so a few MiB of driver noise do not pull jobs to gpu0.
 _TIE_BYTES = 256 * MIB
@@ -30,7 +31,7 @@ def excluded(request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacit
     if request.model and not _is_model(device.name or "", request.model):
         return f"{device.name or 'an unknown model'} is not a '{request.model}'"
     if device.partitioned:
-        return capacity.unavailable
+        return sentence_of(capacity.unavailable)
     if request.count > 1 and device.mig_index is not None:
         return "a job can use only one MIG instance"
     usable_bytes = device.usable_bytes

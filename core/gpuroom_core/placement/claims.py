@@ -1,14 +1,14 @@
 """What a job asks for, the claim that holds it, and which processes belong to a claim."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from msgspec import Struct, field
 
-from gpuroom_core.units import Size
+from gpuroom_core.jobs import started_together
+from gpuroom_core.units import Size, parse_size
+from gpuroom_core.wire.api import ClaimRequest
 from gpuroom_core.wire.report import Gpu, Process, Record
-
-PlacementPolicy = Literal["spread", "pack", "exclusive"]
+from gpuroom_core.wire.values import AnyPlacementPolicy
 
 CLAIM_VARIABLE = "GPUROOM_CLAIM"
 PICK_TTL_S = 60.0
@@ -23,8 +23,16 @@ class PlacementRequest(Struct, frozen=True, omit_defaults=True):
     node: str | None = None
     model: str | None = None
     uuids: frozenset[str] | None = None
-    policy: PlacementPolicy = "spread"
+    policy: AnyPlacementPolicy = "spread"  # one that only a newer version knows is treated as "spread"
     outside_allocation: bool = False  # the caller shows no sign that Slurm or Kubernetes gave it these UUIDs
+
+    @classmethod
+    def from_api(cls, body: ClaimRequest) -> "PlacementRequest":
+        """Raises GpuroomError if its size cannot be read."""
+        uuids = [uuid.strip() for uuid in body.uuids.split(",")] if isinstance(body.uuids, str) else body.uuids
+        size = None if body.mem is None else parse_size(str(body.mem))
+        among = None if uuids is None else frozenset(uuids)
+        return cls(size, body.count, body.node, body.model, among, body.policy, body.outside_allocation)
 
 
 class Claim(Record):
@@ -64,7 +72,7 @@ def match_processes(gpu: Gpu, claims: Sequence[Claim]) -> dict[str, str]:
     unmatched = sorted((claim for claim in claims if claim.id not in matches.values()), key=lambda c: c.created_at)
     guessed: list[Process] = []
     for process in unowned:
-        relative = next((other for other in guessed if _related(other, process)), None)
+        relative = next((other for other in guessed if started_together(other.identity, process.identity)), None)
         claim = next((claim for claim in unmatched if _may_be_job_of(claim, process)), None)
         if relative is not None:
             matches[process.id] = matches[relative.id]
@@ -80,10 +88,3 @@ def _may_be_job_of(claim: Claim, process: Process) -> bool:
     identity = process.identity
     anyones = identity.user is None or claim.user is None or identity.container is not None
     return process.id not in claim.earlier_process_ids and (anyones or identity.user == claim.user)
-
-
-def _related(ancestor: Process, process: Process) -> bool:
-    # A lone container id is not enough: people also share one long-lived container.
-    parents = ancestor.identity.ancestors[:1]
-    siblings = ancestor.identity.container is not None and bool(parents) and parents == process.identity.ancestors[:1]
-    return siblings or ancestor.identity.pid in process.identity.ancestors

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
-from typing import Literal
 
 from msgspec import Struct, structs
 
@@ -22,8 +21,9 @@ from gpuroom_core.placement.queue import after_queue, ask_again_s, reserve
 from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, describe_use
 from gpuroom_core.text import counted
 from gpuroom_core.units import format_bytes
+from gpuroom_core.wire.faults import sentence_of
+from gpuroom_core.wire.values import RefusalCode
 
-Refusal = Literal["no_room", "never_fits", "unknown_node"]
 MAX_EXPLAINED_GPUS = 64
 
 
@@ -31,7 +31,7 @@ class Decision(Struct):
     reasons: list[str]
     node: NodeCapacity | None = None
     gpus: list[GpuCapacity] = []
-    refusal: Refusal | None = None
+    refusal: RefusalCode | None = None
 
 
 def decide(request: PlacementRequest, cluster: Iterable[NodeCapacity], earlier: Sequence[Claim] = ()) -> Decision:
@@ -153,7 +153,7 @@ def _explain(
         if len(lines) >= MAX_EXPLAINED_GPUS:
             return [*lines, f"And {counted(len(nodes) - done, 'more node')}; name one to see its reasons."]
         if node.unavailable:
-            lines.append(f"{node.node}: {node.unavailable}.")
+            lines.append(f"{node.node}: {node.unavailable.sentence}.")
             continue
         for capacity, queued in zip(node.gpus, after_queue(node, earlier).gpus, strict=True):
             verdict = _verdict(request, node, capacity, queued, chosen)
@@ -167,16 +167,13 @@ def _verdict(
     room = f"{format_bytes(capacity.room_bytes)} of room"
     if capacity.gpu.device.uuid in chosen:
         return f"chosen, with {room}; {describe_use(capacity)}"
-    if (
-        reason := (capacity.unavailable if capacity.gpu.fault else None)
-        or excluded(request, node, capacity)
-        or capacity.unavailable
-    ):
+    unavailable = sentence_of(capacity.unavailable)
+    if reason := (unavailable if capacity.gpu.fault else None) or excluded(request, node, capacity) or unavailable:
         return reason
     if not has_room(request, capacity):
         if request.policy == "exclusive" and capacity.busy:
             return f"in use; {describe_use(capacity)}"
         return f"only {room}, {format_bytes(needed_bytes(request, capacity))} needed; {describe_use(capacity)}"
     if not has_room(request, queued):
-        return queued.unavailable or "its room goes to an earlier request"
+        return sentence_of(queued.unavailable) or "its room goes to an earlier request"
     return f"{room}, but " + ("another ranks higher" if chosen else "too few such GPUs on this node")

@@ -8,6 +8,7 @@ from gpuroom_core.placement.choice import choose, excluded, granted_bytes, in_sc
 from gpuroom_core.placement.claims import Claim, PlacementRequest
 from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, margin_bytes
 from gpuroom_core.units import MINUTE_S
+from gpuroom_core.wire.faults import Fault
 
 _WAIT_FOR_UNCLAIMED_S = 30 * MINUTE_S
 
@@ -27,7 +28,7 @@ def after_queue(node: NodeCapacity, earlier: Sequence[Claim]) -> NodeCapacity:
         cannot_fit = (request.size is not None and request.size.fixed_bytes > most_bytes) or request in unmet
         if (cannot_fit and not claim.reserved) or not in_scope(request, node):
             continue
-        kept = f"kept for an earlier request by {claim.user or 'someone'}"
+        kept = Fault("reserved", (claim.user or "someone",))
         if choice := choose(request, node):
             changed = {capacity.gpu.device.uuid: _promised(request, capacity, kept) for capacity in choice[1]}
         else:
@@ -54,7 +55,7 @@ def _most_free_bytes(node: NodeCapacity) -> int:
     return max(free, default=0)
 
 
-def _promised(request: PlacementRequest, capacity: GpuCapacity, kept: str) -> GpuCapacity:
+def _promised(request: PlacementRequest, capacity: GpuCapacity, kept: Fault) -> GpuCapacity:
     taken_bytes = granted_bytes(request, capacity)
     alone = request.policy == "exclusive" or bool(capacity.gpu.vitals and capacity.gpu.vitals.compute_mode)
     return structs.replace(

@@ -10,6 +10,7 @@ from msgspec import Struct
 from gpuroom_core.alerts.finding import name_process
 from gpuroom_core.placement.claims import Claim, match_processes
 from gpuroom_core.units import GIB, HOUR_S, MIB, format_bytes
+from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import Gpu, Growth, Reading
 
 HORIZON_S = HOUR_S
@@ -28,7 +29,7 @@ class GpuCapacity(Struct, gc=False):
     claimed_bytes: int = 0
     busy: bool = False
     busy_unclaimed: bool = False  # with a job that has no claim
-    unavailable: str | None = None  # why it is never advised, whatever its room
+    unavailable: Fault | None = None  # why it is never advised, whatever its room
     drained: bool = False
     claims: tuple[Claim, ...] = ()
     matches: dict[str, str] | None = None
@@ -39,13 +40,14 @@ class NodeCapacity(Struct, gc=False):
 
     node: str
     gpus: list[GpuCapacity]
-    unavailable: str | None = None
+    unavailable: Fault | None = None
     managed: bool = False
     simulated: bool = False
     # Of the GPUs that are not barred, so that most nodes of a large cluster can be passed over at a glance.
     rooms_bytes: list[int] = []  # rising
     idle_gpus: int = 0
     last_index: int = 0
+    taken_at: float = 0.0  # the time of the reading
 
 
 def margin_bytes(usable_bytes: int) -> int:
@@ -54,21 +56,31 @@ def margin_bytes(usable_bytes: int) -> int:
 
 
 def node_capacity(
-    node: str, reading: Reading, claims: Sequence[Claim], drains: Mapping[str, str], *, simulated: bool = False
+    node: str,
+    reading: Reading,
+    claims: Sequence[Claim],
+    drains: Mapping[str, str],
+    *,
+    taken_at: float = 0.0,
+    simulated: bool = False,
 ) -> NodeCapacity:
     by_uuid: dict[str, tuple[Claim, ...]] = {}
     for claim in claims:
         for uuid in claim.held_bytes:
             by_uuid[uuid] = (*by_uuid.get(uuid, ()), claim)
     gpus = [_gpu_capacity(gpu, by_uuid.get(gpu.device.uuid, ()), drains) for gpu in reading.gpus]
-    unavailable = None if gpus else reading.driver_fault or "its driver lists no GPU"
+    unavailable = (
+        None if gpus else Fault("driver_fault", (reading.driver_fault,)) if reading.driver_fault else Fault("no_gpus")
+    )
     usable = [capacity for capacity in gpus if not capacity.unavailable]
     rooms_bytes, idle_gpus = (
         sorted(capacity.room_bytes or 0 for capacity in usable),
         sum(not capacity.busy for capacity in usable),
     )
     last_index = max([capacity.gpu.device.index for capacity in usable], default=0)
-    return NodeCapacity(node, gpus, unavailable, reading.managed, simulated, rooms_bytes, idle_gpus, last_index)
+    return NodeCapacity(
+        node, gpus, unavailable, reading.managed, simulated, rooms_bytes, idle_gpus, last_index, taken_at
+    )
 
 
 def drain_reason(gpu: Gpu, drains: Mapping[str, str]) -> str | None:
@@ -111,23 +123,23 @@ def _growth_bytes(growth: Growth | None) -> int:
     return round(growth.bytes_per_s * min(HORIZON_S, 2 * growth.seen_s)) if growth else 0
 
 
-def _unavailable_reason(capacity: GpuCapacity, drained: str | None) -> str | None:
+def _unavailable_reason(capacity: GpuCapacity, drained: str | None) -> Fault | None:
     gpu = capacity.gpu
     mode = gpu.vitals.compute_mode if gpu.vitals else None
     if drained is not None:
-        return f"drained ({drained})" if drained else "drained"
+        return Fault("drained", (f" ({drained})" if drained else "",))
     if gpu.fault:
-        return f"unhealthy: {gpu.fault}"
+        return Fault("unhealthy", (gpu.fault,))
     if gpu.device.partitioned:
-        return "split into MIG instances, which are advised instead"
+        return Fault("partitioned")
     if capacity.room_bytes is None:
-        return "its memory is unknown"
+        return Fault("memory_unknown")
     if mode == "prohibited":
-        return "its compute mode is 'prohibited'"
+        return Fault("compute_prohibited")
     if mode == "exclusive_process" and capacity.busy:
-        return "in exclusive-process mode, and taken"
+        return Fault("exclusive_process")
     if capacity.claims and any(claim.request.policy == "exclusive" for claim in capacity.claims):
-        return f"claimed exclusively by {capacity.claims[0].user or 'someone'}"
+        return Fault("claimed_exclusively", (capacity.claims[0].user or "someone",))
     return None
 
 

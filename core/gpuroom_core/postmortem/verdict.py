@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from gpuroom_core.postmortem import wording
 from gpuroom_core.postmortem.failure_log import Failure
 from gpuroom_core.postmortem.final_usage import FinalUsage, measure_final_usage
-from gpuroom_core.wire.api import Confidence, Postmortem, Verdict
+from gpuroom_core.wire.api import Postmortem
 from gpuroom_core.wire.report import Ending, Gpu
+from gpuroom_core.wire.values import Confidence, Verdict
 from gpuroom_core.xids import breaks_gpu, ends_program
 
 # Shares of the card: a change worth blaming, and neighbours worth blaming for merely being there.

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from gpuroom_core.tracking.envelope import as_curve
+from gpuroom_core.tracking.events import ProcessSample
 from gpuroom_core.tracking.memory import MemoryTrack
-from gpuroom_core.tracking.process import ProcessSample, ProcessTrack, UnlistedTrack
+from gpuroom_core.tracking.process import ProcessTrack, UnlistedTrack
 from gpuroom_core.units import DAY_S, MIB, MINUTE_S
+from gpuroom_core.wire.faults import Fault, code_of, sentence_of
 from gpuroom_core.wire.report import (
     MAX_POINTS,
     MAX_PROCESSES_PER_GPU,
@@ -65,10 +67,11 @@ class DeviceTrack(Struct):
     missing_since: float | None = None
     endings: list[Ending] = []
     report_due: bool = field(default=False, name="news")
+    fault_code: str | None = None
 
     def observe_memory(self, at: float, used_bytes: int) -> None:
         if self.fault is not None or self.memory.used_bytes is None:
-            self.fault, self.report_due = None, True
+            self.fault, self.fault_code, self.report_due = None, None, True
         if self.memory.observe(at, used_bytes, self.device.usable_bytes or 1):
             self.report_due = True
         if self.listed_at is None:
@@ -121,10 +124,11 @@ class DeviceTrack(Struct):
         if breaks_gpu(code):
             self.fatal_xid, self.report_due = code, True
 
-    def observe_fault(self, cause: str | None) -> None:
+    def observe_fault(self, fault: Fault | None) -> None:
         """The GPU cannot be read. Its jobs may well go on, so none is recorded as ended."""
-        self.report_due |= cause != self.fault or self.memory.used_bytes is not None
-        self.fault, self.memory.used_bytes, self.vitals = cause, None, None
+        self.report_due |= code_of(fault) != self.fault_code or self.memory.used_bytes is not None
+        self.fault, self.fault_code = sentence_of(fault), code_of(fault)
+        self.memory.used_bytes, self.vitals = None, None
 
     def take_envelopes(self) -> list[Envelope]:
         highs = self.unlisted.recent.highs
@@ -136,7 +140,9 @@ class DeviceTrack(Struct):
         self._end(at, list(self.processes), 0)
 
     def describe(self, now: float) -> Gpu:
-        gpu = Gpu(self.device, fault=self.fault or self._health_fault(), xids=self._xids(now, DAY_S))
+        gpu = Gpu(self.device, fault=self.fault, fault_code=self.fault_code, xids=self._xids(now, DAY_S))
+        if self.fault is None and (fault := self._health_fault()):
+            gpu.fault, gpu.fault_code = fault.sentence, fault.code
         if self.memory.used_bytes is None:
             return gpu
         gpu.used_bytes, gpu.vitals = self.memory.used_bytes, self.vitals
@@ -158,13 +164,13 @@ class DeviceTrack(Struct):
         """A process can grow into what the others, at their recent peaks, leave over."""
         return track.trend.growth(now, spare_bytes + track.recent_peak_bytes() - self.unlisted.used_bytes)
 
-    def _health_fault(self) -> str | None:
+    def _health_fault(self) -> Fault | None:
         if self.fatal_xid is not None:
-            return f"the driver reported {describe_xid(self.fatal_xid)}; reboot, or reset it under `drain --release`"
+            return Fault("fatal_xid", (describe_xid(self.fatal_xid),))
         if self.vitals and self.vitals.uncorrected_ecc_errors:
-            return "its memory has uncorrected ECC errors; reset the GPU or reboot"
+            return Fault("ecc_errors")
         if self.vitals and self.vitals.needs_recovery:
-            return "the driver advises a reset or a reboot"
+            return Fault("needs_recovery")
         return None
 
     def _xids(self, now: float, within_s: float) -> tuple[Xid, ...]:

@@ -3,23 +3,13 @@
 from msgspec import Struct, field
 
 from gpuroom_core.tracking.envelope import LifeCurve, WindowPeak
+from gpuroom_core.tracking.events import ProcessSample
 from gpuroom_core.tracking.trend import Trend
 from gpuroom_core.units import GIB, MINUTE_S
 from gpuroom_core.wire.report import NO_JOB_BYTES, PEAK_WINDOW_S, Growth, Identity, Neighbour, Process
 
 STARTUP_S = 5 * MINUTE_S
 FORGIVE_AFTER_S = 30 * MINUTE_S
-
-
-class ProcessSample(Struct):
-    """An entry of the driver's process lists, once we know whose it is."""
-
-    key: str  # PID and start time, since PIDs are reused
-    identity: Identity
-    used_bytes: int | None
-    busy: bool | None = None
-    graphics_only: bool = False
-    age_s: float | None = None  # of the process; used only if it was there before we began to watch
 
 
 class ProcessTrack(Struct):

@@ -6,9 +6,8 @@ from msgspec import Struct, field
 
 from gpuroom_core.tracking.device import DeviceTrack
 from gpuroom_core.units import DAY_S
+from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import MAX_ENDINGS, MAX_GPUS, Device, Ending, Envelope, Gpu
-
-_VANISHED = "the driver no longer lists it"
 
 
 class Tracker(Struct):
@@ -53,14 +52,14 @@ class Tracker(Struct):
         device = track.device
         same_index = [other for other in listed if other.device.index == device.index]
         if device.mig_index is not None and any(o.fault or not o.device.name for o in same_index):
-            track.observe_fault("its parent GPU cannot be read")
+            track.observe_fault(Fault("parent_unreadable"))
             return
         # A card that was swapped, and a MIG instance that was removed, are simply gone. A missing card is a fault.
         if device.mig_index is not None or device.known_uuid is None or replaced:
             self._forget(at, track)
         else:
             track.missing_since = track.missing_since or at
-            track.observe_fault(_VANISHED)
+            track.observe_fault(Fault("gpu_missing"))
 
     def _forget(self, at: float, track: DeviceTrack) -> None:
         track.end_all(at)
@@ -68,10 +67,15 @@ class Tracker(Struct):
         del self.gpus[track.device.uuid]
         self.report_due = True
 
-    def observe_fault(self, cause: str | None) -> None:
-        """No GPU can be read: for `cause`, or with none because the agent is not looking."""
+    def observe_fault(self, fault: Fault | None) -> None:
+        """No GPU can be read: because of `fault`, or, if that is None, because the agent has released the driver."""
         for track in self.gpus.values():
-            track.observe_fault(cause)
+            track.observe_fault(fault)
+
+    def clear_fatal_xids(self) -> None:
+        """The GPUs may have been reset."""
+        for track in self.gpus.values():
+            track.fatal_xid = None
 
     def is_report_due(self) -> bool:
         return self.report_due or any(track.report_due for track in self.gpus.values())
@@ -82,10 +86,10 @@ class Tracker(Struct):
         )
         gpus = [track.describe(now) for track in tracks[:MAX_GPUS]]
         # ECC counts and the driver's advice exist only for the whole card, and its instances share its fate.
-        parent_faults = {gpu.device.index: gpu.fault for gpu in gpus if gpu.device.partitioned}
+        parents = {gpu.device.index: gpu for gpu in gpus if gpu.device.partitioned}
         for gpu, track in zip(gpus, tracks, strict=False):
-            if gpu.device.mig_index is not None and gpu.device.index in parent_faults:
-                gpu.fault = track.fault or parent_faults[gpu.device.index]
+            if gpu.device.mig_index is not None and not track.fault and (parent := parents.get(gpu.device.index)):
+                gpu.fault, gpu.fault_code = parent.fault, parent.fault_code
         return gpus
 
     def take_history(self) -> tuple[list[Envelope], list[Ending]]:

@@ -5,30 +5,37 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from gpuroom_core.alerts.finding import Kind, Severity
-from gpuroom_core.placement.claims import PlacementPolicy, PlacementRequest
-from gpuroom_core.units import parse_size
 from gpuroom_core.wire.report import MAX_GPUS, Bytes, Ending, Name, Seconds, Small, Text
+from gpuroom_core.wire.values import (
+    AnyClaimState,
+    AnyConfidence,
+    AnyKind,
+    AnyRefusalCode,
+    AnyRole,
+    AnySeverity,
+    AnyVerdict,
+    Kind,
+    PlacementPolicy,
+)
 
 DEFAULT_PORT = 9478
-Role = Literal["agent", "user", "admin"]
-Verdict = Literal["leak", "spike", "neighbour", "too_big", "wrong_gpu", "not_memory", "unknown"]
-Confidence = Literal["high", "medium", "low"]
 
 
 def to_datetime(epoch_s: float) -> datetime:
     return datetime.fromtimestamp(round(epoch_s, 3), UTC)
 
 
-class Problem(Struct):
+class Problem(Struct, omit_defaults=True):
     error: str
+    code: str | None = None  # where one status has several causes, such as `queue_full` and `rate_limited`
 
 
 class Server(Struct):
     version: str
     time: datetime
-    role: Role | None  # of the caller's token
+    role: AnyRole | None  # of the caller's token
     simulated: bool  # this database holds simulated data
+    features: list[str] = []  # the request fields that it reads, beyond those that every server reads
 
 
 class NodeView(Struct):
@@ -45,6 +52,7 @@ class NodeView(Struct):
     clock_error_seconds: float | None
     dropped_reports: int
     problems: list[str]  # a failing driver, a wrong clock, a second agent under this name
+    problem_codes: list[str] = []  # one for each problem
 
 
 class Nodes(Struct):
@@ -117,6 +125,8 @@ class GpuView(Struct):
     processes: list[ProcessView] = []
     processes_known: bool = False  # if not, an empty list does not mean that nothing runs
     claims: list[GpuClaim] = []
+    unavailable_code: str | None = None
+    fault_code: str | None = None  # why it is unhealthy
 
 
 class Gpus(Struct):
@@ -133,11 +143,11 @@ class Advice(Struct):
 
 class Refused(Struct):
     error: str
-    code: Literal["no_room", "never_fits", "unknown_node"]
+    code: AnyRefusalCode
     reasons: list[str]
 
 
-class ClaimRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class ClaimRequest(Struct, omit_defaults=True):
     mem: Name | int | None = None  # a number is accepted only to be refused in helpful words
     count: Annotated[int, Meta(ge=1, le=MAX_GPUS)] = 1
     node: Name | None = None
@@ -150,17 +160,11 @@ class ClaimRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
     ttl_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60.0
     wait: bool = False
 
-    def wish(self) -> PlacementRequest:
-        uuids = [uuid.strip() for uuid in self.uuids.split(",")] if isinstance(self.uuids, str) else self.uuids
-        size = None if self.mem is None else parse_size(str(self.mem))
-        among = None if uuids is None else frozenset(uuids)
-        return PlacementRequest(size, self.count, self.node, self.model, among, self.policy, self.outside_allocation)
-
 
 class AlertView(Struct):
     id: str
-    kind: Kind
-    severity: Severity
+    kind: AnyKind
+    severity: AnySeverity
     node: str
     gpu: int | None
     gpu_label: str | None
@@ -183,7 +187,7 @@ class Alerts(Struct):
 
 class ClaimView(Struct):
     id: str
-    state: Literal["held", "waiting"]
+    state: AnyClaimState
     user: str | None
     request: str
     node: str | None
@@ -202,7 +206,7 @@ class Grant(Struct):
     """A claim as its holder sees it: advice, once `state` is `held`."""
 
     id: str
-    state: Literal["held", "waiting"]
+    state: AnyClaimState
     expires_at: datetime
     node: str | None
     gpus: list[GpuView]
@@ -212,8 +216,13 @@ class Grant(Struct):
     ask_again_seconds: float | None = None  # when to renew it
     secret: str | None = None  # only in the answer that creates it
 
+    @property
+    def is_held(self) -> bool:
+        """A state that only a newer server knows counts as held if the claim has GPUs."""
+        return self.state == "held" or (self.state != "waiting" and bool(self.gpus))
 
-class Outcome(Struct, forbid_unknown_fields=True):
+
+class Outcome(Struct):
     """How a job ended, from `gpuroom run`."""
 
     command_key: Name
@@ -255,8 +264,8 @@ class History(Struct):
 
 
 class Postmortem(Struct):
-    verdict: Verdict
-    confidence: Confidence
+    verdict: AnyVerdict
+    confidence: AnyConfidence
     summary: str
     evidence: list[str] = []
     suggestions: list[str] = []
@@ -269,7 +278,7 @@ class Why(Postmortem, kw_only=True):
     ending: Ending | None  # with the recordings; null while the process lives
 
 
-class SilenceRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class SilenceRequest(Struct, omit_defaults=True):
     """Every field that is given must match. `node` and `user` may hold `*`."""
 
     duration: Name = "2h"
@@ -282,7 +291,7 @@ class SilenceRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 class Silence(Struct):
     id: str
-    kind: Kind | None
+    kind: AnyKind | None
     node: str | None
     gpu: int | None
     user: str | None
@@ -296,7 +305,7 @@ class Silences(Struct):
     next_offset: int | None = None
 
 
-class DrainRequest(Struct, forbid_unknown_fields=True):
+class DrainRequest(Struct):
     node: Name
     gpu: Name | None = None  # index or UUID; null for the whole node
     drained: bool = True

@@ -146,6 +146,7 @@ class Gpu(Record):
     vitals: Vitals | None = None
     processes: Annotated[list[Process], Meta(max_length=MAX_PROCESSES_PER_GPU)] | None = None
     xids: Annotated[tuple[Xid, ...], Meta(max_length=32)] = ()
+    fault_code: Name | None = None  # the agent of 512f7a3 sends no codes
 
 
 class Reading(Record):
@@ -160,6 +161,8 @@ class Reading(Record):
     agent_version: Name | None = None
     clock_error_s: Offset | None = None  # the node's wall clock less the server's
     dropped_reports: Small = 0
+    driver_fault_code: Name | None = None
+    driver_gap_codes: Annotated[list[Name], Meta(max_length=32)] = []  # one for each gap
 
 
 class Envelope(Record):

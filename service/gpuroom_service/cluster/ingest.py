@@ -1,21 +1,20 @@
-"""Take in reports. Those that arrive together are committed together, in a handful of statements."""
+"""Store a group of reports in one transaction, with a small fixed number of statements."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 
 import sqlalchemy as sa
 from msgspec import structs
 
-from gpuroom_core.alerts.engine import evaluate_alerts
-from gpuroom_core.alerts.finding import Alert, RuleInput
+from gpuroom_core.alerts.engine import AlertChange, evaluate_alerts
+from gpuroom_core.alerts.finding import RuleInput
 from gpuroom_core.errors import RequestError
 from gpuroom_core.placement.claims import Claim, match_processes
 from gpuroom_core.placement.room import drain_reason
-from gpuroom_core.wire.report import FORMAT_VERSION, Batch, Envelope, Reading, Receipt, Report
+from gpuroom_core.wire.report import Batch, Envelope, Reading, Receipt, Report
 from gpuroom_core.wire.scrubbing import without_commands
 from gpuroom_service.metrics.server import ServerMetrics
-from gpuroom_service.notify.outbox import AlertChange, Outbox
+from gpuroom_service.notify.outbox import Outbox
 from gpuroom_service.settings import Settings
 from gpuroom_service.store import history
 from gpuroom_service.store.database import UNAVAILABLE, Database
@@ -23,7 +22,6 @@ from gpuroom_service.store.endings import Ended, record_endings
 from gpuroom_service.store.facts import read_fact, write_fact
 from gpuroom_service.store.nodes import Node, NodeState, NodeStore, count_nodes
 from gpuroom_service.store.usage import record_usage
-from gpuroom_service.store.writer import Writer, too_slow
 
 MAX_NODES = 25_000
 # A reading older than this is history only: it fires no alert and changes no advice.
@@ -31,10 +29,6 @@ CURRENT_WITHIN_S = 10.0
 # An agent keeps its name for this long after its last report.
 _NAME_HELD_S = 8.0
 _CLOCK_SLACK_S = 5.0
-GROUP_BATCHES = 16  # A claim may have to wait for one group.
-_MAX_WAITING_BATCHES = 4096
-
-_Waiting = tuple[Batch, Future[Receipt]]
 
 
 class Ingest:
@@ -42,81 +36,39 @@ class Ingest:
         self,
         settings: Settings,
         database: Database,
-        writer: Writer,
         nodes: NodeStore,
         outbox: Outbox,
         metrics: ServerMetrics,
         clock: Callable[[], float],
     ) -> None:
         self.failed_at: float | None = None  # when the database last refused reports, unless it has taken some since
-        self._settings, self._database, self._writer, self._nodes = settings, database, writer, nodes
+        self._settings, self._database, self._nodes = settings, database, nodes
         self._outbox, self._metrics, self._clock = outbox, metrics, clock
-        self._waiting: deque[_Waiting] = deque()
-        metrics.waiting_batches.set_function(lambda: len(self._waiting))
 
-    def submit(self, batch: Batch) -> Future[Receipt]:
-        """The future completes once the batch is on disk."""
-        future = self.enqueue(batch)
-        self.flush()
-        return future
-
-    def enqueue(self, batch: Batch) -> Future[Receipt]:
-        """As `submit`, but it waits for the next `flush`."""
-        if batch.version != FORMAT_VERSION:
-            # Not 400: the agent must keep these reports for when the server has caught up.
-            raise RequestError(
-                409, f"This server reads report format {FORMAT_VERSION}, not {batch.version}. Upgrade it."
-            )
-        if len({report.node for report in batch.reports}) > 1 and any(report.reading for report in batch.reports):
-            raise RequestError(422, "A batch with a reading must come from one node.")
-        if len(self._waiting) >= _MAX_WAITING_BATCHES:
-            raise too_slow()
-        future: Future[Receipt] = Future()
-        self._waiting.append((batch, future))
-        return future
-
-    def flush(self) -> None:
-        self._writer.schedule(self._commit_waiting)
-
-    def _commit_waiting(self) -> None:
-        taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), GROUP_BATCHES))]
-        if group := [waiting for waiting in taken if waiting[1].set_running_or_notify_cancel()]:
-            self._commit(group)
-        if len(taken) == GROUP_BATCHES:
-            self.flush()
-
-    def _commit(self, group: list[_Waiting], *, may_retry: bool = True) -> None:
+    def commit(self, batches: Sequence[Batch], *, may_retry: bool = True) -> Sequence[Receipt | Exception]:
+        """The answer to each batch. Call this on the writer's thread."""
         try:
             with self._database.write() as connection:
-                answers, changes = self._store(connection, [batch for batch, _ in group])
+                answers, alerts_changed = self._store(connection, batches)
         except Exception as error:
             if isinstance(error, UNAVAILABLE):
                 self.failed_at = self._clock()
             elif may_retry:
-                # One odd report, or another replica creating the same node, must not fail the rest.
-                for waiting in group:
-                    self._commit([waiting], may_retry=False)
-                return
-            for _, future in group:
-                future.set_exception(error)
-            return
-        if changes:
+                # One bad report, or another replica that creates the same node, must not make the others fail.
+                return [self.commit([batch], may_retry=False)[0] for batch in batches]
+            return [error] * len(batches)
+        if alerts_changed:
             self._outbox.wake()
-        for (batch, future), answer in zip(group, answers, strict=True):
-            if isinstance(answer, RequestError):
-                future.set_exception(answer)
-                continue
-            if batch.reports:
+        for batch, answer in zip(batches, answers, strict=True):
+            if batch.reports and isinstance(answer, Receipt):
                 self.failed_at = None
                 self._metrics.reports.inc(len(batch.reports))
-            future.set_result(answer)
+        return answers
 
-    def _store(
-        self, connection: sa.Connection, batches: Sequence[Batch]
-    ) -> tuple[list[Receipt | RequestError], list[AlertChange]]:
+    def _store(self, connection: sa.Connection, batches: Sequence[Batch]) -> tuple[list[Receipt | RequestError], bool]:
         now = self._clock()
         stored = self._nodes.lock(connection, {report.node for batch in batches for report in batch.reports})
-        nodes, changes = dict(stored), list[AlertChange]()
+        nodes, changes = dict(stored), list[tuple[Node, AlertChange]]()
         answers: list[Receipt | RequestError] = []
         reports: list[Report] = []
         ended: list[Ended] = []
@@ -136,7 +88,9 @@ class Ingest:
                 envelopes[report.node] += report.envelopes
                 ended += _endings(report, node)
                 if report.reading is not None and _is_current(report, node, now):
-                    node = nodes[report.node] = self._advance(report, report.reading, node, now, changes)
+                    node, own_changes = self._apply_reading(report, report.reading, node, now)
+                    nodes[node.name] = node
+                    changes += [(node, change) for change in own_changes]
             answers.append(Receipt(now, bool(node and node.state.release_driver), self._settings.hide_commands))
 
         changed = [node for name, node in nodes.items() if node is not stored.get(name)]
@@ -145,7 +99,7 @@ class Ingest:
         record_endings(connection, ended)
         record_usage(connection, reports, now)
         self._outbox.add(connection, changes, now)
-        return answers, changes
+        return answers, bool(changes)
 
     def _admit(self, connection: sa.Connection, report: Report, nodes: dict[str, Node], now: float) -> None:
         node = nodes.get(report.node)
@@ -169,17 +123,15 @@ class Ingest:
                 )
                 raise RequestError(409, message)
 
-    def _advance(
-        self, report: Report, reading: Reading, node: Node | None, now: float, changes: list[AlertChange]
-    ) -> Node:
+    def _apply_reading(
+        self, report: Report, reading: Reading, node: Node | None, now: float
+    ) -> tuple[Node, list[AlertChange]]:
         old = node.state if node else NodeState(report.agent, report.instance, 0, now, now, reading, report.simulated)
         claims, matches = _follow_claims(reading, old, now)
         drained = [gpu.device.uuid for gpu in reading.gpus if old.drains and drain_reason(gpu, old.drains) is not None]
-        alerts, _ = evaluate_alerts(RuleInput(report.node, reading, self._settings.policy, old.alerts), now, drained)
-        for key in old.alerts | alerts:
-            before, after = old.alerts.get(key), alerts.get(key)
-            if _audience(before) != _audience(after):
-                changes.append(AlertChange(report.node, report.simulated, before, after))
+        alerts, changes = evaluate_alerts(
+            RuleInput(report.node, reading, self._settings.policy, old.alerts), now, drained
+        )
         state = structs.replace(
             old,
             agent=report.agent,
@@ -193,7 +145,7 @@ class Ingest:
             matches=matches,
             name_conflict_at=old.name_conflict_at if report.agent == old.agent else None,
         )
-        return Node(report.node, state)
+        return Node(report.node, state), changes
 
 
 def _in_server_time(report: Report, now: float) -> Report:
@@ -212,10 +164,6 @@ def _in_server_time(report: Report, now: float) -> Report:
         envelopes=[envelope for envelope in envelopes if 0 <= envelope.start <= latest - len(envelope.min_bytes)],
         endings=[structs.replace(e, ended_at=max(0.0, min(now, e.ended_at + offset_s))) for e in report.endings],
     )
-
-
-def _audience(alert: Alert | None) -> tuple[str, set[str]] | None:
-    return (alert.finding.severity, set(alert.finding.users)) if alert else None
 
 
 def _is_current(report: Report, node: Node | None, now: float) -> bool:

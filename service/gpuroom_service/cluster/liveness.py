@@ -2,12 +2,13 @@
 
 import sqlalchemy as sa
 
+from gpuroom_core.alerts.engine import AlertChange
 from gpuroom_core.alerts.finding import Alert, alert_key
 from gpuroom_core.alerts.health import node_down
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.placement.room import WHOLE_NODE
-from gpuroom_service.cluster.claims import prolong_claims
-from gpuroom_service.notify.outbox import AlertChange, Outbox
+from gpuroom_service.notify.outbox import Outbox
+from gpuroom_service.store.claims import prolong_claims
 from gpuroom_service.store.facts import read_fact, write_fact
 from gpuroom_service.store.nodes import Node, NodeStore
 
@@ -44,6 +45,6 @@ def mark_down(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, down:
             finding.severity = "info"
         alert = Alert(finding, now, now, now)
         changed.append(node.changed(alerts=node.state.alerts | {_KEY: alert}))
-        changes.append(AlertChange(node.name, node.state.simulated, None, alert))
+        changes.append((node, AlertChange(None, alert)))
     nodes.save(connection, changed)
     outbox.add(connection, changes, now)

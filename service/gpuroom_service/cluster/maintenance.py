@@ -2,11 +2,12 @@
 
 import sqlalchemy as sa
 
+from gpuroom_core.alerts.engine import AlertChange
 from gpuroom_core.errors import RequestError
 from gpuroom_core.placement.room import WHOLE_NODE
 from gpuroom_core.wire.api import DrainRequest
 from gpuroom_service.cluster.queries import find_device
-from gpuroom_service.notify.outbox import AlertChange, Outbox
+from gpuroom_service.notify.outbox import Outbox
 from gpuroom_service.store.nodes import Node, NodeStore
 
 
@@ -36,7 +37,5 @@ def forget(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, name: st
     node = nodes.lock_one(connection, name)
     if node.is_up(now):
         raise RequestError(409, f"{name} is still reporting. Stop its agent first.")
-    outbox.add(
-        connection, [AlertChange(name, node.state.simulated, alert, None) for alert in node.state.alerts.values()], now
-    )
+    outbox.add(connection, [(node, AlertChange(alert, None)) for alert in node.state.alerts.values()], now)
     nodes.delete(connection, name)

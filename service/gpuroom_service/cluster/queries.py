@@ -1,20 +1,23 @@
 """Answers that are read off the nodes' current state."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 
-from gpuroom_core.alerts.finding import RANK
 from gpuroom_core.errors import RequestError
 from gpuroom_core.placement.room import WHOLE_NODE
 from gpuroom_core.units import MINUTE_S, format_duration
 from gpuroom_core.views import alert_view, process_view
 from gpuroom_core.wire.api import AlertView, NodeView, ProcessView, Silence, to_datetime
+from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import WRONG_CLOCK_S, Device
+from gpuroom_core.wire.values import severity_rank
 from gpuroom_service.store.nodes import Node
 from gpuroom_service.store.silences import is_silenced
 
 
 def node_view(node: Node, now: float) -> NodeView:
     state, reading = node.state, node.state.reading
+    problems = list(_problems(node, now))
     return NodeView(
         node=node.name,
         up=node.is_up(now),
@@ -28,7 +31,8 @@ def node_view(node: Node, now: float) -> NodeView:
         sample_every_seconds=reading.sample_every_s,
         clock_error_seconds=reading.clock_error_s,
         dropped_reports=reading.dropped_reports,
-        problems=list(_problems(node, now)),
+        problems=[sentence for _, sentence in problems],
+        problem_codes=[code for code, _ in problems],
     )
 
 
@@ -36,22 +40,29 @@ def has_name_conflict(node: Node, now: float) -> bool:
     return node.state.name_conflict_at is not None and now - node.state.name_conflict_at < MINUTE_S
 
 
-def _problems(node: Node, now: float) -> Iterator[str]:
+def _problems(node: Node, now: float) -> Iterator[tuple[str, str]]:
+    """Each as a code and a sentence. The agent of 512f7a3 sends no codes, so its faults get general ones."""
     reading = node.state.reading
     if reading.driver_fault:
-        yield reading.driver_fault
+        yield reading.driver_fault_code or "driver_fault", reading.driver_fault
+    yield from ((fault.code, fault.sentence) for fault in _faults_seen_by_server(node, now))
+    for gap, code in zip(reading.driver_gaps, chain(reading.driver_gap_codes, repeat("missing_reading")), strict=False):
+        yield code, Fault("missing_reading", (gap,)).sentence
+
+
+def _faults_seen_by_server(node: Node, now: float) -> Iterator[Fault]:
+    reading = node.state.reading
     if node.state.release_driver:
-        yield "its agent is told to let go of the driver; `gpuroom drain --undo` resumes"
+        yield Fault("driver_released")
     if has_name_conflict(node, now):
-        yield "two agents use this name, and the second is refused; give it another with --node"
+        yield Fault("name_conflict")
     if reading.clock_error_s and abs(reading.clock_error_s) > WRONG_CLOCK_S:
         side = "ahead of" if reading.clock_error_s > 0 else "behind"
-        yield f"its clock is {format_duration(abs(reading.clock_error_s))} {side} the server's; turn on NTP"
+        yield Fault("wrong_clock", (format_duration(abs(reading.clock_error_s)), side))
     if reading.sample_every_s and reading.sample_every_s > 0.15:
-        yield f"its driver is slow, so memory is read only every {reading.sample_every_s:g} s"
+        yield Fault("slow_driver", (f"{reading.sample_every_s:g}",))
     if reading.dropped_reports:
-        yield f"its agent has dropped {reading.dropped_reports} reports, so its history has gaps"
-    yield from (f"no {gap}" for gap in reading.driver_gaps)
+        yield Fault("dropped_reports", (str(reading.dropped_reports),))
 
 
 def find_device(node: Node, gpu: str) -> Device:
@@ -72,7 +83,7 @@ def firing_alerts(nodes: Iterable[Node], silences: Sequence[Silence]) -> list[Al
     ]
     for view in views:
         view.silenced = is_silenced(view, silences)
-    return sorted(views, key=lambda view: -RANK[view.severity])
+    return sorted(views, key=lambda view: -severity_rank(view.severity))
 
 
 def living_processes(nodes: Iterable[Node], now: float, wanted: dict[str, object]) -> Iterator[ProcessView]:

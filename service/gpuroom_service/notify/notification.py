@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from gpuroom_core.alerts.finding import PER_PROCESS_KINDS, Kind
+from gpuroom_core.alerts.finding import PER_PROCESS_KINDS
 from gpuroom_core.wire.api import AlertView
 
 
@@ -29,7 +29,7 @@ class DeliveryError(Exception):
         self.permanent = permanent
 
 
-def alertname(kind: Kind) -> str:
+def alertname(kind: str) -> str:
     return "Gpuroom" + kind.title().replace("_", "")
 
 

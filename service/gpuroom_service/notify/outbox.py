@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 import sqlalchemy as sa
 
-from gpuroom_core.alerts.finding import RANK, Alert
+from gpuroom_core.alerts.engine import AlertChange
+from gpuroom_core.alerts.finding import Alert
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.views import alert_id, alert_view
 from gpuroom_core.wire.api import to_datetime
+from gpuroom_core.wire.values import severity_rank
 from gpuroom_service.notify.channels import check_route
 from gpuroom_service.notify.channels.chat import address_of
 from gpuroom_service.notify.notification import Notification
@@ -21,15 +23,6 @@ from gpuroom_service.store.silences import active_silences, is_silenced
 
 # Nodes report at different moments of a five-second round. Waiting one out makes a rack's failure one message.
 NODE_DOWN_WAIT_S = 8.0
-
-
-class AlertChange(msgspec.Struct):
-    """An alert began (no `before`), changed its severity or its users, gave way to another, or ended (no `after`)."""
-
-    node: str
-    simulated: bool
-    before: Alert | None
-    after: Alert | None
 
 
 class Outbox:
@@ -51,17 +44,17 @@ class Outbox:
         for wake_event in self._wake_events:
             wake_event.set()
 
-    def add(self, connection: sa.Connection, changes: Sequence[AlertChange], now: float) -> None:
-        if self._routes and (outdated := [alert_id(change.node, change.before) for change in changes if change.before]):
+    def add(self, connection: sa.Connection, changes: Sequence[tuple[Node, AlertChange]], now: float) -> None:
+        if self._routes and (outdated := [alert_id(node.name, each.before) for node, each in changes if each.before]):
             connection.execute(sa.delete(outbox).where(outbox.c.alert_id.in_(outdated), outbox.c.sent))
-        self._insert(connection, [(route, change) for change in changes for route in self._routes], now)
+        self._insert(connection, [(route, node, change) for node, change in changes for route in self._routes], now)
 
     def catch_up(self, connection: sa.Connection, nodes: Iterable[Node], now: float) -> None:
         """Tell a route that is new, or whose URL has been mended, of the alerts that fire already."""
         lock(connection, "outbox")
         told = {(row.route, row.alert_id) for row in connection.execute(sa.select(outbox.c.route, outbox.c.alert_id))}
         untold = [
-            (route, AlertChange(node.name, node.state.simulated, None, alert))
+            (route, node, AlertChange(None, alert))
             for node in nodes
             for alert in node.state.alerts.values()
             for route in self._routes
@@ -80,7 +73,9 @@ class Outbox:
             for notification in notifications
         )
 
-    def _insert(self, connection: sa.Connection, changes: Sequence[tuple[AlertRoute, AlertChange]], now: float) -> None:
+    def _insert(
+        self, connection: sa.Connection, changes: Sequence[tuple[AlertRoute, Node, AlertChange]], now: float
+    ) -> None:
         rows = [
             {
                 "route": route.label,
@@ -94,26 +89,28 @@ class Outbox:
                 "sent": quiet,
                 "notice": msgspec.msgpack.encode(notification),
             }
-            for route, change in changes
-            for notification, quiet in self._notifications(route, change, now)
+            for route, node, change in changes
+            for notification, quiet in self._notifications(route, node, change, now)
         ]
         if rows:
             connection.execute(sa.insert(outbox), rows)
 
-    def _notifications(self, route: AlertRoute, change: AlertChange, now: float) -> Iterator[tuple[Notification, bool]]:
+    def _notifications(
+        self, route: AlertRoute, node: Node, change: AlertChange, now: float
+    ) -> Iterator[tuple[Notification, bool]]:
         """Each with whether it only sets up a reminder: whoever knows of an alert hears again only if it rises."""
         before, after = change.before, change.after
-        told, to_tell = (self._recipients(route, change.node, alert) for alert in (before, after))
-        rise = RANK[after.finding.severity] - RANK[before.finding.severity] if before and after else 0
+        told, to_tell = (self._recipients(route, node.name, alert) for alert in (before, after))
+        rise = severity_rank(after.finding.severity) - severity_rank(before.finding.severity) if before and after else 0
         # To Alertmanager, another severity is another alert, so the old one must be ended.
         apart = route.channel == "alertmanager"
-        known = told if before and after and before.started_at == after.started_at else []
+        known = told if before and after else []
         if before:
-            view = alert_view(change.node, before, simulated=change.simulated)
+            view = alert_view(node.name, before, simulated=node.state.simulated)
             ended = (owner for owner in told if owner not in known or owner not in to_tell or (apart and rise))
             yield from ((Notification(view, to_datetime(now), owner), False) for owner in ended)
         if after:
-            view = alert_view(change.node, after, simulated=change.simulated)
+            view = alert_view(node.name, after, simulated=node.state.simulated)
             yield from (
                 (Notification(view, None, owner), owner in known and rise <= 0 and not apart) for owner in to_tell
             )

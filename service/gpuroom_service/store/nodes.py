@@ -11,10 +11,11 @@ import msgspec
 import sqlalchemy as sa
 
 from gpuroom_core.alerts.finding import Alert
-from gpuroom_core.errors import RequestError
+from gpuroom_core.errors import unknown_node
 from gpuroom_core.placement.claims import Claim
 from gpuroom_core.placement.room import NodeCapacity, node_capacity
 from gpuroom_core.units import format_duration
+from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import Reading, Record
 from gpuroom_service.store.schema import nodes
 
@@ -54,7 +55,12 @@ class Node:
 
     def _work_out(self, claims: list[Claim]) -> None:
         self._capacity = node_capacity(
-            self.name, self.state.reading, claims, self.state.drains, simulated=self.state.simulated
+            self.name,
+            self.state.reading,
+            claims,
+            self.state.drains,
+            taken_at=self.state.taken_at,
+            simulated=self.state.simulated,
         )
         self._capacity_valid_until = min((claim.expires_at for claim in claims), default=float("inf"))
 
@@ -69,7 +75,7 @@ class Node:
             self._work_out(self.live_claims(now))
         if self.is_up(now):
             return self._capacity
-        silent = f"stale: no report for {format_duration(now - self.state.last_seen)}"
+        silent = Fault("stale", (format_duration(now - self.state.last_seen),))
         return msgspec.structs.replace(self._capacity, unavailable=silent)
 
     def changed(self, **changes: object) -> "Node":
@@ -155,10 +161,6 @@ class NodeStore:
         for name, revision, state in connection.execute(_STATES, {"names": outdated}) if outdated else ():
             found[name] = self._copies[name] = Node(name, _decode_state(state), revision)
         return found
-
-
-def unknown_node(name: str) -> RequestError:
-    return RequestError(404, f"No node is called '{name}'. `gpuroom status` lists the nodes.")
 
 
 def count_nodes(connection: sa.Connection) -> int:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.wire.api import Role
+from gpuroom_core.wire.values import Role
 from gpuroom_service.store.database import Database
 from gpuroom_service.store.schema import tokens
 

@@ -10,7 +10,7 @@ from gpuroom_core.addresses import is_loopback
 from gpuroom_core.errors import RequestError
 from gpuroom_service.service import Service
 from gpuroom_service.store.tokens import TokenInfo
-from gpuroom_service.web.limits import RateLimit
+from gpuroom_service.web.rate_limit import RateLimit
 
 # "secret": the route itself checks the bearer token against a claim's secret.
 Need = Literal["nothing", "user", "agent", "admin", "secret"]

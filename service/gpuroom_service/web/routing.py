@@ -10,7 +10,8 @@ from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.openapi.utils import get_openapi
 from pydantic import AfterValidator
 
 from gpuroom_core.errors import GpuroomError
@@ -57,10 +58,6 @@ async def _page(
 Page = Annotated[_Page, Depends(_page)]
 
 
-def answer(body: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(body), status, media_type="application/json")
-
-
 def caller(request: Request) -> TokenInfo:
     return request.state.token_info or ANONYMOUS
 
@@ -91,11 +88,22 @@ class Routes:
     def __init__(self, app: FastAPI, access: Access) -> None:
         self._app, self._access = app, access
         self._types: list[type] = [Problem]
+        self._described_only = APIRouter()
 
     def add(
-        self, method: str, path: str, need: Need, answers: Mapping[int, type | None], body: type | None = None
+        self,
+        method: str,
+        path: str,
+        need: Need,
+        answers: Mapping[int, type | None],
+        body: type | None = None,
+        *,
+        describe_only: bool = False,
     ) -> Callable[[F], F]:
-        """A `path` without a leading slash is under /api/v1/. `str` stands for plain text, None for no body."""
+        """A `path` without a leading slash is under /api/v1/. `str` stands for plain text, None for no body.
+
+        With `describe_only`, the route is in the OpenAPI document, but FastAPI does not serve it.
+        """
         path = path if path.startswith("/") else API + path
 
         async def admit(request: Request) -> None:
@@ -105,7 +113,7 @@ class Routes:
         extra: dict[str, Any] = {} if need == "nothing" else {"security": [{"token": []}], "x-needs": need}
         if body:
             extra["requestBody"] = self._content(body)
-        return self._app.api_route(
+        return (self._described_only if describe_only else self._app).api_route(
             path,
             methods=[method],
             dependencies=[Depends(admit)],
@@ -115,9 +123,15 @@ class Routes:
             openapi_extra=extra,
         )
 
-    def components(self) -> dict[str, Any]:
-        _, schemas = msgspec.json.schema_components(self._types, ref_template=_REF)
-        return {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+    def openapi(self) -> dict[str, Any]:
+        app = self._app
+        if app.openapi_schema is None:
+            routes = [*self._described_only.routes, *app.routes]
+            document = get_openapi(title=app.title, version=app.version, description=app.description, routes=routes)
+            _, schemas = msgspec.json.schema_components(self._types, ref_template=_REF)
+            components = {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+            app.openapi_schema = document | {"components": components}
+        return app.openapi_schema
 
     def _content(self, kind: type | None) -> dict[str, Any]:
         if kind is None:

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from gpuroom_agent.clock import boot_epoch_s
+from gpuroom_agent.monitor import Monitor
 from gpuroom_agent.saved_state import SavedState, fresh_tracker, load_state, save_state
 from gpuroom_agent.sources.nvml import NvmlSource
 from gpuroom_core.units import DAY_S, GIB
@@ -28,14 +29,14 @@ def test_it_is_forgotten_after_a_day_though_the_drivers_list_never_changes_again
         monkeypatch.setenv(name, value)
     lab.driver.set([Gpu(8192, uuid="GPU-a")])
     tracker = fresh_tracker("node")
-    with closing(NvmlSource("node", tracker, boot_epoch_s())) as watch:
-        missing = tracker.observe_devices(watch.now(), cards("ab"))[1]
-        eventually(lambda: watch.poll(0.1) or missing.missing_since)
+    with closing(Monitor(NvmlSource("node", boot_epoch_s()), tracker)) as monitor:
+        missing = tracker.observe_devices(monitor.source.now(), cards("ab"))[1]
+        eventually(lambda: monitor.read(0.1) and missing.missing_since)
         assert list(tracker.gpus) == ["GPU-a", "GPU-b"]
 
         missing.missing_since -= DAY_S
 
-        assert eventually(lambda: watch.poll(0.1) or list(tracker.gpus) == ["GPU-a"])
+        assert eventually(lambda: monitor.read(0.1) and list(tracker.gpus) == ["GPU-a"])
 
 
 @pytest.mark.parametrize(("after", "missing"), [("abc", ""), ("ab", "c"), ("ac", "b"), ("axc", ""), ("", "abc")])

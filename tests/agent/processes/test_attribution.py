@@ -13,7 +13,7 @@ from support.programs import eventually
 @pytest.fixture
 def patient(monkeypatch):
     """On a busy machine, a look-up that blocks on nothing can still take more than a second."""
-    monkeypatch.setattr(attribution, "_PATIENCE_S", 60)
+    monkeypatch.setattr(attribution, "_TIMEOUT_S", 60)
 
 
 def identify(known, pid, now=0.0):

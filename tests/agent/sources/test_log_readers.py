@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuroom_agent.sources.logs.analysis import analyze
+from gpuroom_agent.analysis.analyze import analyze_log
 from gpuroom_agent.sources.logs.sample import MAX_LINE_CHARS, LogOptions
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.errors import GpuroomError
@@ -47,7 +47,7 @@ def tables(samples=120):
 
 
 def read(text, **options):
-    return analyze(io.StringIO(text, newline=None), LogOptions(**options), AlertPolicy())
+    return analyze_log(io.StringIO(text, newline=None), LogOptions(**options), AlertPolicy())
 
 
 def reordered(order):

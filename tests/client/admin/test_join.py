@@ -138,13 +138,31 @@ def test_join_keeps_what_the_config_held_and_never_exposes_a_secret(site, root):
     path.chmod(0o644)
     for _ in range(2):
         assert site.run("join", "--url", site.hub.url, "--root", root, input=PAIR).returncode == 0
-    assert path.read_text() == f'token = "{TOKENS["user"]}"\n' + earlier.replace("http://old.example.org", site.hub.url)
+    edited = earlier.replace("http://old.example.org", site.hub.url)
+    assert path.read_text() == edited.replace("# the hub\n", f'# the hub\ntoken = "{TOKENS["user"]}"\n')
     assert [(copy.read_text(), mode(copy)) for copy in root.rglob("*.before-join-*")] == [(earlier, 0o600)]
 
 
-def test_a_layout_that_cannot_be_edited_is_refused():
-    with pytest.raises(GpuroomError, match="Remove its keys url"):
-        with_keys('url = """\nhttp://old.example.org"""\n', {"url": "http://new.example.org"}, Path("config.toml"))
+@pytest.mark.parametrize(
+    "top", ["", 'node = "n"  # ours\n', 'url = """\nhttp://old.example.org"""\n', "server.port = 1\n"]
+)
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "",
+        "[agent]  # ours\nmanaged = false\n[retention]\nhours = '1y'",
+        '[retention]\nhours = "1y"\n[agent]\nspool_size = "1G"',
+        "agent.managed = true",
+        'agent.spool_size = "1G"\nalerts.flat = "1h"\nagent.hide_commands = true\n[[routes]]\nname = "a"',
+        'agent = { spool_size = "1G" }  # ours',
+        "[[routes]]\nname = 'a'",
+    ],
+)
+def test_join_edits_any_layout_and_keeps_the_other_keys_and_the_comments(top, agent):
+    text, keys = top + agent, {"url": "http://new.example.org", "token": 'a"b'}
+    edited, before = with_keys(with_keys(text, {"managed": True}, "agent"), keys), tomllib.loads(text)
+    assert tomllib.loads(edited) == before | keys | {"agent": before.get("agent", {}) | {"managed": True}}
+    assert edited.count("# ours") == text.count("# ours")
 
 
 def test_a_private_ca_travels_with_the_command_but_its_key_does_not(lab, root):

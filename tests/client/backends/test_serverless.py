@@ -1,12 +1,10 @@
-"""`run` and `pick` while the server is away."""
+"""Commands when the server is unreachable, slow, or does not know the node."""
 
-import tomllib
-from pathlib import Path
+import json
+import time
 
 import pytest
 
-from gpuroom.admin.joining.system_config import with_keys
-from gpuroom.launch.selection import ANSWER_WITHIN_S
 from gpuroom_service.store.writer import WRITE_TIMEOUT_S
 from support.fakenvml import UNKNOWN, Fault, Gpu
 from support.lab import TOKENS
@@ -36,19 +34,43 @@ def test_a_driver_that_names_its_gpus_but_cannot_read_them_is_given_as_the_cause
         assert (result.returncode != 0, "the driver answers 'unknown error'" in result.stderr) == (True, True)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        'node = "n"',
-        "[agent]  # ours\nmanaged = false\n[server]\nport = 1",
-        '[server]\nport = 1\n[agent]\nspool_size = "1G"',
-        "agent.managed = true",
-    ],
-)
-def test_recording_that_keeps_the_rest_of_the_config(text):
-    before, after = tomllib.loads(text), tomllib.loads(with_keys(text, {"managed": True}, Path("config.toml"), "agent"))
-    assert after == before | {"agent": before.get("agent", {}) | {"managed": True}}
+def test_a_claim_that_the_server_grants_as_late_as_it_can_is_used(lab, proxy):
+    """The server may wait this long for its database. A client that left earlier would take a second claim."""
+    lab.driver.set([Gpu(8192)])
+    server = lab.server("up")
+    server.gpus(1)
+    late = proxy(server.url)
+    late.change_answer = lambda route, body: time.sleep(WRITE_TIMEOUT_S) or body
+
+    result = lab.run("pick", "--mem", "1G", "--url", late.url)
+
+    assert (result.stdout, "warning" in result.stderr) == ("0\n", False)
+    assert (len(server.get("claims")["claims"]), list(lab.folder.rglob("*.claim1"))) == (1, [])
 
 
-def test_a_caller_outwaits_a_slow_server():
-    assert ANSWER_WITHIN_S >= WRITE_TIMEOUT_S + 1
+@pytest.mark.parametrize("flags", [(), ("--node", "here")])
+def test_status_and_pick_both_use_the_driver_if_the_server_does_not_know_the_node(lab, flags):
+    lab.driver.set([Gpu(8192, unlisted_mib=7000), Gpu(8192)])
+    lab.server("serve")
+    lab.env["GPUROOM_NODE"] = "here"
+
+    picked, status = lab.run("pick", *flags), lab.run("status", "--json", *flags)
+
+    assert (picked.stdout, [gpu["claimed_bytes"] > 0 for gpu in json.loads(status.stdout)["gpus"]]) == (
+        "1\n",
+        [False, True],
+    )
+    assert all("Reading this machine's driver directly" in result.stderr for result in (picked, status))
+
+
+@pytest.mark.parametrize("command", ["pick", "status", "top", "why"])
+@pytest.mark.parametrize("server_runs", [False, True])
+def test_a_question_about_another_node_is_never_answered_from_this_one(lab, command, server_runs):
+    lab.driver.set([Gpu(8192)])
+    assert lab.run("run", "--", "true").returncode == 0
+    if server_runs:
+        lab.server("serve")
+
+    result = lab.run(command, "--node", "elsewhere")
+
+    assert (result.returncode != 0, "driver directly" in result.stderr) == (True, False)

@@ -4,6 +4,7 @@ import pytest
 
 from gpuroom.config import loading
 from gpuroom.config.server import build_settings
+from gpuroom_core.alerts.finding import Finding
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.units import GIB
 
@@ -55,7 +56,6 @@ def test_thresholds_and_overrides(write):
     ("text", "advice"),
     [
         ("url = http://host", "not valid TOML.*line 1"),
-        ("[alerts]\nnear_om = 1", "unknown key `near_om` - at `alerts`"),
         ("[alerts]\nnear_oom = 90", 'alerts.near_oom.*"90%"'),
         ('[alerts]\nflat = "10"', "alerts.flat.*needs a unit"),
         ('[alerts]\nnear_oom_resolve = "95%"', "must be below"),
@@ -70,3 +70,28 @@ def test_thresholds_and_overrides(write):
 def test_a_bad_config_names_the_key_and_the_fix(write, text, advice):
     with pytest.raises(GpuroomError, match=advice):
         build_settings(loading.load_config(write("c.toml", text)), (), None)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("[alerts]\nnear_om = 1", "the unknown key `alerts.near_om` is ignored. Did you mean `near_oom`?"),
+        ("Node = 'a'", "the unknown key `Node` is ignored. Did you mean `node`?"),
+        ("[queue]\nsize = 1", "the unknown key `queue` is ignored. It may be for a newer gpuroom"),
+        ("[[alerts.overrides]]\nmodel = 'A100'", "the unknown key `alerts.overrides.model`"),
+        ("[[routes]]\nwebhook = 'http://a'\nlimit = 1", "the unknown key `routes.limit`"),
+        ("[alerts]\ndisabled = ['leak', 'job_died']", "`alerts.disabled` has the unknown alert kind 'job_died'"),
+        ('"\\u001b[2J" = 1', "the unknown key `\\x1b[2J`"),
+    ],
+)
+def test_an_unknown_key_gets_one_warning_that_names_it_and_the_rest_is_used(write, capsys, text, warning):
+    path = write("c.toml", f"server.port = 7\n{text}\n[owners]\nanyone = 'a@example.org'")
+    ports = [build_settings(loading.load_config(path), (), None).port for _ in range(2)]
+    (line,) = capsys.readouterr().err.splitlines()
+    assert (ports, line.startswith(f"gpuroom: warning: in {path}, {warning}")) == ([7, 7], True), line
+
+
+def test_a_route_for_only_an_unknown_kind_gets_no_alerts_of_known_kinds(write):
+    config = loading.load_config(write("c.toml", "[[routes]]\nwebhook = 'http://a'\nkinds = ['job_died']"))
+    (route,) = build_settings(config, (), None).routes
+    assert not route.takes("node", Finding("leak", "critical", "", ""))

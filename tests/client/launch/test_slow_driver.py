@@ -6,9 +6,11 @@ from contextlib import closing
 import pytest
 
 from gpuroom.backends.local import LocalBackend
+from gpuroom.config.schema import ConfigFile
+from gpuroom.launch import job_monitor as job_monitor_module
 from gpuroom.launch.job_monitor import JobMonitor
 from gpuroom.launch.selection import Selection
-from gpuroom_agent.sources import nvml as watch
+from gpuroom_agent.sources import nvml
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.wire.api import ClaimRequest
 from support.fakenvml import HANG, Fault, Gpu
@@ -24,14 +26,14 @@ def driver(lab, monkeypatch):
 
 
 def select():
-    with closing(LocalBackend("node", managed=False)) as backend:
+    with closing(LocalBackend(ConfigFile(node="node"), wait_for_slow_driver=True)) as backend:
         return Selection(backend, backend.advise(ClaimRequest()), "0", [0], [])
 
 
-def test_the_local_desk_waits_for_a_start_that_the_agent_would_call_silence(driver, monkeypatch):
-    real_uptime_s = watch.uptime_s
-    clock = iter([real_uptime_s() - 7])  # The watch began 7 s before the driver's first word.
-    monkeypatch.setattr(watch, "uptime_s", lambda: next(clock, None) or real_uptime_s())
+def test_a_launch_waits_for_a_slow_start_that_the_agent_would_report_as_a_hang(driver, monkeypatch):
+    real_uptime_s = nvml.uptime_s
+    clock = iter([real_uptime_s() - 7])  # The source started 7 s before the driver's first answer.
+    monkeypatch.setattr(nvml, "uptime_s", lambda: next(clock, None) or real_uptime_s())
     driver.delays_us = {"nvmlInit": 300_000}
     driver.set([Gpu(8192)])
 
@@ -40,9 +42,10 @@ def test_the_local_desk_waits_for_a_start_that_the_agent_would_call_silence(driv
 
 def test_a_job_is_followed_once_a_silent_driver_answers(driver, monkeypatch):
     selection, said = select(), []
-    monkeypatch.setattr(watch, "DRIVER_HANG_S", 0)
+    monkeypatch.setattr(job_monitor_module, "print_stderr", lambda *lines: said.extend(lines))
+    monkeypatch.setattr(nvml, "DRIVER_HANG_S", 0)
     driver.set([Gpu(8192)], [Fault(HANG, "nvmlInit")])
-    job_monitor = JobMonitor(selection, os.getpid(), AlertPolicy(), lambda *words: said.extend(words), lambda: None)
+    job_monitor = JobMonitor(selection, os.getpid(), AlertPolicy(), lambda: None)
     try:
         eventually(lambda: "does not answer" in "".join(said))
         driver.set([Gpu(8192, unlisted_mib=100)])

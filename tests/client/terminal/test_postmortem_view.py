@@ -6,6 +6,7 @@ from gpuroom.terminal.charts import sparkline
 from gpuroom.terminal.postmortem_view import print_postmortem
 from gpuroom_core.postmortem.failure_log import read_failure
 from gpuroom_core.postmortem.verdict import explain
+from gpuroom_core.tracking.events import XidEvent
 from support.timeline import EPOCH, Job, Timeline
 
 MXNET = read_failure(["MXNetError: pooled_storage_manager.h:9: cudaMalloc failed: out of memory"])
@@ -51,7 +52,7 @@ def test_a_full_gpu_is_not_blamed_for_an_exit_that_it_cannot_cause(ending, statu
 
 def test_a_programs_xid_is_evidence_against_memory():
     timeline = Timeline(Job(lambda _: 23_000, end_s=600)).run(595)
-    timeline.tracks[0].observe_xid(EPOCH + 598, 31)
+    timeline.send(XidEvent(EPOCH + 598, 0, 31))
 
     found = explain(timeline.run(605).endings[0], 1)
 

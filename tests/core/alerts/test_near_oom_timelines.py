@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from gpuroom_core.tracking.events import ProcessList
 from gpuroom_core.units import HOUR_S, MINUTE_S
 from support.timeline import EPOCH, Job, Timeline
 
@@ -82,7 +83,7 @@ def test_it_resolves_at_once_when_the_job_ends(lists):
 
 def test_a_gpu_that_cannot_be_read_resolves_nothing():
     timeline = Timeline(Job(stepping((0, 93)))).run(60)
-    timeline.tracks.pop().observe_fault("it is lost")
+    timeline.lose_gpu(0)
 
     assert timeline.run(HOUR_S, 60).severities("near_oom") == ["info"]
 
@@ -111,7 +112,7 @@ def test_an_owner_who_is_overtaken_stays_the_owner_with_her_own_process():
 
 def test_a_list_that_cannot_be_read_changes_neither_the_owner_nor_who_is_told():
     timeline = Timeline(Job(stepping((0, 50)), user="owner"), Job(stepping((0, 42)), pid=200, user="sharer")).run(60)
-    timeline.tracks[0].observe_processes(EPOCH + 60, timeline.gpus[0].used_bytes, None)
+    timeline.send(ProcessList(EPOCH + 60, 0, timeline.gpus[0].used_bytes, None))
     timeline.lists = False
 
     (alert,) = timeline.run(90).firing.values()

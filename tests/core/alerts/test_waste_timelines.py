@@ -1,5 +1,6 @@
 import pytest
 
+from gpuroom_core.tracking.events import VitalsSample
 from gpuroom_core.units import HOUR_S
 from gpuroom_core.wire.report import Vitals
 from support.timeline import EPOCH, Job, Timeline
@@ -68,7 +69,7 @@ def test_a_gap_in_what_the_driver_says_ends_no_alert_but_work_after_it_does(kind
 
 def test_an_idle_holder_ends_once_its_gpu_has_long_worked_for_nobody_in_particular():
     timeline = wasting("idle_holder", lambda age_s: False if age_s <= 4_200 else None).run(4_200, 30)
-    timeline.tracks[0].observe_vitals(EPOCH + 4_200, Vitals(utilization_ratio=0.9))
+    timeline.send(VitalsSample(EPOCH + 4_200, 0, Vitals(utilization_ratio=0.9)))
 
     assert [change.at_s for change in timeline.run(6_000, 30).changes] == [HOUR_S, 4_800]
 
@@ -82,6 +83,6 @@ def test_a_new_size_ends_the_alert_whatever_else_is_unknown(kind, before, after)
 
 def test_a_stray_context_stays_while_its_jobs_own_gpu_cannot_be_read():
     timeline = wasting("stray_context", lambda _: False).run(300, 30)
-    timeline.tracks.pop().observe_fault("it is lost")
+    timeline.lose_gpu(1)
 
     assert timeline.run(900, 30).severities("stray_context") == ["warning"]

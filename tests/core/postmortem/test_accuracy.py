@@ -8,6 +8,7 @@ import pytest
 
 from gpuroom_core.postmortem.failure_log import read_failure
 from gpuroom_core.postmortem.verdict import explain
+from gpuroom_core.tracking.events import XidEvent
 from support.timeline import EPOCH, Job, Timeline
 
 SEED = 1
@@ -144,7 +145,7 @@ def play(story, total):
     timeline = Timeline(story.job, *story.others, total_mib=total)
     timeline.run(599, 20).run(end_s - 25, 10 if end_s > 800 else 2).run(end_s - 6, 1).run(end_s, 0.1, list_every=10)
     if story.xid:
-        timeline.tracks[0].observe_xid(EPOCH + end_s, story.xid)
+        timeline.send(XidEvent(EPOCH + end_s, 0, story.xid))
     (ending,) = timeline.run(end_s + 2, 1).endings
     return ending
 

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from gpuroom_agent.sources.simulation.node import SimulatedProcess
+from gpuroom_agent.sources.simulation.source import SimulatedProcess
 from gpuroom_core.alerts.thresholds import AlertPolicy, Override
 from gpuroom_core.units import DAY_S
 from gpuroom_core.wire.report import Identity

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
 
-from gpuroom_agent.sources.simulation.node import simulated_uuid
+from gpuroom_agent.sources.simulation.source import simulated_uuid
 from gpuroom_core.units import DAY_S, GIB, HOUR_S, MAX_BYTES, MIB
 from gpuroom_core.wire.report import Envelope
 from gpuroom_service.settings import Retention

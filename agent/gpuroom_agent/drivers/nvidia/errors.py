@@ -1,20 +1,19 @@
-"""NVML's error codes, in words that name the fix."""
+"""Turn NVML's errors into faults."""
+
+from gpuroom_core.wire.faults import Fault
 
 NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND, DRIVER_NOT_LOADED, TIMEOUT = 3, 4, 6, 9, 10
 LIBRARY_NOT_FOUND, FUNCTION_NOT_FOUND, GPU_IS_LOST, VERSION_MISMATCH, UNKNOWN = 12, 13, 15, 18, 999
 
-NO_LIBRARY = "no NVIDIA driver was found (libnvidia-ml.so.1); install it, or start the container with `--gpus all`"
-SILENT_DRIVER = "the driver does not answer (a call blocks); reboot if it lasts"
-CRASHING_DRIVER = "the driver library crashes; reinstall the driver"
-_CAUSES = {
-    NOT_SUPPORTED: "not supported by this GPU or driver",
-    NO_PERMISSION: "no permission; run the agent as root, or give it access to /dev/nvidia*",
-    DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded; run `modprobe nvidia`, or reinstall the driver",
-    LIBRARY_NOT_FOUND: NO_LIBRARY,
-    FUNCTION_NOT_FOUND: "this driver is too old to have the call",
-    GPU_IS_LOST: "the GPU is lost (it has fallen off the bus); reset it or reboot",
-    VERSION_MISMATCH: "driver and library version mismatch, as after an upgrade; reboot, or reload the kernel module",
-    UNKNOWN: "the driver answers 'unknown error'",
+_FAULT_CODES = {
+    NOT_SUPPORTED: "not_supported",
+    NO_PERMISSION: "no_permission",
+    DRIVER_NOT_LOADED: "driver_not_loaded",
+    LIBRARY_NOT_FOUND: "no_library",
+    FUNCTION_NOT_FOUND: "driver_too_old",
+    GPU_IS_LOST: "gpu_lost",
+    VERSION_MISMATCH: "version_mismatch",
+    UNKNOWN: "unknown_error",
 }
 
 
@@ -27,17 +26,17 @@ def error_code(error: Exception) -> int | None:
     return code if isinstance(code, int) else None
 
 
-def cause_of(error: Exception) -> str:
+def fault_of(error: Exception) -> Fault:
     if isinstance(error, HiddenBinding):
-        return "an old `pynvml` package hides NVIDIA's own; run `pip uninstall pynvml`, or give gpuroom its own venv"
+        return Fault("hidden_binding")
     code = error_code(error)
     if code is None:
-        return f"the driver's answer made no sense ({type(error).__name__})"
-    return _CAUSES.get(code, f"NVML error {code} ({error})")
+        return Fault("invalid_answer", (type(error).__name__,))
+    return Fault(_FAULT_CODES[code]) if code in _FAULT_CODES else Fault("nvml_error", (f"{code} ({error})",))
 
 
-def cause_of_code(code: int) -> str:
-    return _CAUSES.get(code, f"NVML error {code}")
+def fault_of_code(code: int) -> Fault:
+    return Fault(_FAULT_CODES[code]) if code in _FAULT_CODES else Fault("nvml_error", (str(code),))
 
 
 def is_refusal(error: Exception) -> bool:

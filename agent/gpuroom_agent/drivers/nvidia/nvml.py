@@ -10,6 +10,7 @@ from gpuroom_agent.drivers.nvidia import errors
 from gpuroom_agent.sampler.messages import NvmlProcess
 from gpuroom_core.text import printable
 from gpuroom_core.units import MAX_BYTES
+from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import MAX_NAME_CHARS, UNKNOWN_UUID, Device, Vitals
 
 _UNIFIED_MODELS = ("GB10",)
@@ -29,7 +30,7 @@ class Driver:
         if not hasattr(pynvml, "nvmlMemory_v2"):
             raise errors.HiddenBinding
         pynvml.nvmlInit()
-        self.gaps: dict[str, str] = {}
+        self.missing_readings: dict[str, Fault] = {}
         self.version = _text(self.ask(None, pynvml.nvmlSystemGetDriverVersion))
         self._events = self.ask("Xid events", pynvml.nvmlEventSetCreate)
 
@@ -42,7 +43,7 @@ class Driver:
             return call(*arguments)
         except Exception as error:  # The binding raises more than NVMLError, such as on a garbled name.
             if reading:
-                self.gaps[reading] = errors.cause_of(error)
+                self.missing_readings[reading] = errors.fault_of(error)
             return None
 
     def count(self) -> int:
@@ -79,7 +80,7 @@ class NvmlDevice:
         except Exception as error:
             if not errors.is_refusal(error):
                 raise
-            uuid, driver.gaps["UUIDs"] = None, errors.cause_of(error)
+            uuid, driver.missing_readings["UUIDs"] = None, errors.fault_of(error)
         self.device = Device(uuid or f"{UNKNOWN_UUID}{index}-{mig_index}", index, mig_index=mig_index)
 
     def describe(self) -> None:
@@ -128,12 +129,12 @@ class NvmlDevice:
             if self.device.unified:
                 return _host_memory()
             if not self.device.partitioned:
-                self._driver.gaps["memory"] = errors.cause_of(error)
+                self._driver.missing_readings["memory"] = errors.fault_of(error)
             return None
         total_bytes, used_bytes = info.total, info.used
         reserved_bytes = info.reserved if self._memory_version else None
         if not 0 < total_bytes <= MAX_BYTES or used_bytes > total_bytes or (reserved_bytes or 0) >= total_bytes:
-            self._driver.gaps["memory"] = "the driver gives impossible figures, which are dropped"
+            self._driver.missing_readings["memory"] = Fault("impossible_figures")
             return None
         return Memory(total_bytes, reserved_bytes, used_bytes)
 
@@ -150,7 +151,7 @@ class NvmlDevice:
     def processes(self) -> list[NvmlProcess] | None:
         """The three process lists, merged. Each entry is the process's whole use, so sizes are never added."""
         if self._driver.lists_are_garbled():
-            self._driver.gaps["process lists"] = "drivers 535.43 to 535.85 garble them; upgrade the driver"
+            self._driver.missing_readings["process lists"] = Fault("garbled_lists")
             return None
         merged: dict[int, NvmlProcess] = {}
         for kind in ("Compute", "MPSCompute", "Graphics"):

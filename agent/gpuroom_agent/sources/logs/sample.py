@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
-from gpuroom_core.tracking.process import ProcessSample
+from gpuroom_core.tracking.events import ProcessSample
 
 MAX_LINE_CHARS = 16_384
 NEEDS_TOTAL = "It does not say how much memory the GPU has: pass --total, such as --total 24G."
@@ -40,15 +40,15 @@ class ParseNotes(Struct):
 
     skipped_lines: int = 0
     first_skipped: str = ""
-    notes: list[str] = []
+    texts: list[str] = []
 
     def skip(self, number: int, cause: str, count: int = 1) -> None:
         self.first_skipped = self.first_skipped or f"line {number}: {cause}"
         self.skipped_lines += count
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        if text not in self.texts:
+            self.texts.append(text)
 
 
 def cannot_read(*causes: str) -> GpuroomError:

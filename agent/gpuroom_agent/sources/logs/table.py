@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from gpuroom_agent.sources.logs.sample import NEEDS_INTERVAL, LogOptions, ParseNotes, Sample, cannot_read
 from gpuroom_agent.sources.logs.times import TimeReader
 from gpuroom_core.text import printable
-from gpuroom_core.tracking.process import ProcessSample
+from gpuroom_core.tracking.events import ProcessSample
 from gpuroom_core.units import MIB
 from gpuroom_core.wire.report import MAX_GPUS, MAX_NAME_CHARS, MAX_PROCESSES_PER_GPU, Identity
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from gpuroom_agent.sources.simulation.node import Script, SimulatedGpu, SimulatedProcess
+from gpuroom_agent.sources.simulation.source import Script, SimulatedGpu, SimulatedProcess
 from gpuroom_core.units import HOUR_S, MINUTE_S
 from gpuroom_core.wire.report import Identity
 

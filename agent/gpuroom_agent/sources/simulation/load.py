@@ -4,7 +4,7 @@ import os
 import random
 from dataclasses import dataclass
 
-from gpuroom_agent.sources.simulation.node import simulated_uuid, vitals_at
+from gpuroom_agent.sources.simulation.source import simulated_uuid, vitals_at
 from gpuroom_core import __version__
 from gpuroom_core.units import HOUR_S, MIB, MINUTE_S
 from gpuroom_core.wire.report import (

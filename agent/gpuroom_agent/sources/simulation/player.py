@@ -31,5 +31,5 @@ def play_present(nodes: Sequence[SimulatedNode], deliver: Callable[[Report], Non
         now = time.time()
         for node in nodes:
             node.sample(now)
-            if node.reporter.due_in_s(now) <= 0:
+            if node.monitor.due_in_s() <= 0:
                 deliver(node.report(now))

@@ -4,8 +4,9 @@ import threading
 import time
 from collections.abc import Sequence
 
-from gpuroom.backends.api_client import ApiClient
-from gpuroom.backends.snapshot import Lookout, Snapshot
+from gpuroom.backends.backend import Snapshot
+from gpuroom.backends.chooser import BackendChooser
+from gpuroom.backends.snapshot import take_snapshot
 from gpuroom.config.schema import ConfigFile
 from gpuroom_core.errors import GpuroomError, RequestError
 from gpuroom_core.wire import api
@@ -28,7 +29,8 @@ class TopPoller:
         self.taken_at = 0.0
         self.failure: str | None = None
         self.on_screen: Sequence[api.GpuView] = ()
-        self._lookout, self._client = Lookout(config, node), ApiClient(config, timeout_s=5)
+        # The screen shows the snapshot's note, so nothing is printed.
+        self._chooser, self._node = BackendChooser(config, warn=lambda _: None), node
         self._rest_s = _TAKE_EVERY_S
         self._peaks: dict[tuple[str, str], dict[int, int]] = {}  # by node and label, then by step
         self._filled_at: dict[tuple[str, str], float] = {}
@@ -36,12 +38,9 @@ class TopPoller:
 
     def take(self) -> None:
         started = time.monotonic()
-        snapshot, now = self._lookout.take(), time.time()
+        snapshot, now = take_snapshot(self._chooser, self._node), time.time()
         self._rest_s = min(_MAX_REST_S, max(_TAKE_EVERY_S, _REST_RATIO * (time.monotonic() - started)))
-        if snapshot.server is None:  # A server has the history, with the peaks that fall between two takes.
-            for gpu in snapshot.gpus:
-                if gpu.used_bytes is not None:
-                    self._note(gpu, now, gpu.used_bytes)
+        if snapshot.server is None:
             self._rest_s = 1.0
         self.snapshot, self.taken_at, self.failure = snapshot, now, None
 
@@ -63,21 +62,20 @@ class TopPoller:
         self._stopping.set()
         # If a take hangs, the sampler ends with this process.
         if self._taking.acquire(timeout=0.5):
-            self._lookout.close()
+            self._chooser.close()
 
     def is_stale(self, now: float) -> bool:
         return self.failure is not None or now - self.taken_at > self._rest_s + _LATE_S
 
     def fill_trails(self, gpus: Sequence[api.GpuView]) -> None:
         """A trail that cannot be had stays blank, and the next take tells of the outage."""
-        for gpu in gpus[:_MAX_HISTORIES_AT_ONCE] if self.snapshot.server else ():
+        for gpu in gpus[:_MAX_HISTORIES_AT_ONCE]:
             key, now = (gpu.node, gpu.label), time.time()
             since_s = min(now - self._filled_at.get(key, 0.0), MAX_TRAIL_STEPS * TRAIL_STEP_S)
             if since_s < TRAIL_STEP_S:
                 continue
-            query = {"node": gpu.node, "gpu": gpu.label, "since": f"{since_s + 2 * TRAIL_STEP_S:.0f}s", "points": 1000}
             try:
-                points = self._client.call("GET", "history", api.History, query=query).points
+                points = self._chooser.current.history(gpu, since_s + 2 * TRAIL_STEP_S)
             except RequestError:  # about this GPU alone, such as one that has just been forgotten
                 points = []
             except GpuroomError:

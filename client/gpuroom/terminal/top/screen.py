@@ -6,9 +6,9 @@ from datetime import datetime
 
 from rich.text import Text
 
-from gpuroom.backends.snapshot import Snapshot
+from gpuroom.backends.backend import Snapshot
 from gpuroom.terminal.charts import sparkline
-from gpuroom.terminal.status_view import SEVERITY_STYLES, gibibytes, memory_bar, short_model
+from gpuroom.terminal.status_view import gibibytes, memory_bar, severity_style, short_model
 from gpuroom.terminal.top.keyboard import Key
 from gpuroom.terminal.top.poller import MAX_TRAIL_STEPS, TRAIL_STEP_S, TopPoller
 from gpuroom_core.text import counted, printable
@@ -69,8 +69,10 @@ class TopScreen:
         elif snapshot.note:
             lines.append(Text(printable(snapshot.note), "yellow"))
         for alert in loud[:alert_lines]:
-            summary = printable(alert.summary.removeprefix("[simulated] "))
-            lines.append(Text.assemble((f"{alert.severity}: ", SEVERITY_STYLES[alert.severity]), summary, no_wrap=True))
+            summary = printable(alert.summary)
+            lines.append(
+                Text.assemble((f"{printable(alert.severity)}: ", severity_style(alert.severity)), summary, no_wrap=True)
+            )
         cells, steps = _widths(width)
         trail = f"LAST {steps * TRAIL_STEP_S // 60} MIN"
         columns = f"GPU {'MEMORY':<{cells}} {'USED/GiB':>11} {'ROOM':>5} UTIL {trail:<{steps}} WHO"

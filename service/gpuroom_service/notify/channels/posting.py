@@ -1,10 +1,7 @@
 """POST some JSON to a receiver."""
 
-import base64
-import http.client
-import urllib.error
-import urllib.request
-from urllib.parse import unquote, urlsplit
+import ssl
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import msgspec
 
@@ -15,13 +12,6 @@ from gpuroom_service.notify.notification import DeliveryError
 from gpuroom_service.settings import AlertRoute
 
 _TIMEOUT_S = 8
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would follow one with a GET and no body, and call that success."""
-
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None
 
 
 def check_url(route: AlertRoute) -> None:
@@ -35,21 +25,34 @@ def check_url(route: AlertRoute) -> None:
 
 
 def post_json(url: str, body: object) -> None:
-    parts = urlsplit(url)
-    headers = {"Content-Type": "application/json", "User-Agent": f"gpuroom/{__version__}"}
-    if parts.username is not None:
-        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-        headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-    bare_url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    proxies = urllib.request.ProxyHandler({} if is_loopback(parts.hostname or "") else None)
-    request = urllib.request.Request(bare_url, msgspec.json.encode(body), headers)
+    """Raises DeliveryError."""
+    import requests  # It takes time and memory to import, and many servers have no route.
+
+    parts, trusted = urlsplit(url), ssl.get_default_verify_paths()
+    login = (unquote_to_bytes(parts.username or ""), unquote_to_bytes(parts.password or ""))
     try:
-        urllib.request.build_opener(proxies, _NoRedirects).open(request, timeout=_TIMEOUT_S).close()
-    except urllib.error.HTTPError as error:
-        error.close()
-        raise DeliveryError(
-            f"the receiver answered HTTP {error.code}", permanent=error.code in (400, 413, 422)
-        ) from None
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        reason = getattr(error, "reason", error)
-        raise DeliveryError(f"no answer ({getattr(reason, 'strerror', None) or type(reason).__name__})") from None
+        with requests.Session() as session:
+            session.trust_env = False  # Otherwise it would send the passwords in ~/.netrc.
+            response = session.post(
+                url,
+                msgspec.json.encode(body),
+                headers={"Content-Type": "application/json", "User-Agent": f"gpuroom/{__version__}"},
+                auth=None if parts.username is None else requests.auth.HTTPBasicAuth(*login),
+                proxies={} if is_loopback(parts.hostname or "") else requests.utils.get_environ_proxies(url),
+                verify=trusted.cafile or trusted.capath or True,  # The system's store has the site's private CAs.
+                allow_redirects=False,  # A redirect would be followed with a GET and no body.
+                timeout=_TIMEOUT_S,
+                stream=True,  # The answer's body is not read, so its size does not matter.
+            )
+            response.close()
+    except (OSError, ValueError) as error:
+        # The error's own text contains the URL, which is often a secret.
+        raise DeliveryError(f"no answer ({_root_cause(error)})") from None
+    if (status := response.status_code) >= 300:
+        raise DeliveryError(f"the receiver answered HTTP {status}", permanent=status in (400, 413, 422))
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or type(error).__name__

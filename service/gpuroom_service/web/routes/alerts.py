@@ -15,8 +15,8 @@ from gpuroom_service.notify.notification import DeliveryError, Notification
 from gpuroom_service.service import Service
 from gpuroom_service.settings import AlertRoute
 from gpuroom_service.store.silences import active_silences, add_silence, remove_silence
-from gpuroom_service.web.limits import read_body
-from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, answer, caller
+from gpuroom_service.web.bodies import answer, read_body
+from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, caller
 
 
 def add_alert_routes(routes: Routes, service: Service) -> None:

@@ -6,17 +6,17 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from gpuroom_core import __version__
-from gpuroom_core.errors import RequestError
+from gpuroom_core.errors import RequestError, unknown_node
 from gpuroom_core.views import gpu_view
 from gpuroom_core.wire import api
+from gpuroom_core.wire.compatibility import server_features
 from gpuroom_service.cluster import maintenance
 from gpuroom_service.cluster.queries import find_device, node_view
 from gpuroom_service.service import Service
 from gpuroom_service.store import history
-from gpuroom_service.store.nodes import unknown_node
 from gpuroom_service.web.access import ANONYMOUS
-from gpuroom_service.web.limits import read_body
-from gpuroom_service.web.routing import OptionalWord, Page, Routes, Time, Word, answer, caller, parse_span
+from gpuroom_service.web.bodies import answer, read_body
+from gpuroom_service.web.routing import OptionalWord, Page, Routes, Time, Word, caller, parse_span
 
 
 def add_cluster_routes(routes: Routes, service: Service) -> None:
@@ -24,7 +24,9 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
     def get_server(request: Request) -> Response:
         """The server's version and time, and the role of your token."""
         role = None if caller(request) is ANONYMOUS else caller(request).role
-        return answer(api.Server(__version__, api.to_datetime(service.clock()), role, service.is_simulated()))
+        return answer(
+            api.Server(__version__, api.to_datetime(service.clock()), role, service.is_simulated(), server_features())
+        )
 
     @routes.add("GET", "nodes", "user", {200: api.Nodes})
     def list_nodes(page: Page, node: OptionalWord = None) -> Response:
@@ -49,12 +51,8 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
     def list_gpus(page: Page, node: OptionalWord = None) -> Response:
         now = service.clock()
         with service.database.read() as connection:
-            capacities = [
-                (each.capacity(now), each.state.taken_at) for each in service.nodes.some(connection, node or None)
-            ]
-        gpus, next_offset = page.cut(
-            (node_capacity, capacity, at) for node_capacity, at in capacities for capacity in node_capacity.gpus
-        )
+            nodes = [each.capacity(now) for each in service.nodes.some(connection, node or None)]
+        gpus, next_offset = page.cut((each, capacity) for each in nodes for capacity in each.gpus)
         return answer(api.Gpus([gpu_view(*entry) for entry in gpus], next_offset))
 
     @routes.add("GET", "history", "user", {200: api.History})

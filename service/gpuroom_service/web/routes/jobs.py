@@ -17,7 +17,8 @@ from gpuroom_service.cluster.queries import living_processes
 from gpuroom_service.service import Service
 from gpuroom_service.store.endings import Ended, find_endings, find_runs, load_ending
 from gpuroom_service.store.usage import sum_usage
-from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, Time, answer, parse_span
+from gpuroom_service.web.bodies import answer
+from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, Time, parse_span
 
 
 def add_job_routes(routes: Routes, service: Service) -> None:

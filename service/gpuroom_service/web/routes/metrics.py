@@ -17,8 +17,9 @@ from gpuroom_service.metrics.dcgm import render_dcgm
 from gpuroom_service.service import Service
 from gpuroom_service.store.history import journal_age_s
 from gpuroom_service.store.nodes import Node, count_nodes
+from gpuroom_service.web.bodies import answer
 from gpuroom_service.web.pacing import paced
-from gpuroom_service.web.routing import OptionalWord, Routes, answer
+from gpuroom_service.web.routing import OptionalWord, Routes
 
 _NODES_PER_SHARD = 128
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
@@ -36,7 +37,7 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
         if shard >= shards:
             raise GpuroomError("`shard` counts from 0 and must be below `shards`.")
         if not turn.acquire(timeout=8):
-            raise RequestError(429, "Too many scrapes at once. Scrape less often.")
+            raise RequestError(429, "Too many scrapes at once. Scrape less often.", "rate_limited")
         try:
             with service.database.read() as connection:
                 nodes = service.nodes.some(connection, node or None)

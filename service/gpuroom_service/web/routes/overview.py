@@ -10,14 +10,15 @@ import msgspec
 from fastapi import Request, Response
 from msgspec import Struct
 
-from gpuroom_core.alerts.finding import Severity
 from gpuroom_core.alerts.near_oom import soonest_oom_s
 from gpuroom_core.placement.room import GpuCapacity
 from gpuroom_core.views import claim_view
 from gpuroom_core.wire import api
-from gpuroom_service.cluster.claims import waiting_claims
+from gpuroom_core.wire.faults import sentence_of
+from gpuroom_core.wire.values import AnySeverity
 from gpuroom_service.cluster.queries import firing_alerts, node_view
 from gpuroom_service.service import Service
+from gpuroom_service.store.claims import waiting_claims
 from gpuroom_service.store.nodes import Node
 from gpuroom_service.store.silences import active_silences
 from gpuroom_service.web.pacing import paced
@@ -45,7 +46,7 @@ class OverviewGpu(Struct, omit_defaults=True, gc=False):
     partitioned: bool = False
     unhealthy: bool = False
     unavailable: str | None = None
-    severity: Severity | None = None  # of its worst alert that is sent
+    severity: AnySeverity | None = None  # of its worst alert that is sent
     reserved_bytes: int | None = None
     used_bytes: int | None = None
     peak_bytes: int | None = None
@@ -113,7 +114,7 @@ def _overview(service: Service, now: float) -> Overview:
     )
 
 
-def _node(node: Node, worst: dict[tuple[str, str | None], Severity], now: float) -> OverviewNode:
+def _node(node: Node, worst: dict[tuple[str, str | None], str], now: float) -> OverviewNode:
     view = node_view(node, now)
     gpus = [_gpu(capacity, view.up) for capacity in node.capacity(now).gpus]
     for gpu in gpus:
@@ -126,7 +127,11 @@ def _gpu(capacity: GpuCapacity, up: bool) -> OverviewGpu:
     gpu, device = capacity.gpu, capacity.gpu.device
     shown = OverviewGpu(device.label, device.name, device.total_bytes, device.partitioned)
     if up:
-        shown.unhealthy, shown.unavailable, shown.busy = bool(gpu.fault), capacity.unavailable, capacity.busy
+        shown.unhealthy, shown.unavailable, shown.busy = (
+            bool(gpu.fault),
+            sentence_of(capacity.unavailable),
+            capacity.busy,
+        )
         shown.reserved_bytes, shown.room_bytes = device.reserved_bytes or None, capacity.room_bytes
         shown.used_bytes, shown.peak_bytes = gpu.used_bytes, gpu.peak_bytes
         shown.utilization_ratio = gpu.vitals.utilization_ratio if gpu.vitals else None

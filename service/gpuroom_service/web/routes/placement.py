@@ -7,16 +7,17 @@ from fastapi import Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 
-from gpuroom_core.placement.claims import PlacementPolicy
-from gpuroom_core.views import claim_view, gpu_view, visible_devices
+from gpuroom_core.errors import NoRoom
+from gpuroom_core.views import claim_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import MAX_GPUS
-from gpuroom_service.cluster.claims import PlacementRefused, waiting_claims
+from gpuroom_core.wire.values import PlacementPolicy
 from gpuroom_service.service import Service
+from gpuroom_service.store.claims import waiting_claims
 from gpuroom_service.store.endings import find_runs
 from gpuroom_service.web.access import presented_token
-from gpuroom_service.web.limits import read_body
-from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, answer, caller
+from gpuroom_service.web.bodies import answer, read_body
+from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, caller
 
 
 def add_placement_routes(routes: Routes, service: Service) -> None:
@@ -32,20 +33,15 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
         format: Literal["json", "text"] = "json",
     ) -> Response:
         """Which GPUs have room for `mem` each, and why. Nothing is held. `format=text` gives the indices, or -1."""
-        wish = api.ClaimRequest(mem or None, count, node or None, model, uuids, policy, outside_allocation).wish()
+        body = api.ClaimRequest(mem or None, count, node or None, model, uuids, policy, outside_allocation)
         try:
             with service.database.read() as connection:
-                decision, chosen = service.claims.advise(connection, wish)
-        except PlacementRefused:
+                advice = service.claims.advise(connection, body)
+        except NoRoom:
             if format == "text":
                 return PlainTextResponse("-1\n", 409)
             raise
-        gpus = [
-            gpu_view(chosen.capacity(service.clock()), capacity, chosen.state.taken_at) for capacity in decision.gpus
-        ]
-        if format == "text":
-            return PlainTextResponse(f"{visible_devices(gpus)}\n")
-        return answer(api.Advice(chosen.name, gpus, visible_devices(gpus), decision.reasons))
+        return PlainTextResponse(f"{advice.cuda_visible_devices}\n") if format == "text" else answer(advice)
 
     @routes.add("POST", "claims", "user", {201: api.Grant, 202: api.Grant, 409: api.Refused}, api.ClaimRequest)
     async def create_claim(request: Request) -> Response:

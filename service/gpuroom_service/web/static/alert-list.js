@@ -20,8 +20,6 @@ function address(alert) {
   return alert.gpu_label ? gpuAddress(alert.node, alert.gpu_label) : nodeAddress(alert.node);
 }
 
-// The header says that the data is simulated, once for all.
-const summary = (alert) => (alert.simulated ? alert.summary.replace(/^\[simulated] /, "") : alert.summary);
 const age = (alert) => duration(nowS() - epochS(alert.started_at));
 const place = (alert) => (alert.gpu_label ? `${alert.node} GPU ${alert.gpu_label}` : alert.node);
 const timeLeft = (alert) => alert.oom_in_seconds != null && `full in ${duration(alert.oom_in_seconds)}`;
@@ -29,9 +27,9 @@ const timeLeft = (alert) => alert.oom_in_seconds != null && `full in ${duration(
 export function alertLine(alert) {
   return html(
     "a",
-    { class: "alert-line", href: address(alert), title: summary(alert) },
+    { class: "alert-line", href: address(alert), title: alert.summary },
     html("span", { class: ["kind", alert.severity], title: alert.severity }, KINDS[alert.kind] ?? alert.kind),
-    html("span", { class: "summary" }, summary(alert)),
+    html("span", { class: "summary" }, alert.summary),
     html("span", { class: ["when", timeLeft(alert) && alert.severity] }, timeLeft(alert) || `for ${age(alert)}`),
   );
 }
@@ -47,6 +45,6 @@ export function alertCard(alert, control) {
     alert.silenced && pill("silenced"),
     control,
   );
-  const body = [html("p", {}, prose(summary(alert))), html("p", { class: "note" }, prose(alert.action))];
+  const body = [html("p", {}, prose(alert.summary)), html("p", { class: "note" }, prose(alert.action))];
   return html("article", { class: ["alert", alert.silenced && "silenced"] }, heading, body);
 }

@@ -35,6 +35,8 @@ export function get(route, query = {}) {
 
 export async function call(method, route, body, token = session.token) {
   const headers = {
+    // With this header, the server also sends the alert kinds that 512f7a3 does not know.
+    "Gpuroom-Version": "page",
     ...(token && { Authorization: `Bearer ${token}` }),
     ...(body && { "Content-Type": "application/json" }),
   };

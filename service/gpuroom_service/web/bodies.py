@@ -1,40 +1,37 @@
-"""Limits on how much and how often. Past them comes a quick 4xx."""
+"""Read request bodies within their limits, and write answers that the caller's version can read."""
 
+import difflib
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import TypeVar
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 
 from gpuroom_core.errors import RequestError
 from gpuroom_core.text import printable
 from gpuroom_core.units import KIB, MIB
+from gpuroom_core.wire.api import DrainRequest, SilenceRequest
+from gpuroom_core.wire.compatibility import RELEASED_REQUEST_FIELDS, answer_for_released_client
 from gpuroom_core.wire.scrubbing import decode_printable
 
 S = TypeVar("S", bound=msgspec.Struct)
 
 MAX_REPORT_BODY_BYTES = 8 * MIB
 MAX_BODY_BYTES = 64 * KIB
-_MAX_CALLERS = 100_000
+_MAX_FIELDS_CHECKED = 32
+
+# Whether the current request came with a version header. Only such a caller accepts alert kinds that it does not know.
+caller_sent_version: ContextVar[bool] = ContextVar("caller_sent_version", default=False)
+# An ignored field would make one of these apply to more than its sender meant.
+_STRICT_BODIES = (SilenceRequest, DrainRequest)
 
 
-class RateLimit:
-    """A token bucket for each caller."""
-
-    def __init__(self, clock: Callable[[], float], per_s: float, burst: float) -> None:
-        self._clock, self._per_s, self._burst = clock, per_s, burst
-        self._buckets: dict[str, tuple[float, float]] = {}
-
-    def spend(self, caller: str, described: str) -> None:
-        now = self._clock()
-        left, at = self._buckets.get(caller, (self._burst, now))
-        left = min(self._burst, left + max(0.0, now - at) * self._per_s)
-        if left < 1:
-            raise RequestError(429, f"Too many requests from {described}: the limit is {self._per_s:g} a second.")
-        if len(self._buckets) >= _MAX_CALLERS:
-            self._buckets.clear()
-        self._buckets[caller] = (left - 1, now)
+def answer(body: object, status: int = 200) -> Response:
+    readable = body if caller_sent_version.get() else answer_for_released_client(body)
+    return Response(msgspec.json.encode(readable), status, media_type="application/json")
 
 
 async def read_body(request: Request, kind: type[S], limit_bytes: int = MAX_BODY_BYTES) -> S:
@@ -54,6 +51,8 @@ async def read_body(request: Request, kind: type[S], limit_bytes: int = MAX_BODY
     if len(content) > limit_bytes:
         raise too_large
     try:
+        if kind in RELEASED_REQUEST_FIELDS and not caller_sent_version.get():
+            _refuse_misspelled_fields(msgspec.json.decode(content or b"{}", type=dict[str, msgspec.Raw]), kind)
         return decode_printable(content or b"{}", kind)
     except msgspec.ValidationError as error:
         raise RequestError(422, f"The body is not as /docs describes it: {printable(str(error), 300)}.") from None
@@ -61,6 +60,16 @@ async def read_body(request: Request, kind: type[S], limit_bytes: int = MAX_BODY
         raise RequestError(400, "The body is nested too deeply.") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise RequestError(400, f"The body is not JSON: {printable(str(error), 300)}.") from None
+
+
+def _refuse_misspelled_fields(names: Iterable[str], kind: type[msgspec.Struct]) -> None:
+    """An unknown field from a gpuroom client is a newer feature. In a request that a person wrote, it may be a typo."""
+    known = kind.__struct_fields__
+    for name in [name for name in names if name not in known][:_MAX_FIELDS_CHECKED]:
+        similar = difflib.get_close_matches(name[:64].lower(), known, 1, 0.65)
+        if similar or kind in _STRICT_BODIES:
+            fix = f"Did you mean `{similar[0]}`?" if similar else "/docs lists the fields."
+            raise RequestError(422, f"The body has the unknown field `{printable(name, 64)}`. {fix}")
 
 
 def _unpacked(body: bytes, encoding: str, limit_bytes: int) -> bytes:

@@ -1,0 +1,62 @@
+"""Analyse a whole source, or a whole log."""
+
+from typing import TextIO
+
+from gpuroom_agent.analysis.gpu_analyzer import MAX_CHANGES, GpuAnalyzer
+from gpuroom_agent.analysis.result import Analysis
+from gpuroom_agent.monitor import Monitor
+from gpuroom_agent.sources.logs.reader import in_time_order, read_log
+from gpuroom_agent.sources.logs.sample import LogOptions, ParseNotes, cannot_read
+from gpuroom_agent.sources.logs.source import LogSource, OutOfOrderError
+from gpuroom_agent.sources.source import Source
+from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_core.text import counted
+from gpuroom_core.tracking.events import DeviceList, MemorySample
+from gpuroom_core.tracking.tracker import Tracker
+
+
+def analyze(source: Source, policy: AlertPolicy) -> Analysis:
+    """Read the source to its end. A GPU that gave no reading is left out."""
+    tracker, by_uuid, by_position = Tracker("analysis"), dict[str, GpuAnalyzer](), list[GpuAnalyzer]()
+    monitor = Monitor(source, tracker)
+    while (events := monitor.poll(1.0)) is not None:
+        for event in events:
+            if isinstance(event, MemorySample):
+                position = event.first_position
+                for used_bytes in event.used_bytes:
+                    if used_bytes is not None:
+                        by_position[position].observe(event.at, used_bytes)
+                    position += 1
+            elif isinstance(event, DeviceList):
+                labels = event.labels or [device.label for device in event.devices]
+                for track, label in zip(monitor.tracks, labels, strict=True):
+                    if track.device.uuid not in by_uuid:
+                        by_uuid[track.device.uuid] = GpuAnalyzer(track, label, policy)
+                    by_uuid[track.device.uuid].update_size()
+                by_position = [by_uuid[track.device.uuid] for track in monitor.tracks]
+    gpus = sorted((gpu for gpu in by_uuid.values() if gpu.samples), key=lambda gpu: (len(gpu.label), gpu.label))
+    start = min((gpu.first_at for gpu in gpus), default=0.0)
+    results = [gpu.finish(start) for gpu in gpus]
+    notes = [
+        f"Only the first {MAX_CHANGES:,} changes of GPU {gpu.label}'s alerts are listed."
+        for gpu in gpus
+        if gpu.has_more_changes
+    ]
+    return Analysis(results, 0, notes)
+
+
+def analyze_log(file: TextIO, options: LogOptions, policy: AlertPolicy) -> Analysis:
+    """`file` is read once, or a second time from its start if its rows are not in time order."""
+    notes = ParseNotes()
+    try:
+        analysis = analyze(LogSource(read_log(file, options, notes), notes), policy)
+    except OutOfOrderError:
+        file.seek(0)
+        notes = ParseNotes(texts=["The rows were not in time order, and have been sorted."])
+        analysis = analyze(LogSource(in_time_order(read_log(file, options, notes)), notes), policy)
+    skipped = [f"Skipped {counted(notes.skipped_lines, 'line')}, first {notes.first_skipped}."] * bool(
+        notes.skipped_lines
+    )
+    if not analysis.gpus:
+        raise cannot_read("It holds no memory readings.", *skipped)
+    return Analysis(analysis.gpus, notes.skipped_lines, [*notes.texts, *analysis.notes, *skipped])

@@ -1,0 +1,110 @@
+"""Follow one GPU through a recording: its curve, its peak, and each change of its alerts."""
+
+from gpuroom_agent.analysis.result import AlertLowered, AlertRaised, GpuAnalysis
+from gpuroom_core.alerts.engine import AlertChange, evaluate_alerts
+from gpuroom_core.alerts.finding import Alert, RuleInput, alert_key
+from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_core.tracking.device import DeviceTrack
+from gpuroom_core.tracking.envelope import LifeCurve, as_curve
+from gpuroom_core.tracking.shape import shape_of
+from gpuroom_core.wire.report import REPORT_EVERY_S, Reading
+from gpuroom_core.wire.values import severity_rank
+
+MAX_CHANGES = 1000
+# Evaluating the rules takes as long as reading several samples, so the analysis does not use the agent's schedule.
+# It skips a GPU while no rule can fire. If a GPU has alerts for many thousands of samples in a row, it evaluates
+# every _STRIDE-th sample, with the peak of those in between, and still evaluates at once on a new high.
+_STRIDE = 64
+_MAX_SAMPLES_AHEAD = 5000 * _STRIDE
+
+
+class GpuAnalyzer:
+    def __init__(self, track: DeviceTrack, label: str, policy: AlertPolicy) -> None:
+        self.label, self.samples, self.first_at = label, 0, 0.0
+        self.has_more_changes = False  # than MAX_CHANGES
+        self._track, self._policy = track, policy
+        self._life, self._last_at, self._peak_bytes = LifeCurve(), 0.0, 0
+        self._firing: dict[str, Alert] = {}
+        self._changes: list[tuple[float, AlertChange]] = []
+        self._evaluated_at, self._evaluated_bytes, self._high_bytes = float("-inf"), 0, 0
+        self._charged_samples = 0  # each evaluation adds _STRIDE
+        self.update_size()
+
+    def update_size(self) -> None:
+        device = self._track.device
+        self._total_bytes = device.total_bytes or 0
+        self._near_bytes = (device.usable_bytes or 0) * self._policy.thresholds("").near_oom_ratio
+
+    def observe(self, at: float, used_bytes: int) -> None:
+        """Call this after the monitor has given the sample to the track."""
+        track = self._track
+        # No report is made, so nothing else empties the track's endings and seconds.
+        if track.endings:
+            track.endings.clear()
+        if not self.samples % 1024:
+            self.first_at = self.first_at if self.samples else at
+            track.memory.seconds.clear()
+        self.samples += 1
+        self._last_at = at
+        if used_bytes > self._high_bytes:
+            self._high_bytes = used_bytes
+            if used_bytes > self._peak_bytes:
+                self._peak_bytes = used_bytes
+        self._life.observe(at, used_bytes, used_bytes)
+
+        nearly_full = self._high_bytes >= self._near_bytes
+        if nearly_full and used_bytes > self._evaluated_bytes + self._total_bytes // 200:
+            self._evaluate()
+        elif not (nearly_full or self._firing or track.processes or track.unlisted.trend.rising):
+            self._high_bytes = self._evaluated_bytes = 0
+        elif (
+            at - self._evaluated_at >= REPORT_EVERY_S - 0.5
+            and self._charged_samples - self.samples < _MAX_SAMPLES_AHEAD
+        ):
+            self._evaluate()
+
+    def finish(self, start: float) -> GpuAnalysis:
+        """Its times count from `start`."""
+        if self._charged_samples - self.samples >= _MAX_SAMPLES_AHEAD:
+            self._evaluate()
+        raised, lowered = [], []
+        for at, change in self._changes:
+            finding, (before, after), at_seconds = change.finding, change.severities, round(at - start, 3)
+            if after and (before is None or severity_rank(after) > severity_rank(before)):
+                oom_in_s = None if finding.oom_in_s is None else round(finding.oom_in_s, 1)
+                # A log names no node, which leaves a blank where the rules put its name.
+                summary = " ".join(finding.summary.split())
+                raised.append(AlertRaised(finding.kind, after, at_seconds, oom_in_s, summary, finding.action))
+            else:
+                lowered.append(AlertLowered(finding.kind, after, at_seconds))
+        curve = as_curve(self._life.points, self._last_at)
+        return GpuAnalysis(
+            int(self.label) if self.label.isdecimal() else self.label,
+            self._track.device.name,
+            self.samples,
+            round(self.first_at - start, 3),
+            round(self._last_at - start, 3),
+            self._total_bytes,
+            self._peak_bytes,
+            shape_of(curve, self._total_bytes),
+            raised,
+            lowered,
+            curve,
+        )
+
+    def _evaluate(self) -> None:
+        now = self._last_at
+        gpu = self._track.describe(now)
+        gpu.peak_bytes = max(gpu.peak_bytes or 0, self._high_bytes)
+        self._firing, changes = evaluate_alerts(RuleInput("", Reading([gpu]), self._policy, self._firing), now)
+        if len(self._changes) < MAX_CHANGES:
+            self._changes += [(now, change) for change in changes if len(set(change.severities)) > 1]
+        elif changes:
+            self.has_more_changes = True
+        self._evaluated_at, self._evaluated_bytes, self._high_bytes = now, gpu.peak_bytes, 0
+        near_oom = self._firing.get(alert_key("near_oom", gpu.device.uuid))
+        if near_oom and near_oom.finding.severity == "critical":
+            self._evaluated_bytes = self._total_bytes  # A new high cannot make this alert more severe.
+        self._charged_samples = (
+            min(max(self._charged_samples, self.samples), self.samples + _MAX_SAMPLES_AHEAD) + _STRIDE
+        )

@@ -1,0 +1,143 @@
+"""Feed a tracker from a source, and take its readings. The agent, `run`, `analyze` and the simulation all use this."""
+
+import threading
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from gpuroom_agent.sources.source import Source
+from gpuroom_core import __version__
+from gpuroom_core.tracking.device import DeviceTrack
+from gpuroom_core.tracking.events import (
+    DeviceList,
+    DeviceUnreadable,
+    DriverFault,
+    DriverReleased,
+    Event,
+    MemorySample,
+    ProcessList,
+    SamplerHealth,
+    VitalsSample,
+    XidEvent,
+)
+from gpuroom_core.tracking.tracker import Tracker
+from gpuroom_core.wire.faults import Fault, code_of, sentence_of
+from gpuroom_core.wire.report import REPORT_EVERY_S, Ending, Envelope, Reading
+
+# An important change is reported quickly, but a job that grows while it starts must not send ten reports a second.
+_URGENT_EVERY_S = 0.4
+_READ_POLL_S = 0.25
+
+
+class Observation(Struct):
+    """A node at one moment, and what has happened since the previous observation."""
+
+    at: float
+    reading: Reading
+    envelopes: list[Envelope]
+    endings: list[Ending]
+
+
+class Monitor:
+    def __init__(
+        self, source: Source, tracker: Tracker, every_s: float = REPORT_EVERY_S, urgent_every_s: float = _URGENT_EVERY_S
+    ) -> None:
+        """An observation is due after `every_s`, or after `urgent_every_s` if something important has changed."""
+        self.source, self.tracker = source, tracker
+        self.ready = False  # every GPU has been read once, or the source has said why not
+        self._every_s, self._urgent_every_s, self._taken_at = every_s, urgent_every_s, float("-inf")
+        self.tracks: list[DeviceTrack] = []  # by position in the latest DeviceList
+        self._driver_version: str | None = None
+        self._driver_fault: Fault | None = None
+        self._health = SamplerHealth(None)
+        self._released = False
+
+    def observations(self, stop: threading.Event, poll_s: float) -> Iterator[Observation]:
+        """Each observation when it is due, until the source ends. `stop` is checked every `poll_s`."""
+        while not stop.is_set():
+            if self.poll(max(0.0, min(poll_s, self.due_in_s())) if self.ready else poll_s) is None:
+                return
+            if self.ready and self.due_in_s() <= 0:
+                yield self.take()
+
+    def read(self, watch_s: float = 0.0) -> Observation:
+        """Watch for `watch_s`, and at least until every GPU has answered or failed."""
+        until, wait_s = self.source.now() + watch_s, 0.0
+        while self.poll(wait_s) is not None and (not self.ready or self.source.now() < until):
+            wait_s = max(0.0, min(_READ_POLL_S, until - self.source.now())) if self.ready else _READ_POLL_S
+        return self.take()
+
+    def poll(self, timeout_s: float) -> Sequence[Event] | None:
+        """Apply the source's next events to the tracker, and return them. Returns None when the source has ended."""
+        events = self.source.poll(timeout_s)
+        for event in events or ():
+            # Nearly all events are memory samples, so they are handled without a further call.
+            if not isinstance(event, MemorySample):
+                self._apply(event)
+                continue
+            if self._driver_fault:
+                self._driver_fault, self.tracker.report_due = None, True
+            position = event.first_position
+            for used_bytes in event.used_bytes:
+                if used_bytes is not None:
+                    self.tracks[position].observe_memory(event.at, used_bytes)
+                position += 1
+        return events
+
+    def due_in_s(self) -> float:
+        every_s = self._urgent_every_s if self.tracker.is_report_due() else self._every_s
+        return self._taken_at + every_s - self.source.now()
+
+    def take(self) -> Observation:
+        now = self._taken_at = self.source.now()
+        self.tracker.expire(now)
+        gpus, missing = self.tracker.describe(now), self._health.missing_readings
+        for gpu in gpus:
+            gpu.released = self._released
+        reading = Reading(
+            gpus,
+            driver_version=self._driver_version,
+            driver_fault=sentence_of(self._driver_fault),
+            driver_fault_code=code_of(self._driver_fault),
+            driver_gaps=[each.sentence for each in missing],
+            driver_gap_codes=[each.code for each in missing],
+            sample_every_s=self._health.sample_every_s,
+            agent_version=__version__,
+        )
+        return Observation(now, reading, *self.tracker.take_history())
+
+    def close(self) -> None:
+        self.source.close()
+
+    def _apply(self, event: Event) -> None:
+        tracker = self.tracker
+        match event:
+            case ProcessList():
+                self.tracks[event.position].observe_processes(event.at, event.used_bytes, event.processes)
+            case VitalsSample():
+                self.tracks[event.position].observe_vitals(event.at, event.vitals)
+            case XidEvent():
+                self.tracks[event.position].observe_xid(event.at, event.code)
+            case DeviceList():
+                self._apply_device_list(event)
+            case DeviceUnreadable() if event.fault or not self.tracks[event.position].fault:
+                self.tracks[event.position].observe_fault(event.fault)
+            case SamplerHealth():
+                self._health, self.ready = event, True
+            case DriverFault():
+                tracker.report_due |= event.fault != self._driver_fault
+                self._driver_fault, self._released, self.ready = event.fault, False, True
+                tracker.observe_fault(event.fault)
+            case DriverReleased():
+                self._driver_fault, self._released, self.ready = None, True, True
+                tracker.observe_fault(None)
+                tracker.clear_fatal_xids()
+
+    def _apply_device_list(self, event: DeviceList) -> None:
+        if self._driver_version not in (None, event.driver_version):
+            self.tracker.clear_fatal_xids()  # Loading another driver resets the GPUs.
+        self._driver_version, self._released = event.driver_version, False
+        self.tracks = self.tracker.observe_devices(event.at, event.devices)
+        for track, fault in zip(self.tracks, event.faults, strict=True):
+            if fault or track.memory.used_bytes is None:
+                track.observe_fault(fault)

@@ -1,0 +1,31 @@
+"""Decide when to list a GPU's processes. On a real driver, a list costs hundreds of times more than a memory read."""
+
+from gpuroom_core.units import MIB
+from gpuroom_core.wire.report import PEAK_WINDOW_S
+
+JUMP_BYTES = 64 * MIB
+_LIST_WHILE_MOVING_S = 1.0
+_LIST_AT_REST_S = 5.0
+
+
+class ListingSchedule:
+    """List at once when memory jumps to a new high, each second while it moves, and otherwise every five seconds."""
+
+    def __init__(self) -> None:
+        self.jumped = False
+        self.listed_at = self._high_at = -_LIST_AT_REST_S
+        self.pids: set[int] | None = None  # of the last list
+        self._moved = False
+        self._high_bytes = 0  # the highest use that a recent list has explained
+
+    def memory_changed(self, used_bytes: int) -> None:
+        self._moved, self.jumped = True, used_bytes > self._high_bytes + JUMP_BYTES
+
+    def is_due(self, now: float) -> bool:
+        return self.jumped or now - self.listed_at >= (_LIST_WHILE_MOVING_S if self._moved else _LIST_AT_REST_S)
+
+    def listed(self, now: float, used_bytes: int, pids: set[int] | None) -> None:
+        emptied = used_bytes < JUMP_BYTES
+        if used_bytes >= self._high_bytes or emptied or pids != self.pids or now - self._high_at > PEAK_WINDOW_S / 2:
+            self._high_bytes, self._high_at = used_bytes, now
+        self.listed_at, self.pids, self.jumped, self._moved = now, pids, False, False

@@ -1,0 +1,99 @@
+"""GPUs that follow a script, as a source."""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from gpuroom_agent.sampler.listing_schedule import ListingSchedule
+from gpuroom_core.tracking.events import (
+    DeviceList,
+    Event,
+    MemorySample,
+    ProcessList,
+    ProcessSample,
+    SamplerHealth,
+    VitalsSample,
+)
+from gpuroom_core.units import MIB
+from gpuroom_core.wire.report import Device, Identity, Vitals
+
+
+@dataclass(frozen=True)
+class SimulatedProcess:
+    """One process on one GPU at one moment."""
+
+    identity: Identity
+    used_mib: float
+    busy: bool = True
+    age_s: float | None = None
+
+
+# The jobs on a GPU, given the seconds since the story's zero.
+Script = Callable[[float], Iterable[SimulatedProcess]]
+
+
+@dataclass(frozen=True)
+class SimulatedGpu:
+    name: str
+    total_mib: int
+    script: Script
+    nvlink_group: int | None = None
+
+
+def simulated_uuid(node: str, index: int) -> str:
+    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, f'gpuroom/simulated/{node}/{index}')}"
+
+
+def vitals_at(utilization_ratio: float) -> Vitals:
+    return Vitals(
+        utilization_ratio=utilization_ratio,
+        memory_utilization_ratio=utilization_ratio / 2,
+        temperature_celsius=round(32 + 45 * utilization_ratio),
+        power_watts=round(25 + 220 * utilization_ratio),
+        sm_clock_mhz=1410 if utilization_ratio else 210,
+        memory_clock_mhz=1593,
+    )
+
+
+class SimulatedSource:
+    """Each poll reads the scripts once, at the time that `clock` gives. It never waits."""
+
+    def __init__(self, node: str, gpus: Sequence[SimulatedGpu], zero_at: float, clock: Callable[[], float]) -> None:
+        self._gpus, self._zero_at, self._clock = gpus, zero_at, clock
+        devices = [
+            Device(simulated_uuid(node, index), index, gpu.name, gpu.total_mib * MIB, 0, nvlink_group=gpu.nvlink_group)
+            for index, gpu in enumerate(gpus)
+        ]
+        self._first_events: list[Event] = [
+            DeviceList(zero_at, devices, [None] * len(gpus), "simulated"),
+            SamplerHealth(0.1),
+        ]
+        self._schedules = [ListingSchedule() for _ in gpus]
+        self._used_bytes: list[int | None] = [None] * len(gpus)
+
+    def now(self) -> float:
+        return self._clock()
+
+    def poll(self, timeout_s: float) -> list[Event]:
+        now, lists = self._clock(), list[Event]()
+        for position, (gpu, schedule) in enumerate(zip(self._gpus, self._schedules, strict=True)):
+            processes = list(gpu.script(now - self._zero_at))
+            used_bytes = min(gpu.total_mib, sum(round(process.used_mib) for process in processes)) * MIB
+            if used_bytes != self._used_bytes[position]:
+                self._used_bytes[position] = used_bytes
+                schedule.memory_changed(used_bytes)
+            if schedule.is_due(now):
+                schedule.listed(now, used_bytes, {process.identity.pid for process in processes})
+                vitals = vitals_at(0.76 if any(process.busy for process in processes) else 0.0)
+                samples = [_sample_of(process) for process in processes]
+                lists += VitalsSample(now, position, vitals), ProcessList(now, position, used_bytes, samples)
+        first_events, self._first_events = self._first_events, []
+        return [*first_events, MemorySample(now, self._used_bytes[:]), *lists]
+
+    def close(self) -> None:
+        pass
+
+
+def _sample_of(process: SimulatedProcess) -> ProcessSample:
+    used_bytes = round(process.used_mib) * MIB
+    return ProcessSample(str(process.identity.pid), process.identity, used_bytes, process.busy, age_s=process.age_s)

@@ -1,0 +1,64 @@
+"""The questions that commands ask, whether a server or this node answers them."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from gpuroom_core.wire import api
+from gpuroom_core.wire.report import Ending, Gpu
+
+
+class Snapshot(Struct):
+    """The cluster as `status` and `top` show it. These fields are the keys of `status --json`."""
+
+    gpus: list[api.GpuView]
+    nodes: list[api.NodeView]  # empty without a server
+    alerts: list[api.AlertView]
+    claims: list[api.ClaimView]
+    server: str | None  # None means that it was read from this machine's driver
+    note: str | None = None  # why the server was not used
+
+
+class JobQuery(Struct):
+    job: str | None  # a PID, a Slurm job or a pod; None means the job that ended last
+    user: str | None
+    node: str | None
+
+
+class JobRecord(Struct):
+    ended_at: float
+    ending: Ending | None
+    exit_status: int | None
+    claim_id: str | None
+    gpus: list[Gpu] = []
+    simulated: bool = False
+    running: api.Postmortem | None = None  # what the server says about a process that has not ended
+
+
+class Backend(Protocol):
+    """`advise`, `claim` and `renew` raise NoRoom. Every method may raise GpuroomError."""
+
+    def advise(self, request: api.ClaimRequest) -> api.Advice: ...
+
+    def claim(self, request: api.ClaimRequest) -> api.Grant: ...
+
+    def renew(self, claim_id: str) -> api.Grant: ...
+
+    def release(self, claim_id: str, outcome: api.Outcome | None) -> None: ...
+
+    def pause(self, seconds: float) -> None:
+        """Wait before asking again."""
+
+    def gpus(self, node: str) -> list[api.GpuView]:
+        """Empty if the node is not known."""
+
+    def snapshot(self, node: str | None) -> Snapshot:
+        """Of one node, or of all."""
+
+    def history(self, gpu: api.GpuView, since_s: float) -> list[api.Point]:
+        """The GPU's memory in the last `since_s` seconds."""
+
+    def find_job(self, query: JobQuery) -> JobRecord | None: ...
+
+    def runs(self, command_key: str) -> list[api.Run]:
+        """This user's latest runs of one command."""

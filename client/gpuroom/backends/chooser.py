@@ -1,0 +1,114 @@
+"""Choose between the server and this node. No other module makes this choice.
+
+The server answers if it can. This node answers a question about itself if the server is unreachable, or does not
+know the node.
+"""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from gpuroom.backends.api_client import is_outage
+from gpuroom.backends.backend import Backend
+from gpuroom.backends.http_client import Unreachable
+from gpuroom.backends.server import ServerBackend
+from gpuroom.config.loading import node_name
+from gpuroom.config.schema import ConfigFile
+from gpuroom.terminal.messages import print_stderr
+from gpuroom_core.errors import GpuroomError, NoRoom
+from gpuroom_core.wire.faults import Fault, sentence_of
+
+if TYPE_CHECKING:
+    from gpuroom.backends.local import LocalBackend
+
+T = TypeVar("T")
+
+
+class BackendChooser:
+    def __init__(
+        self,
+        config: ConfigFile,
+        *,
+        warn: Callable[[str], None] = print_stderr,
+        driver_fault: Fault | None = None,
+        wait_for_slow_driver: bool = False,
+    ) -> None:
+        """Give `driver_fault` if it is known already, so that the driver is not asked again."""
+        self.server = ServerBackend(config)
+        self.current: Backend = self.server  # the one that `ask` used last
+        self.server_error: GpuroomError | None = None  # why that was not the server
+        self._config, self._warn = config, warn
+        self._driver_fault, self._wait_for_slow_driver = driver_fault, wait_for_slow_driver
+        self._local: LocalBackend | None = None
+
+    def ask(self, question: Callable[[Backend], T], node: str | None) -> T:
+        """The server's answer, or else this node's. `node` is the node that the question names, if any."""
+        try:
+            answer = question(self.server)
+        except GpuroomError as error:
+            if not (self._server_cannot_answer(error) and self.is_this_node(node)):
+                raise
+            if fault := sentence_of(self._driver_fault) or self._open_local().driver_fault():
+                raise _with_driver_fault(error, fault) from None
+            self.current, self.server_error = self._open_local(), error
+            self._warn(self.describe_fallback(error))
+        else:
+            self.current, self.server_error = self.server, None
+            self.close()
+            return answer
+        return question(self.current)
+
+    def ask_both(self, question: Callable[[Backend], T], node: str | None) -> tuple[T | None, T | None]:
+        """This node's answer and the server's, for records that either may hold. One of the two must answer."""
+        own = question(self._open_local()) if self.is_this_node(node) else None
+        try:
+            return own, question(self.server)
+        except GpuroomError as error:
+            if own is None or not self._server_cannot_answer(error):
+                raise
+            if self._expects_server(error):
+                self._warn(f"warning: {error} Only this machine's own records are used.")
+            return own, None
+
+    def describe_fallback(self, error: GpuroomError) -> str:
+        note = "Reading this machine's driver directly, so no neighbour's history is known."
+        if self._expects_server(error):
+            return f"warning: {error} {note} Nor are the server's claims and drains."
+        return f"No server. {note}"
+
+    def is_this_node(self, node: str | None) -> bool:
+        return node in (None, node_name(self._config), os.uname().nodename)
+
+    def close(self) -> None:
+        """Stop reading the driver. Claims can still be renewed and released, and a later question starts it again."""
+        if self._local:
+            self._local.close()
+
+    def _open_local(self) -> "LocalBackend":
+        if self._local is None:
+            # This imports the tracker, and `pick` must not wait for that when the server answers.
+            from gpuroom.backends.local import LocalBackend
+
+            self._local = LocalBackend(self._config, wait_for_slow_driver=self._wait_for_slow_driver)
+        return self._local
+
+    @staticmethod
+    def _server_cannot_answer(error: GpuroomError) -> bool:
+        return is_outage(error) or error.code == "unknown_node"
+
+    def _expects_server(self, error: GpuroomError) -> bool:
+        """If no server is configured and none answers at the default address, that is normal."""
+        return bool(self._config.url) or not isinstance(error, Unreachable)
+
+
+def _with_driver_fault(server_error: GpuroomError, driver_fault: str) -> GpuroomError:
+    if isinstance(server_error, NoRoom):
+        fault = f"This machine's GPUs cannot be read: {driver_fault}."
+        return NoRoom(
+            server_error.code, [*server_error.reasons, fault, "`gpuroom pick --any-node` chooses among all nodes."]
+        )
+    error = GpuroomError(
+        f"{server_error} Nor can this machine's GPUs be read: {driver_fault}. `gpuroom demo` needs neither."
+    )
+    error.code = server_error.code
+    return error

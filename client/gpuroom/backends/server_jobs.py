@@ -1,0 +1,56 @@
+"""Find the job that a user means among the processes that a server has recorded."""
+
+import math
+import os
+from collections.abc import Iterator
+
+from gpuroom.backends.api_client import ApiClient
+from gpuroom.backends.backend import JobQuery, JobRecord
+from gpuroom_agent.processes.accounts import my_name
+from gpuroom_core.errors import GpuroomError
+from gpuroom_core.jobs import job_key
+from gpuroom_core.wire import api
+from gpuroom_core.wire.api import Postmortem
+from gpuroom_core.wire.report import ONE_END_S
+
+
+def find_job_on_server(client: ApiClient, wanted: JobQuery) -> JobRecord | None:
+    job, node, user = wanted.job, wanted.node, wanted.user or (None if wanted.job else my_name())
+    found = [
+        process
+        for query in _queries(job)
+        for process in client.call(
+            "GET", "processes", api.Processes, query=query | {"user": user, "node": node}
+        ).processes
+    ]
+    if not found:
+        return None
+
+    # The same PID turns up on many nodes, and again over time. Mine are the likeliest, then this node's.
+    def nearness(process: api.ProcessView) -> tuple[bool, bool]:
+        return process.user == my_name(), str(process.pid) == job and process.node == os.uname().nodename
+
+    nearest = max(map(nearness, found))
+    found = [process for process in found if nearness(process) == nearest]
+    if len(nodes := sorted({process.node for process in found if str(process.pid) == job})) > 1:
+        raise GpuroomError(f"PID {job} is on record for several nodes: {', '.join(nodes[:8])}. Name one with --node.")
+    # A living process with that PID is the one meant. Of a Slurm job or pod, the part that has died matters more.
+    ends = [p.ended_at.timestamp() if p.ended_at else math.inf if str(p.pid) == job else 0.0 for p in found]
+    last = [process for process, end in zip(found, ends, strict=True) if end >= max(ends) - ONE_END_S]
+    # Without a name, processes that ended together may be separate jobs.
+    if job is None:
+        last = [p for p in last if job_key(p) == job_key(last[0])]
+    process = max(last, key=lambda process: process.peak_bytes or 0)
+    why = client.call("GET", f"processes/{process.id}/why", api.Why)
+    running = None if why.ending else Postmortem(why.verdict, why.confidence, why.summary, why.evidence)
+    return JobRecord(max(ends), why.ending, why.exit_status, process.claim_id, [], process.simulated, running)
+
+
+def _queries(job: str | None) -> Iterator[dict[str, object]]:
+    if job is None:
+        yield {"state": "ended", "limit": 64}
+        return
+    if job.isascii() and job.isdecimal() and int(job) < 2**31:
+        yield {"pid": job}
+    yield {"slurm_job": job}
+    yield {"pod": job.rpartition("/")[2] or job}

@@ -1,0 +1,22 @@
+"""Decide which processes belong to one job."""
+
+from gpuroom_core.wire.api import ProcessView
+from gpuroom_core.wire.report import Identity
+
+
+def job_key(process: Identity | ProcessView) -> str:
+    """Equal for the processes of one job: those with the same claim, Slurm job or pod, or else the same PID."""
+    return process.claim_id or process.slurm_job or process.pod or f"pid {process.pid}"
+
+
+def is_in_process_tree(process: Identity, root_pid: int | None) -> bool:
+    """Whether this is the process `root_pid`, or one that it started."""
+    return process.pid == root_pid or root_pid in process.ancestors
+
+
+def started_together(earlier: Identity, later: Identity) -> bool:
+    """Whether the earlier process started the later one, or one launcher inside a container started both."""
+    # The same container id is not enough, because people also share one long-lived container.
+    parents = earlier.ancestors[:1]
+    siblings = earlier.container is not None and bool(parents) and parents == later.ancestors[:1]
+    return siblings or is_in_process_tree(later, earlier.pid)

@@ -1,0 +1,59 @@
+"""Advise, grant and renew claims. The server keeps them in SQL, and a node without a server keeps them in files."""
+
+from typing import Protocol
+
+from msgspec import structs
+
+from gpuroom_core.errors import NoRoom
+from gpuroom_core.placement.claims import Claim, PlacementRequest
+from gpuroom_core.placement.decision import decide, try_grant
+from gpuroom_core.placement.room import NodeCapacity
+from gpuroom_core.views import gpu_view, grant_view, visible_devices
+from gpuroom_core.wire.api import Advice, Grant
+
+
+class ClaimStore(Protocol):
+    """The claims, as one request sees them. While a claim is placed, the caller holds the store's lock."""
+
+    def nodes(self, name: str | None) -> list[NodeCapacity]:
+        """The node of that name, or all nodes. Their live claims are counted."""
+
+    def lock_node(self, name: str) -> NodeCapacity:
+        """The node's latest state, which then cannot change until the claim is saved."""
+
+    def waiting_ahead(self, node: str | None) -> list[Claim]:
+        """The waiting claims that came before this request and may want that node. The oldest is first."""
+
+    def save(self, claim: Claim) -> NodeCapacity | None:
+        """Returns the claim's node with the claim counted, or None if it has no node or no current reading."""
+
+
+def advise(store: ClaimStore, request: PlacementRequest) -> Advice:
+    """Say which GPUs have room, and hold nothing. Raises NoRoom."""
+    decision = decide(request, store.nodes(request.node), store.waiting_ahead(request.node))
+    if decision.node is None:
+        raise NoRoom(decision.refusal or "no_room", decision.reasons)
+    gpus = [gpu_view(decision.node, capacity) for capacity in decision.gpus]
+    return Advice(decision.node.node, gpus, visible_devices(gpus), decision.reasons)
+
+
+def place(store: ClaimStore, claim: Claim, now: float, *, may_wait: bool) -> Grant:
+    """Grant the claim if it fits, or else put it in the queue. Raises NoRoom if it can do neither."""
+    earlier = store.waiting_ahead(claim.request.node)
+    placed, decision = try_grant(claim, store.nodes(claim.request.node), earlier, now)
+    if placed.node is not None:
+        # Another replica of the server may have stored a report since the nodes were read.
+        placed, confirmed = try_grant(claim, [store.lock_node(placed.node)], earlier, now)
+        if placed.waiting:
+            decision = structs.replace(confirmed, refusal="no_room")
+    if decision.refusal and not (may_wait and decision.refusal == "no_room"):
+        raise NoRoom(decision.refusal, decision.reasons)
+    return grant_view(placed, store.save(placed), now, decision.reasons)
+
+
+def renew(store: ClaimStore, claim: Claim, now: float, min_ttl_s: float = 0.0) -> Grant:
+    """Extend a held claim. For a waiting claim, a renewal is its turn to be granted."""
+    if claim.waiting:
+        return place(store, claim, now, may_wait=True)
+    claim = structs.replace(claim, expires_at=now + max(claim.ttl_s, min_ttl_s))
+    return grant_view(claim, store.save(claim), now, [])

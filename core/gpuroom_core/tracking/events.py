@@ -1,0 +1,95 @@
+"""What a source can tell the tracker. `position` is a device's place in the latest DeviceList."""
+
+from msgspec import Struct
+
+from gpuroom_core.wire.faults import Fault, MissingReading
+from gpuroom_core.wire.report import Device, Identity, Vitals
+
+
+class ProcessSample(Struct):
+    """One process on one GPU at one moment."""
+
+    key: str  # the PID and the start time, because PIDs are reused
+    identity: Identity
+    used_bytes: int | None
+    busy: bool | None = None
+    graphics_only: bool = False
+    age_s: float | None = None  # used only for a process that started before the tracker did
+
+
+class EventBase(Struct, tag=True, array_like=True, gc=False):
+    """The sampler process sends events through a pipe, so their encoding is tagged and short."""
+
+
+class DeviceList(EventBase):
+    """All devices of the node. A source sends this first, and again whenever the list changes."""
+
+    at: float
+    devices: list[Device]
+    faults: list[Fault | None]  # for each device, why it cannot be read
+    driver_version: str | None = None
+    labels: list[str] | None = None  # what a log calls each device, where that is not its index
+
+
+class MemorySample(EventBase):
+    """The memory in use on consecutive devices. None means that a device gave no reading."""
+
+    at: float
+    used_bytes: list[int | None]
+    first_position: int = 0
+
+
+class ProcessList(EventBase):
+    at: float
+    position: int
+    used_bytes: int  # of the whole device, while the list was read
+    processes: list[ProcessSample] | None  # None means that the driver gave no list
+
+
+class VitalsSample(EventBase):
+    at: float
+    position: int
+    vitals: Vitals
+
+
+class XidEvent(EventBase):
+    at: float
+    position: int
+    code: int
+
+
+class DeviceUnreadable(EventBase):
+    """The device's last reading is no longer current. `fault` is None if the cause is not known."""
+
+    position: int
+    fault: Fault | None
+
+
+class DriverFault(EventBase):
+    """No device can be read, until the next MemorySample."""
+
+    fault: Fault
+
+
+class DriverReleased(EventBase):
+    """The source has stopped reading on request, so that a GPU can be reset."""
+
+
+class SamplerHealth(EventBase):
+    """How well the source reads. The first one also says that every device has been read once."""
+
+    sample_every_s: float | None
+    missing_readings: list[MissingReading] = []
+
+
+Event = (
+    DeviceList
+    | MemorySample
+    | ProcessList
+    | VitalsSample
+    | XidEvent
+    | DeviceUnreadable
+    | DriverFault
+    | DriverReleased
+    | SamplerHealth
+)

@@ -1,0 +1,54 @@
+"""Work with 512f7a3, which refuses request fields and values that it does not know.
+
+Later versions accept both, and say so: a client sends VERSION_HEADER, and a server lists its `features`.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from msgspec import Struct, structs
+
+from gpuroom_core.wire import api
+
+VERSION_HEADER = "Gpuroom-Version"
+
+# These two tables describe 512f7a3, so they never change.
+RELEASED_KINDS = frozenset(("near_oom", "leak", "idle_holder", "stray_context", "gpu_unhealthy", "node_down", "test"))
+RELEASED_REQUEST_FIELDS: dict[type[Struct], str] = {
+    api.ClaimRequest: "mem count node model uuids policy outside_allocation user pid ttl_seconds wait",
+    api.Outcome: "command_key exit_status duration_seconds peak_bytes out_of_memory",
+    api.SilenceRequest: "duration kind node gpu user comment",
+    api.DrainRequest: "node gpu drained reason release_driver",
+}
+
+
+def server_features() -> list[str]:
+    """A name such as `Outcome.verdict` for each request field that was added after 512f7a3."""
+    return [f"{kind.__name__}.{name}" for kind in RELEASED_REQUEST_FIELDS for name in _added_fields(kind)]
+
+
+def request_for_server(body: Any, get_features: Callable[[], Collection[str]]) -> object:
+    """The request without the fields that this server does not know. It is asked only if such a field is set."""
+    kind = type(body)
+    if kind not in RELEASED_REQUEST_FIELDS or not (added := _added_fields(kind)):
+        return body
+    defaults = {field.name: field.default for field in structs.fields(kind)}
+    return {
+        name: value
+        for name, value in structs.asdict(body).items()
+        if name not in added or (value != defaults[name] and f"{kind.__name__}.{name}" in get_features())
+    }
+
+
+def answer_for_released_client(body: object) -> object:
+    """The answer without the alerts and silences whose kind 512f7a3 cannot decode."""
+    if isinstance(body, api.Alerts | api.Grant):
+        return structs.replace(body, alerts=[alert for alert in body.alerts if alert.kind in RELEASED_KINDS])
+    if isinstance(body, api.Silences):
+        readable = [silence for silence in body.silences if silence.kind is None or silence.kind in RELEASED_KINDS]
+        return structs.replace(body, silences=readable)
+    return body
+
+
+def _added_fields(kind: type[Struct]) -> list[str]:
+    return [name for name in kind.__struct_fields__ if name not in RELEASED_REQUEST_FIELDS[kind].split()]
