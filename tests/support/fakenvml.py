@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+NVML_LIBRARY = "libnvidia-ml.so.1"
 MIB = 2**20
 ANY = -1
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED = 3, 4, 9
@@ -50,9 +51,14 @@ class Fault:
     gpu: int = ANY
 
 
+def compile_library(library: Path, *arguments: Path | str) -> None:
+    # With the soname, a process that links to the library and also opens it by name gets one copy of it.
+    flags = ["-O2", "-w", "-shared", "-fPIC", "-pthread", f"-Wl,-soname,{library.name}"]
+    subprocess.run(["cc", *flags, "-o", library, *arguments], check=True)
+
+
 def build_library(folder: Path) -> Path:
-    source, library = Path(__file__).with_name("nvml.c"), folder / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-O2", "-w", "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
+    compile_library(folder / NVML_LIBRARY, Path(__file__).with_name("nvml.c"))
     return folder
 
 
