@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most tests wait on real processes, so more workers than cores pay off.
 TEST_WORKERS ?= 4
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench torch-venv
 
 run: .venv/installed
 	@if $(BIN)/gpuroom doctor --has-driver; then exec $(BIN)/gpuroom up $(ARGS); \
@@ -21,6 +21,9 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev .bench-venv/installed
 	$(BIN)/python bench $(ARGS)
 
+# The tests in tests/pytorch skip without this. It takes about 5 GB, so `make test` does not install it.
+torch-venv: .torch-venv/installed
+
 .venv/installed: PACKAGES := -e .
 .venv/installed-dev: PACKAGES := -e '.[postgres]' -r requirements-dev.txt
 .venv/installed-dev: requirements-dev.txt
@@ -35,4 +38,10 @@ bench: .venv/installed-dev .bench-venv/installed
 .bench-venv/installed: bench/requirements.txt
 	$(PYTHON) -m venv .bench-venv
 	.bench-venv/bin/pip install --quiet -r bench/requirements.txt
+	@touch $@
+
+# pip's cache would keep a second copy of several GB.
+.torch-venv/installed: tests/pytorch/requirements.txt
+	$(PYTHON) -m venv .torch-venv
+	.torch-venv/bin/pip install --quiet --no-cache-dir -r tests/pytorch/requirements.txt
 	@touch $@
