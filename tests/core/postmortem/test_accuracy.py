@@ -1,7 +1,12 @@
-"""Verdicts on 200 seeded endings, played through the real tracker. Run with -s to see the figures."""
+"""Verdicts on seeded job endings, played through the real tracker. Run with -s to see the figures.
 
+Only failed jobs are scored. Exit status 0 settles a clean exit, so counting those would inflate the accuracy.
+"""
+
+import functools
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass
 
 import pytest
@@ -11,7 +16,10 @@ from gpuroom_core.postmortem.verdict import explain
 from gpuroom_core.tracking.events import XidEvent
 from support.timeline import EPOCH, Job, Timeline
 
-SEED = 1
+SEEDS = (1, 2, 3, 4, 5)
+
+# The tests share cached endings, so they run in one worker.
+pytestmark = pytest.mark.xdist_group("accuracy")
 
 
 @dataclass
@@ -150,10 +158,12 @@ def play(story, total):
     return ending
 
 
-def seeded_endings(seed):
+@functools.cache
+def seeded_endings(seed, clean_exits=0):
+    """100 failed jobs, and then the clean exits."""
     rng, endings = random.Random(seed), []
     deaths = (leak, spike, squeezed, too_big, other_death, leak, spike, crowded, wrong_gpu, other_death)
-    for kind in (*deaths * 10, *[healthy] * 100):
+    for kind in (*deaths * 10, *[healthy] * clean_exits):
         total = rng.choice((6_000, 12_000, 24_000, 80_000))
         story = kind(rng, total, rng.choice((300, 600, 1200, 3600)) * rng.uniform(1, 1.3))
         failure = read_failure([story.log or oom_line(rng, story, total)])
@@ -161,34 +171,56 @@ def seeded_endings(seed):
     return endings
 
 
-@pytest.fixture(scope="module")
-def endings():
-    return seeded_endings(SEED)
+def confusion_table(seed, given):
+    """The number of failed jobs for each pair of a true cause and a verdict."""
+    table = Counter()
+    for story, ending, failure in seeded_endings(seed):
+        known = {"status and log": (story.status, failure), "status": (story.status,), "neither": ()}[given]
+        table[story.verdict, explain(ending, *known).verdict] += 1
+    return table
 
 
-def share_right(name, pairs):
-    share = sum(story.verdict == found.verdict for story, found in pairs) / len(pairs)
-    unknown = sum(found.verdict == "unknown" for _, found in pairs) / len(pairs)
-    print(f"\n{name}: {share:.1%} right, {unknown:.1%} unknown")
-    return share
+# These are measurements that docs/why.md quotes, not targets. Change both when the verdicts change.
+@pytest.mark.parametrize(
+    ("given", "right_by_seed"),
+    [
+        ("status and log", [98, 98, 100, 95, 99]),
+        ("status", [80, 87, 86, 83, 83]),
+        ("neither", [73, 81, 78, 78, 74]),
+    ],
+)
+def test_right_verdicts_on_100_failed_jobs(given, right_by_seed):
+    tables = [confusion_table(seed, given) for seed in SEEDS]
+    right = [sum(count for (cause, verdict), count in table.items() if cause == verdict) for table in tables]
+    unknown = [sum(count for (_, verdict), count in table.items() if verdict == "unknown") for table in tables]
+    print(f"\nGiven {given}, of 100 failed jobs for each seed: {right} right, {unknown} unknown")
+    for (cause, verdict), count in sorted(sum(tables, Counter()).items()):
+        print(f"  cause {cause}, verdict {verdict}: {count} over all seeds")
+
+    assert right == right_by_seed
 
 
-def test_nine_verdicts_in_ten_are_right_given_the_exit_status(endings):
-    assert share_right("exit status", [(s, explain(ending, s.status)) for s, ending, _ in endings]) >= 0.9
+def test_without_the_log_the_misses_are_mostly_wrong_gpus_and_spikes():
+    table = sum((confusion_table(seed, "status") for seed in SEEDS), Counter())
+
+    assert {(cause, verdict): count for (cause, verdict), count in table.items() if cause != verdict} == {
+        ("wrong_gpu", "unknown"): 50,
+        ("spike", "not_memory"): 21,
+        ("not_memory", "unknown"): 9,
+        ("not_memory", "leak"): 1,
+    }
 
 
-def test_nine_verdicts_in_ten_are_right_given_the_log_too(endings):
-    assert share_right("status and log", [(s, explain(ending, s.status, log)) for s, ending, log in endings]) >= 0.9
+def test_a_clean_exit_is_never_blamed_on_memory():
+    """The curves of the failed jobs count too: status 0 outweighs even a full GPU."""
+    endings = seeded_endings(SEEDS[0], clean_exits=100)
 
-
-def test_a_clean_exit_is_never_a_crash(endings):
     assert {explain(ending, 0).verdict for _, ending, _ in endings} == {"not_memory"}
 
 
-def test_with_neither_status_nor_log_every_verdict_is_hedged(endings):
-    pairs = [(story, explain(ending)) for story, ending, _ in endings]
-    share_right("neither", pairs)
+def test_with_neither_status_nor_log_every_verdict_is_hedged():
+    verdicts = [explain(ending) for _, ending, _ in seeded_endings(SEEDS[0], clean_exits=100)]
 
-    blamed = [found for _, found in pairs if found.verdict not in ("not_memory", "unknown")]
+    blamed = [found for found in verdicts if found.verdict not in ("not_memory", "unknown")]
     assert len(blamed) > 30
     assert all(found.confidence == "low" and "may have ended normally" in found.summary for found in blamed)
