@@ -1,4 +1,7 @@
-"""The ways of choosing a GPU. Each yields (task, GPU) for the waiting tasks that it starts now."""
+"""The ways of choosing a GPU. Each yields (task, GPU) for the waiting tasks that it starts now.
+
+`Gpuroom` and `always_gpu0` keep a job on the node that it was started on. The others choose among all nodes.
+"""
 
 from workload import CARD_MIB, GPUS, GPUS_PER_NODE
 
@@ -16,6 +19,11 @@ RETRY_S = 30
 
 def _free_mib(tasks):
     return CARD_MIB - sum(task.used_mib for task in tasks)
+
+
+def _first_gpu_of_own_node(task):
+    """Jobs are started on the nodes in turn."""
+    return task.number % (GPUS // GPUS_PER_NODE) * GPUS_PER_NODE
 
 
 def _retrying(waiting, now):
@@ -48,49 +56,51 @@ def one_job_per_gpu(waiting, gpus, now):
 
 
 def always_gpu0(waiting, gpus, now):
-    yield from [(task, task.number % (GPUS // GPUS_PER_NODE) * GPUS_PER_NODE) for task in waiting]
+    yield from [(task, _first_gpu_of_own_node(task)) for task in waiting]
 
 
 class Gpuroom:
-    """`gpuroom run --wait`: the real tracker sees the GPUs, and the real placement code decides."""
+    """`gpuroom run --wait`: the real tracker sees the GPUs, and the real placement code decides.
+
+    `run` waits only for the node that it was started on, so each node has its own queue.
+    """
 
     def __init__(self):
         self._claims, self._nodes, self._seen = {}, None, None
 
     def __call__(self, waiting, gpus, now):
-        self._nodes = self._nodes or [self._node(first, gpus) for first in range(0, GPUS, GPUS_PER_NODE)]
-        for node in self._nodes:
+        self._nodes = self._nodes or {first: self._node(first, gpus) for first in range(0, GPUS, GPUS_PER_NODE)}
+        for node in self._nodes.values():
             node.sample(now)
         yield from most_free_now([task for task in waiting if not task.claims], gpus, now)
         living = {task for tasks in gpus for task in tasks}
-        # To save time, the queue asks only when a job has come or gone, and otherwise once a minute.
+        # To save time, the queues ask only when a job has come or gone, and otherwise once a minute.
         if (living, len(waiting)) != self._seen or now % 60 < STEP_S:
             self._claims = {task: claim for task, claim in self._claims.items() if claim.waiting or task in living}
-            yield from self._serve_queue([task for task in waiting if task.claims], now)
+            for first, node in self._nodes.items():
+                queue = [task for task in waiting if task.claims and _first_gpu_of_own_node(task) == first]
+                yield from self._serve_queue(node, queue, now)
             self._seen = {task for tasks in gpus for task in tasks}, len(waiting)
 
-    def _serve_queue(self, queue, now):
-        readings = {node.name: node.report(now).reading for node in self._nodes}
-        earlier, cluster, most_bytes = [], None, None
+    def _serve_queue(self, node, queue, now):
+        reading = node.report(now).reading
+        earlier, capacity, most_bytes = [], None, None
         for task in queue:
-            if cluster is None:
-                held = [claim for claim in self._claims.values() if not claim.waiting]
-                cluster = [node_capacity(name, reading, held, {}) for name, reading in readings.items()]
-            wish = PlacementRequest(Size(task.asked_mib * MIB))
-            claim = self._claims.get(task) or Claim(str(task.number), wish, "user", now, now, 30)
+            if capacity is None:
+                held = [claim for claim in self._claims.values() if claim.node == node.name]
+                capacity = node_capacity(node.name, reading, held, {})
+            request = PlacementRequest(Size(task.asked_mib * MIB), node=node.name)
+            claim = self._claims.get(task) or Claim(str(task.number), request, "user", now, now, 30)
             # Far back in the queue, a claim that is larger than any unreserved room has nothing to ask.
-            if len(earlier) < 4 or most_bytes is None or wish.size.fixed_bytes <= most_bytes:
-                claim, decision = try_grant(claim, cluster, earlier, now)
+            if len(earlier) < 4 or most_bytes is None or request.size.fixed_bytes <= most_bytes:
+                claim, decision = try_grant(claim, [capacity], earlier, now)
                 reserved = {uuid for other in (*earlier, claim) for uuid in other.reserved}
-                gpus = (
-                    capacity for node in cluster for capacity in node.gpus if capacity.gpu.device.uuid not in reserved
-                )
-                most_bytes = max(capacity.room_bytes for capacity in gpus)
+                most_bytes = max(each.room_bytes for each in capacity.gpus if each.gpu.device.uuid not in reserved)
             self._claims[task] = claim
             if claim.waiting:
                 earlier.append(claim)
             else:
-                cluster = None
+                capacity = None
                 yield task, int(claim.node) + decision.gpus[0].gpu.device.index
 
     def _node(self, first, gpus):
