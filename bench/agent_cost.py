@@ -8,6 +8,8 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 from rig import PEERS, Table, busy_node, cpu_s, open_lab, pss_bytes
 
@@ -19,6 +21,21 @@ from support.programs import eventually, free_port
 _REAL_DELAYS_US = {"nvmlDeviceGetMemoryInfo": 12} | {
     f"nvmlDeviceGet{kind}RunningProcesses": 4500 for kind in ("Compute", "Graphics", "MPSCompute")
 }
+
+
+class Load(NamedTuple):
+    """How the size of one process on each GPU changes. `size_mib` takes the number of the change."""
+
+    changes_per_s: int
+    size_mib: Callable[[int], int] | None
+
+
+_seeded = random.Random(1)
+_STEADY = Load(4, None)
+_MOVING = Load(4, lambda turn: 10000 + turn % 7 * 300)
+# This one starts again after 150 s, before the GPU is full.
+_RISING = Load(10, lambda turn: 10000 + turn % 1500 * 40)
+_RANDOM = Load(10, lambda _: _seeded.randrange(10000, 50000))
 
 
 class Contest:
@@ -36,7 +53,7 @@ class Contest:
         eventually(lambda: "gpu_memory_used" in request("GET", self.peer_url).text)
         time.sleep(10)
 
-    def measure(self, seconds, *, moving=False):
+    def measure(self, seconds, load=_STEADY):
         """For each side: percent of a core, and NVML calls a second. The peer is scraped every 15 s."""
 
         def meters():
@@ -44,14 +61,14 @@ class Contest:
             return [*(100 * cpu_s(process) for process in self.processes), *calls]
 
         before, started = meters(), time.monotonic()
-        for turn in range(seconds * 4):
-            if turn % 60 == 0:
+        for turn in range(seconds * load.changes_per_s):
+            if turn % (15 * load.changes_per_s) == 0:
                 request("GET", self.peer_url)
-            if moving:
+            if load.size_mib:
                 for gpu in self.gpus:
-                    gpu.procs[0].mib = 10000 + turn % 7 * 300
+                    gpu.procs[0].mib = load.size_mib(turn)
                 self.lab.driver.set(self.gpus)
-            time.sleep(0.25)
+            time.sleep(max(0, started + (turn + 1) / load.changes_per_s - time.monotonic()))
         return [(now - then) / (time.monotonic() - started) for now, then in zip(meters(), before, strict=True)]
 
     def spikes_seen(self):
@@ -79,6 +96,10 @@ class Contest:
         return len(we_saw.intersection(heights_mib)), len(peer_saw.intersection(heights_mib))
 
 
+def report_cpu(table, condition, measured):
+    table.ratio(f"Agent CPU, {condition}", *measured[:2], "nvitop-exporter", "% of a core")
+
+
 def report_spikes(table, what, contest):
     ours, theirs = contest.spikes_seen()
     table.row(what, f"{ours} of 20", f"nvitop-exporter {theirs} of 20", "20 of 20", ours == 20)
@@ -100,17 +121,17 @@ def main():
         table.ratio("Agent CPU", ours, theirs, peer, "% of a core", 0.5)
         table.ratio("Agent memory (PSS)", *(pss_bytes(each) / MIB for each in contest.processes), peer, "MiB", 1.5)
         table.ratio("NVML calls", our_calls, their_calls, peer, "a second")
-        table.ratio(
-            "Agent CPU, memory moving on all GPUs",
-            *contest.measure(options.seconds // 2, moving=True)[:2],
-            peer,
-            "% of a core",
-        )
+        report_cpu(table, "memory moving on all GPUs", contest.measure(options.seconds // 2, _MOVING))
         report_spikes(table, "300 ms spikes seen", contest)
+    # These get a node of their own, because their sizes in the history would pass for spikes.
+    with open_lab() as lab:
+        contest = Contest(lab)
+        report_cpu(table, "all GPUs rising by 400 MiB/s", contest.measure(options.seconds // 2, _RISING))
+        report_cpu(table, "random swings at 10 Hz on all GPUs", contest.measure(options.seconds // 2, _RANDOM))
     with open_lab() as lab:
         lab.driver.delays_us = _REAL_DELAYS_US
         contest = Contest(lab)
-        table.ratio("Agent CPU, real latencies", *contest.measure(options.seconds // 2)[:2], peer, "% of a core")
+        report_cpu(table, "real latencies", contest.measure(options.seconds // 2))
         report_spikes(table, "300 ms spikes seen, real latencies", contest)
     table.finish()
 
