@@ -77,11 +77,8 @@ class Monitor:
                 continue
             if self._driver_fault:
                 self._driver_fault, self.tracker.report_due = None, True
-            position = event.first_position
-            for used_bytes in event.used_bytes:
-                if used_bytes is not None:
-                    self.tracks[position].observe_memory(event.at, used_bytes)
-                position += 1
+            if event.used_bytes is not None:
+                self.tracks[event.position].observe_memory(event.at, event.used_bytes)
         return events
 
     def due_in_s(self) -> float:

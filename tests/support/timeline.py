@@ -95,7 +95,7 @@ class Timeline:
         here = [job for job in self.jobs if job.gpu == device.index and job.start_s <= self.now_s < job.end_s]
         entries = [job.as_listed(self.now_s) for job in here]
         used_bytes = min(device.total_bytes, MIB + sum(entry.used_bytes for entry in entries))
-        yield MemorySample(self.now(), [used_bytes], device.index)
+        yield MemorySample(self.now(), device.index, used_bytes)
         if with_list:
             listed = [entry for job, entry in zip(here, entries, strict=True) if job.listed]
             yield ProcessList(self.now(), device.index, used_bytes, listed)

@@ -22,11 +22,8 @@ def analyze(source: Source, policy: AlertPolicy) -> Analysis:
     while (events := monitor.poll(1.0)) is not None:
         for event in events:
             if isinstance(event, MemorySample):
-                position = event.first_position
-                for used_bytes in event.used_bytes:
-                    if used_bytes is not None:
-                        by_position[position].observe(event.at, used_bytes)
-                    position += 1
+                if event.used_bytes is not None:
+                    by_position[event.position].observe(event.at, event.used_bytes)
             elif isinstance(event, DeviceList):
                 labels = event.labels or [device.label for device in event.devices]
                 for track, label in zip(monitor.tracks, labels, strict=True):

@@ -14,9 +14,9 @@ from gpuroom_agent.clock import uptime_s
 from gpuroom_agent.drivers.nvidia import errors
 from gpuroom_agent.drivers.nvidia.nvml import Driver, NvmlDevice
 from gpuroom_agent.sampler.device_poller import DevicePoller
-from gpuroom_agent.sampler.messages import BATCH_LENGTH, SamplerEvent
+from gpuroom_agent.sampler.messages import BATCH_LENGTH, NodeMemory, SamplerEvent
 from gpuroom_agent.sampler.status import OUTSIDE, WHOLE_DRIVER, SamplerStatus
-from gpuroom_core.tracking.events import DeviceList, DriverFault, MemorySample, SamplerHealth, XidEvent
+from gpuroom_core.tracking.events import DeviceList, DriverFault, SamplerHealth, XidEvent
 from gpuroom_core.wire.faults import Fault, MissingReading
 from gpuroom_core.wire.report import MAX_GPUS
 
@@ -113,7 +113,7 @@ class Sampler:
         self._read_s += (uptime_s() - now - self._read_s) / 10
         if changed:
             self._survey()  # A handle that fails may only mean that a MIG instance was removed.
-        self._batch.append(MemorySample(now, [poller.used_bytes for poller in self._pollers]))
+        self._batch.append(NodeMemory(now, [poller.used_bytes for poller in self._pollers]))
         due = [(position, poller) for position, poller in enumerate(self._pollers) if poller.is_due(now)]
         due.sort(key=lambda entry: (not entry[1].schedule.jumped, entry[1].schedule.listed_at))
         for position, poller in due:

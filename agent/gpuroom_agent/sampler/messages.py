@@ -8,7 +8,6 @@ from gpuroom_core.tracking.events import (
     DeviceList,
     DriverFault,
     EventBase,
-    MemorySample,
     SamplerHealth,
     VitalsSample,
     XidEvent,
@@ -23,6 +22,13 @@ class NvmlProcess(Struct, array_like=True):
     busy: bool | None = None
 
 
+class NodeMemory(EventBase):
+    """A MemorySample for each device, in one message."""
+
+    at: float
+    used_bytes: list[int | None]
+
+
 class NvmlProcessList(EventBase):
     """A ProcessList before the owners of its processes are looked up, which the sampler process does not do."""
 
@@ -32,6 +38,6 @@ class NvmlProcessList(EventBase):
     processes: list[NvmlProcess] | None
 
 
-SamplerEvent = DeviceList | MemorySample | NvmlProcessList | VitalsSample | XidEvent | SamplerHealth | DriverFault
+SamplerEvent = DeviceList | NodeMemory | NvmlProcessList | VitalsSample | XidEvent | SamplerHealth | DriverFault
 # The pipe carries batches of events. Each is this length, followed by a list in MessagePack.
 BATCH_LENGTH = struct.Struct("I")

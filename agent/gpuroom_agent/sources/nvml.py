@@ -7,7 +7,7 @@ from msgspec import structs
 
 from gpuroom_agent.clock import uptime_s
 from gpuroom_agent.processes.attribution import Attribution
-from gpuroom_agent.sampler.messages import NvmlProcessList, SamplerEvent
+from gpuroom_agent.sampler.messages import NodeMemory, NvmlProcessList, SamplerEvent
 from gpuroom_agent.sampler.supervisor import DRIVER_HANG_S, Supervisor
 from gpuroom_core.tracking.events import (
     DeviceList,
@@ -43,6 +43,7 @@ class NvmlSource:
         self._node, self._boot_epoch_s, self._is_released = node, boot_epoch_s, is_released
         self._supervisor, self._attribution = Supervisor(only), Attribution()
         self._devices: list[Device] = []
+        self._labels: list[str] = []
         self._starting_slowly, self._driver_failed, self._released = wait_for_slow_start, False, False
         self._heard_at = self.now()
         self._sampled_at: dict[str, float] = {}  # by label, because a GPU that hangs cannot give its UUID
@@ -55,8 +56,7 @@ class NvmlSource:
             return self._release(timeout_s)
         if self._released:
             self._released, self._heard_at = False, self.now()
-        events = [self._completed(event) for event in self._supervisor.poll(timeout_s)]
-        self._note_last_sample(events)
+        events = [event for message in self._supervisor.poll(timeout_s) for event in self._events_of(message)]
         return events + self._timeouts(heard=bool(events))
 
     def close(self) -> None:
@@ -70,34 +70,30 @@ class NvmlSource:
         self._released, self._driver_failed = True, False
         return [DriverReleased()]
 
-    def _completed(self, event: SamplerEvent) -> Event:
+    def _events_of(self, message: SamplerEvent) -> list[Event]:
         """Add what the sampler process does not know: the time of day, the node's name and the owners of processes."""
-        if isinstance(event, SamplerHealth | DriverFault):
-            self._starting_slowly, self._driver_failed = False, isinstance(event, DriverFault)
-            return event
-        event.at += self._boot_epoch_s
-        if isinstance(event, NvmlProcessList):
-            listed = event.processes
-            processes = None if listed is None else [self._attribution.identify(entry, event.at) for entry in listed]
-            return ProcessList(event.at, event.position, event.used_bytes, processes)
-        if isinstance(event, DeviceList):
+        if isinstance(message, SamplerHealth | DriverFault):
+            self._starting_slowly, self._driver_failed = False, isinstance(message, DriverFault)
+            return [message]
+        at = message.at = message.at + self._boot_epoch_s
+        if isinstance(message, NodeMemory):
+            self._driver_failed = False
+            for label, used_bytes in zip(self._labels, message.used_bytes, strict=True):
+                if used_bytes is not None:
+                    self._sampled_at[label] = at
+            return [MemorySample(at, position, used_bytes) for position, used_bytes in enumerate(message.used_bytes)]
+        if isinstance(message, NvmlProcessList):
+            listed = message.processes
+            processes = None if listed is None else [self._attribution.identify(entry, at) for entry in listed]
+            return [ProcessList(at, message.position, message.used_bytes, processes)]
+        if isinstance(message, DeviceList):
             # History is stored by UUID, so the placeholder for an unknown one must be unique in the cluster.
-            event.devices = self._devices = [
+            message.devices = self._devices = [
                 device if device.known_uuid else structs.replace(device, uuid=f"{device.uuid}@{self._node[:200]}")
-                for device in event.devices
+                for device in message.devices
             ]
-        return event
-
-    def _note_last_sample(self, events: list[Event]) -> None:
-        for event in reversed(events):
-            if isinstance(event, DriverFault | DeviceList):
-                return
-            if isinstance(event, MemorySample):
-                self._driver_failed = False
-                for device, used_bytes in zip(self._devices, event.used_bytes, strict=True):
-                    if used_bytes is not None:
-                        self._sampled_at[device.label] = event.at
-                return
+            self._labels = [device.label for device in self._devices]
+        return [message]
 
     def _timeouts(self, *, heard: bool) -> list[Event]:
         """Report the driver, or single GPUs, that have not answered for too long."""

@@ -16,10 +16,10 @@ class WindowPeak(Struct):
     highs: list[tuple[float, int]] = []
 
     def observe(self, at: float, value: int) -> None:
-        highs = self.highs
+        highs, step_s = self.highs, self.step_s
         while highs and highs[-1][1] <= value:
             highs.pop()
-        if highs and at // self.step_s == highs[-1][0] // self.step_s:
+        if highs and at - highs[-1][0] < step_s and at // step_s == highs[-1][0] // step_s:
             highs[-1] = (at, highs[-1][1])
         else:
             highs.append((at, value))
@@ -43,7 +43,7 @@ class LifeCurve(Struct):
         if points and at - points[-1][0] < self.step_s:
             start, old_low, old_high = points[-1]
             if low < old_low or high > old_high:
-                points[-1] = (start, min(low, old_low), max(high, old_high))
+                points[-1] = (start, low if low < old_low else old_low, high if high > old_high else old_high)
             return
         if len(points) == LIFE_POINTS:
             pairs = zip(points[::2], points[1::2], strict=True)

@@ -32,11 +32,9 @@ class DeviceList(EventBase):
 
 
 class MemorySample(EventBase):
-    """The memory in use on consecutive devices. None means that a device gave no reading."""
-
     at: float
-    used_bytes: list[int | None]
-    first_position: int = 0
+    position: int
+    used_bytes: int | None  # None means that the device gave no reading
 
 
 class ProcessList(EventBase):

@@ -38,8 +38,10 @@ class MemoryTrack(Struct):
                 del samples[: bisect_left(samples, (at - PEAK_WINDOW_S - 5, 0))]
         elif used_bytes == self.used_bytes:
             return False
-        else:
-            seconds[-1][1:] = min(seconds[-1][1], used_bytes), max(seconds[-1][2], used_bytes)
+        elif used_bytes < seconds[-1][1]:
+            seconds[-1][1] = used_bytes
+        elif used_bytes > seconds[-1][2]:
+            seconds[-1][2] = used_bytes
         self.used_bytes = used_bytes
         self.recent.observe(at, used_bytes)
         if self.level_bytes is None or abs(used_bytes - self.level_bytes) > usable_bytes * MOVE_RATIO:

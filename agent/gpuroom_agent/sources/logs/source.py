@@ -48,7 +48,7 @@ class LogSource:
             at = self._after_clock_change(gpu, at)
         gpu.gap_s = at - gpu.last_at
         gpu.last_at = self._now = at
-        events: list[Event] = [MemorySample(at, [used_bytes], gpu.position)]
+        events: list[Event] = [MemorySample(at, gpu.position, used_bytes)]
         if (sample.total_bytes != gpu.total_bytes or used_bytes > gpu.total_bytes) and self._resize(gpu, sample):
             events.insert(0, self._device_list(at))
         if sample.processes is not None or gpu.had_processes:

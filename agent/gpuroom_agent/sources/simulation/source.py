@@ -64,7 +64,7 @@ class SimulatedSource:
             Device(simulated_uuid(node, index), index, gpu.name, gpu.total_mib * MIB, 0, nvlink_group=gpu.nvlink_group)
             for index, gpu in enumerate(gpus)
         ]
-        self._first_events: list[Event] = [
+        self._events: list[Event] = [
             DeviceList(zero_at, devices, [None] * len(gpus), "simulated"),
             SamplerHealth(0.1),
         ]
@@ -75,10 +75,11 @@ class SimulatedSource:
         return self._clock()
 
     def poll(self, timeout_s: float) -> list[Event]:
-        now, lists = self._clock(), list[Event]()
+        now, events, self._events = self._clock(), self._events, []
         for position, (gpu, schedule) in enumerate(zip(self._gpus, self._schedules, strict=True)):
             processes = list(gpu.script(now - self._zero_at))
             used_bytes = min(gpu.total_mib, sum(round(process.used_mib) for process in processes)) * MIB
+            events.append(MemorySample(now, position, used_bytes))
             if used_bytes != self._used_bytes[position]:
                 self._used_bytes[position] = used_bytes
                 schedule.memory_changed(used_bytes)
@@ -86,9 +87,8 @@ class SimulatedSource:
                 schedule.listed(now, used_bytes, {process.identity.pid for process in processes})
                 vitals = vitals_at(0.76 if any(process.busy for process in processes) else 0.0)
                 samples = [_sample_of(process) for process in processes]
-                lists += VitalsSample(now, position, vitals), ProcessList(now, position, used_bytes, samples)
-        first_events, self._first_events = self._first_events, []
-        return [*first_events, MemorySample(now, self._used_bytes[:]), *lists]
+                events += VitalsSample(now, position, vitals), ProcessList(now, position, used_bytes, samples)
+        return events
 
     def close(self) -> None:
         pass
