@@ -1,4 +1,4 @@
-"""Which network addresses stay on this machine."""
+"""Recognise loopback addresses."""
 
 import ipaddress
 

@@ -1,10 +1,10 @@
-"""The errors that reach people as a message, and not as a traceback."""
+"""Errors that are shown to the user as a message, without a traceback."""
 
 
 class GpuroomError(Exception):
-    """Something the user can put right. The message names the cause and the fix."""
+    """An error that the user can fix. The message names the cause and the fix."""
 
-    code: str | None = None  # for programs that must tell one cause from another
+    code: str | None = None  # lets programs distinguish the causes
 
     def __reduce__(self) -> tuple[object, ...]:
         # By default, unpickling calls __init__ with `args`. If that fails, a multiprocessing pool waits for ever.
@@ -12,7 +12,7 @@ class GpuroomError(Exception):
 
 
 class RequestError(GpuroomError):
-    """The server's refusal, with its HTTP status. The server raises it, and its callers raise it again."""
+    """A request that the server refused, with its HTTP status. Both the server and its HTTP clients raise it."""
 
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(message)

@@ -1,12 +1,12 @@
-"""Keep other people's text harmless: no control characters, no terminal escapes, bounded length."""
+"""Make untrusted text safe to show: no control characters, no terminal escapes, and a limited length."""
 
 
 def printable(text: str, limit: int | None = None) -> str:
-    """Spell out whatever a terminal, a log or a database would act on or choke on, as `\\n` or `\\x1b`."""
+    """Escape characters that are unsafe in a terminal, a log or a database, as in `\\n` or `\\x1b`."""
     if not text.isprintable():
-        from unicodedata import category  # Most text needs no look at it, and `pick` must start quickly.
+        from unicodedata import category  # Imported late: it is rarely needed, and `pick` must start fast.
 
-        # Other spaces are ordinary text, so they stay spaces: plain ones, since `isprintable` passes no other.
+        # Unicode spaces are ordinary text. They become ASCII spaces, because `isprintable` rejects all others.
         text = "".join(
             char if char.isprintable() else " " if category(char) == "Zs" else ascii(char)[1:-1] for char in text
         )

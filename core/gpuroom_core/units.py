@@ -33,7 +33,7 @@ _DURATION_UNITS = {
 
 
 class Size(NamedTuple):
-    """An amount of memory: a number of bytes, or else a share of whichever card it lands on."""
+    """An amount of memory: either a number of bytes, or a share of the GPU that is chosen."""
 
     fixed_bytes: int = 0
     card_ratio: float = 0.0

@@ -1,4 +1,4 @@
-"""Turn readings, slots and alerts into API bodies, for the server and for the commands that work without one."""
+"""Build API bodies from readings, capacities and alerts, for the server and for commands that run without one."""
 
 import hashlib
 
@@ -50,7 +50,7 @@ def process_view(
 
 
 def gpu_view(node: NodeCapacity, capacity: GpuCapacity) -> GpuView:
-    """A silent node's GPUs keep their identity, but show no old reading as current."""
+    """The GPUs of a stale node keep their identity, but their readings are unknown."""
     gpu, device, stale = capacity.gpu, capacity.gpu.device, node.unavailable is not None
     matches, processes = capacity.matches or {}, gpu.processes or ()
     unavailable = node.unavailable or capacity.unavailable
@@ -96,7 +96,7 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity) -> GpuView:
 
 
 def visible_devices(gpus: list[GpuView]) -> str:
-    """Indices, since UUIDs crash several launchers; but a MIG instance has no other name than its UUID."""
+    """Use indices, because UUIDs crash several launchers. A MIG instance can be named only by its UUID."""
     return ",".join(str(gpu.index) if gpu.mig_index is None else gpu.uuid or "" for gpu in gpus)
 
 

@@ -1,4 +1,4 @@
-"""Xid codes: which mean a broken GPU, and which only a faulty program. After NVIDIA's Xid catalog."""
+"""Which Xid codes mean a broken GPU, and which only a faulty program. Based on NVIDIA's Xid catalog."""
 
 # These need a reset, a reboot or a diagnosis. 109 is left out: NVIDIA's own device plugin ignores it.
 _FATAL = {

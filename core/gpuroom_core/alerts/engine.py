@@ -13,7 +13,7 @@ from gpuroom_core.wire.report import Gpu
 from gpuroom_core.wire.values import Severity, severity_rank
 
 _MEMORY_RULES = (near_oom, leak, idle_holder, stray_context)
-_WASTE = ("idle_holder", "stray_context")
+_WASTE_KINDS = ("idle_holder", "stray_context")
 
 
 class AlertChange(Struct):
@@ -30,7 +30,7 @@ class AlertChange(Struct):
 
     @property
     def finding(self) -> Finding:
-        """The latest one."""
+        """The latest finding."""
         alert = self.after or self.before
         assert alert is not None
         return alert.finding
@@ -39,7 +39,7 @@ class AlertChange(Struct):
 def evaluate_alerts(
     inputs: RuleInput, now: float, drained: Collection[str] = ()
 ) -> tuple[dict[str, Alert], list[AlertChange]]:
-    """The node's alerts after this reading, and what changed. A fault on a `drained` UUID is only `info`."""
+    """Return the node's alerts after this reading, and the changes. A fault on a `drained` UUID is only `info`."""
     found = {finding.key: finding for finding in _findings(inputs, drained)}
     gpus = {gpu.device.uuid: gpu for gpu in inputs.reading.gpus}
     alerts, changes = {}, []
@@ -49,12 +49,16 @@ def evaluate_alerts(
             # Receivers identify an alert by its labels, so one with another owner is a new alert.
             changes.append(AlertChange(old, None))
         elif finding is not None:
-            new = alerts[key] = _continued(old, found.pop(key), gpu, now)
+            new = alerts[key] = _updated_alert(old, found.pop(key), gpu, now)
             if new.finding.severity != old.finding.severity or set(new.finding.users) != set(old.finding.users):
                 changes.append(AlertChange(old, new))
-        elif gpu is not None and (_cannot_tell(old.finding, gpu) or _lingers(old, gpu, now)):
+        elif gpu is not None and (_is_data_missing(old.finding, gpu) or _lingers(old, gpu, now)):
             alerts[key] = old
-        elif gpu is not None and old.finding.kind in _WASTE and (kept := keep_if_data_missing(old, inputs, gpu, now)):
+        elif (
+            gpu is not None
+            and old.finding.kind in _WASTE_KINDS
+            and (kept := keep_if_data_missing(old, inputs, gpu, now))
+        ):
             alerts[key] = kept
         else:
             changes.append(AlertChange(old, None))
@@ -69,48 +73,55 @@ def _findings(inputs: RuleInput, drained: Collection[str]) -> Iterable[Finding]:
     for gpu in inputs.reading.gpus:
         for finding in gpu_unhealthy(inputs, gpu):
             findings.append(structs.replace(finding, severity="info") if finding.uuid in drained else finding)
-        # A MIG parent's figures are the sums of its instances, which are judged one by one.
+        # A MIG parent's figures are the sums of its instances, and each instance is evaluated separately.
         if gpu.used_bytes and not gpu.device.partitioned:
             for rule in _MEMORY_RULES:
                 findings.extend(rule(inputs, gpu))
     return [f for f in findings if f.kind not in inputs.policy.thresholds(inputs.node, f.user).disabled]
 
 
-def _owner_changed(was: Finding, finding: Finding, gpu: Gpu | None) -> bool:
+def _owner_changed(previous: Finding, finding: Finding, gpu: Gpu | None) -> bool:
     listed = gpu is not None and gpu.processes is not None
-    return listed and finding.process_id != was.process_id and was.user is not None and was.user not in finding.users
+    return (
+        listed
+        and finding.process_id != previous.process_id
+        and previous.user is not None
+        and previous.user not in finding.users
+    )
 
 
-def _continued(old: Alert, finding: Finding, gpu: Gpu | None, now: float) -> Alert:
-    was = old.finding
-    if gpu is not None and gpu.processes is None:  # Nobody is known to have left.
-        finding = structs.replace(finding, user=was.user, users=was.users, pid=was.pid, process_id=was.process_id)
-    rise = severity_rank(finding.severity) - severity_rank(was.severity)
-    if rise > 0 or (rise < 0 and _may_fall(old, finding, now)):
+def _updated_alert(old: Alert, finding: Finding, gpu: Gpu | None, now: float) -> Alert:
+    previous = old.finding
+    if gpu is not None and gpu.processes is None:  # There is no process list, so keep the previous user and PID.
+        finding = structs.replace(
+            finding, user=previous.user, users=previous.users, pid=previous.pid, process_id=previous.process_id
+        )
+    severity_change = severity_rank(finding.severity) - severity_rank(previous.severity)
+    if severity_change > 0 or (severity_change < 0 and _may_lower_severity(old, finding, now)):
         return Alert(finding, old.started_at, seen_at=now, severe_at=now)
-    # Severity and owner are labels, so they stay as they were sent, and the process that it links to is that owner's.
-    same = structs.replace(finding, severity=was.severity, user=was.user)
-    if gpu is not None and was.user not in (None, finding.user) and finding.process_id != was.process_id:
-        own = (process for process in gpu.processes or () if process.identity.user == was.user)
+    # Severity and user are labels, so keep the values that were sent. The PID must then also be one of that user's.
+    updated = structs.replace(finding, severity=previous.severity, user=previous.user)
+    if gpu is not None and previous.user not in (None, finding.user) and finding.process_id != previous.process_id:
+        own = (process for process in gpu.processes or () if process.identity.user == previous.user)
         if largest := max(own, key=lambda process: process.peak_bytes or 0, default=None):
-            same.pid, same.process_id = largest.identity.pid, largest.id
-    return Alert(same, old.started_at, seen_at=now, severe_at=old.severe_at if rise else now)
+            updated.pid, updated.process_id = largest.identity.pid, largest.id
+    return Alert(updated, old.started_at, seen_at=now, severe_at=old.severe_at if severity_change else now)
 
 
-def _may_fall(old: Alert, finding: Finding, now: float) -> bool:
-    # `info` after ten flat minutes has already waited longer than any swing.
+def _may_lower_severity(old: Alert, finding: Finding, now: float) -> bool:
+    # A rise becomes `info` only after ten flat minutes, which is longer than any swing, so it needs no further delay.
     return finding.severity == "info" or now - old.severe_at >= finding.linger_s
 
 
-def _cannot_tell(finding: Finding, gpu: Gpu) -> bool:
-    """Missing data resolves nothing."""
+def _is_data_missing(finding: Finding, gpu: Gpu) -> bool:
+    """Missing data must not resolve an alert."""
     if finding.kind == "gpu_unhealthy":
         return gpu.used_bytes is None and gpu.released
     return gpu.used_bytes is None or (gpu.processes is None and finding.kind != "near_oom" and bool(finding.process_id))
 
 
 def _lingers(alert: Alert, gpu: Gpu, now: float) -> bool:
-    """An alert outlasts a dip, but not the job that it is about."""
+    """An alert continues through a short drop in memory, but ends as soon as its job ends."""
     finding = alert.finding
     if now - alert.seen_at >= finding.linger_s:
         return False

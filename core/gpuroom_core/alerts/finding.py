@@ -1,4 +1,4 @@
-"""What rules say, what they are told, and the words they share."""
+"""The input and output of alert rules, and the text helpers that they share."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from gpuroom_core.units import format_bytes
 from gpuroom_core.wire.report import Gpu, Identity, Process, Reading, Record
 from gpuroom_core.wire.values import Kind, Severity
 
-# Two processes can each have one of these on one GPU, and are then two alerts.
+# For these kinds, each process on a GPU gets its own alert.
 PER_PROCESS_KINDS: tuple[Kind, ...] = ("leak", "idle_holder", "stray_context")
 
 
@@ -28,7 +28,7 @@ class Finding(Record):
     user: str | None = None
     users: tuple[str, ...] = ()  # everyone affected
     oom_in_s: float | None = None
-    # How long the finding may be absent before its alert resolves, and lower before its severity falls.
+    # How long the alert waits before it resolves or lowers its severity.
     linger_s: float = 0.0
 
     @property
@@ -45,11 +45,11 @@ class Alert(Record):
     started_at: float
     seen_at: float  # when its rule last found it
     severe_at: float  # when its rule last found it at this severity
-    unknown_at: float | None = None  # when, since `seen_at`, the driver last did not say whether its process works
+    unknown_at: float | None = None  # the last time after `seen_at` at which its process's activity was unknown
 
 
 class RuleInput(Struct):
-    """All that a rule may look at. It sees the alerts already firing, to apply its lower threshold for resolving."""
+    """The input of a rule. `firing` lets a rule apply its separate threshold for resolving an alert."""
 
     node: str
     reading: Reading
@@ -72,7 +72,7 @@ def gpu_finding(
     linger_s: float = 0.0,
     concerns_all: bool = False,
 ) -> Finding:
-    """A finding on `gpu` that names `process`. With `concerns_all`, every user of the GPU is told."""
+    """A finding on `gpu` that names `process`. With `concerns_all`, every user of the GPU is notified."""
     user = process.identity.user if process else None
     others = [other.identity.user for other in gpu.processes or () if concerns_all and not other.graphics_only]
     return Finding(

@@ -1,4 +1,4 @@
-"""GPUs, drivers and nodes that do not work."""
+"""Rules for GPUs, drivers and nodes that have failed."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ def gpu_unhealthy(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
 
 
 def driver_unhealthy(inputs: RuleInput) -> Iterator[Finding]:
-    """For a node whose driver failed before it listed any GPU to hang the alert on."""
+    """For a node whose driver failed before it listed any GPU. This alert has no GPU."""
     if inputs.reading.driver_fault and not inputs.reading.gpus:
         summary = f"No GPU of {inputs.node} can be read: {inputs.reading.driver_fault}."
         yield Finding("gpu_unhealthy", "critical", summary, "Run `gpuroom doctor` on that node.")

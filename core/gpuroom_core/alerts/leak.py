@@ -10,7 +10,7 @@ from gpuroom_core.wire.report import Gpu, Growth, Process
 from gpuroom_core.wire.values import Severity
 
 _LINGER_S = 5 * MINUTE_S
-# A firing alert stays until the limit is this many times as far away as it had to be near.
+# While an alert fires, its time limits are multiplied by this, so that it does not flap.
 _RESOLVE_FACTOR = 3
 _ACTION = (
     "Save a checkpoint. Then look for something kept from every step, such as a loss summed without .item(); "
@@ -21,27 +21,27 @@ _ACTION = (
 def leak(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     for process in gpu.processes or ():
         if process.growth:
-            yield from _judge(inputs, gpu, process, process.growth)
+            yield from _leak_finding(inputs, gpu, process, process.growth)
     if gpu.unlisted_growth:
-        yield from _judge(inputs, gpu, None, gpu.unlisted_growth)
+        yield from _leak_finding(inputs, gpu, None, gpu.unlisted_growth)
 
 
-def _judge(inputs: RuleInput, gpu: Gpu, process: Process | None, growth: Growth) -> Iterator[Finding]:
+def _leak_finding(inputs: RuleInput, gpu: Gpu, process: Process | None, growth: Growth) -> Iterator[Finding]:
     limits = inputs.policy.thresholds(inputs.node, process.identity.user if process else None)
     firing = inputs.firing.get(alert_key("leak", gpu.device.uuid, process.id if process else None))
-    slack = _RESOLVE_FACTOR if firing else 1
-    if growth.oom_in_s > limits.leak_horizon_s * slack or not within_reach(growth, REACH * slack):
+    factor = _RESOLVE_FACTOR if firing else 1
+    if growth.oom_in_s > limits.leak_horizon_s * factor or not within_reach(growth, REACH * factor):
         return
     age_s = process.age_s if process else gpu.unlisted_age_s
     severity = _severity(gpu, growth, age_s, limits, firing.finding.severity if firing else "info")
 
     if process:
-        holder = f"{name_holding(process)} on {inputs.place(gpu)}"
+        subject = f"{name_holding(process)} on {inputs.place(gpu)}"
     else:
         whose = "" if gpu.processes is None else " for no listed process"
-        holder = f"{inputs.place(gpu)} holds {format_bytes(gpu.unlisted_bytes)}{whose}"
+        subject = f"{inputs.place(gpu)} holds {format_bytes(gpu.unlisted_bytes)}{whose}"
     summary = (
-        f"{holder} and has grown by {format_growth(growth.bytes_per_s)} for {format_duration(growth.seen_s)}. "
+        f"{subject} and has grown by {format_growth(growth.bytes_per_s)} for {format_duration(growth.seen_s)}. "
         f"At that rate the GPU is full {when_full(growth.oom_in_s)}."
     )
     linger_s = max(_LINGER_S, growth.seen_s / 4)
@@ -51,8 +51,9 @@ def _judge(inputs: RuleInput, gpu: Gpu, process: Process | None, growth: Growth)
 
 
 def _severity(gpu: Gpu, growth: Growth, age_s: float, limits: Thresholds, before: Severity) -> Severity:
-    # Loading a model and then taking a pool can add up to an even rise. So a young job is only listed, unless it is
-    # climbing this very minute. A rise is remembered for a third of its length.
+    # Loading a model and then preallocating a memory pool can look like a steady rise. So a job that is starting gets
+    # only `info`, unless its memory is rising in the current minute. A detected rise stays valid for a third of its
+    # length, so that time is subtracted from the age.
     if age_s - growth.seen_s / 3 <= limits.startup_s:
         return "warning" if gpu.climb_bytes_per_s or before != "info" else "info"
     critical_s = limits.leak_critical_s * (_RESOLVE_FACTOR if before == "critical" else 1)

@@ -1,4 +1,4 @@
-"""A GPU that is nearly full. Being full is normal for some programs; moving or sharing while full is not."""
+"""A GPU that is nearly full. That is normal for some programs, but risky if memory rises or the GPU is shared."""
 
 from collections.abc import Iterator
 
@@ -22,35 +22,35 @@ def near_oom(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
         return
     if max(gpu.peak_bytes, gpu.used_bytes) < usable_bytes * inputs.policy.lowest_ratio():
         return
-    holders = sorted(gpu.processes or (), key=lambda process: -(process.peak_bytes or 0))
-    largest = _main_holder(holders, gpu)
+    processes_by_peak = sorted(gpu.processes or (), key=lambda process: -(process.peak_bytes or 0))
+    largest = _main_process(processes_by_peak, gpu)
     limits = inputs.policy.thresholds(inputs.node, largest.identity.user if largest else None)
     firing = alert_key("near_oom", gpu.device.uuid) in inputs.firing
-    # The peak of a job that has since ended threatens nobody.
-    possible_bytes = sum(process.peak_bytes or 0 for process in holders) + (gpu.unlisted_peak_bytes or 0)
+    # Ignore the part of the GPU's peak that came from a job that has ended.
+    possible_bytes = sum(process.peak_bytes or 0 for process in processes_by_peak) + (gpu.unlisted_peak_bytes or 0)
     peak_bytes = max(gpu.used_bytes, min(gpu.peak_bytes, possible_bytes))
     ratio = peak_bytes / usable_bytes
     if ratio < (limits.near_oom_resolve_ratio if firing else limits.near_oom_ratio):
         return
 
-    # Memory that has only just appeared is in no list yet, nor counted as unlisted.
+    # Memory that was just allocated is not yet in a process list, and is not yet counted as unlisted.
     unlisted_age_s = gpu.unlisted_age_s if (gpu.unlisted_peak_bytes or 0) > peak_bytes / 4 else 0.0
     age_s = largest.age_s if largest and largest.peak_bytes else unlisted_age_s
-    moving = gpu.rise_seen and gpu.flat_s < limits.flat_s and age_s - gpu.flat_s > limits.startup_s
-    shared = _large_jobs(holders, gpu) > 1
-    severity = _severity(ratio, limits, risky=moving or shared, settled=gpu.flat_s >= limits.flat_s)
+    rising = gpu.rise_seen and gpu.flat_s < limits.flat_s and age_s - gpu.flat_s > limits.startup_s
+    shared = _count_large_jobs(processes_by_peak, gpu) > 1
+    severity = _severity(ratio, limits, risky=rising or shared, settled=gpu.flat_s >= limits.flat_s)
 
     parts = [
         f"{inputs.place(gpu)} is {ratio:.0%} full at its peak: "
         f"{format_bytes(peak_bytes)} of {format_bytes(usable_bytes)}",
     ]
     if gpu.processes is not None:
-        parts.append(_name_holders(holders, gpu))
+        parts.append(_describe_processes(processes_by_peak, gpu))
     oom_in_s = _time_left_s(gpu, usable_bytes - peak_bytes)
     if oom_in_s is not None:
         climb = f" at {format_growth(gpu.climb_bytes_per_s)}" if gpu.climb_bytes_per_s else ""
         parts.append(f"It is climbing{climb} and will be full {when_full(oom_in_s)}")
-    elif moving:
+    elif rising:
         parts.append("Its memory is still moving")
     action = (
         "Move one of the jobs to another GPU; `gpuroom pick` finds one."
@@ -63,14 +63,17 @@ def near_oom(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     )
 
 
-def _main_holder(holders: list[Process], gpu: Gpu) -> Process | None:
-    """A desktop's small, old process must not lend its name and its age to a job that is not listed."""
-    if not holders or holders[0].peak_bytes is None:
-        return holders[0] if len(holders) == 1 else None
-    unexplained_bytes = (gpu.used_bytes or 0) - sum(process.used_bytes or 0 for process in holders)
-    small = holders[0].graphics_only or holders[0].peak_bytes <= _LARGE_JOB_BYTES
+def _main_process(processes_by_peak: list[Process], gpu: Gpu) -> Process | None:
+    """The largest process, or None if more memory is unlisted.
+
+    Otherwise a small, old desktop process would give its name and age to the alert for an unlisted job.
+    """
+    if not processes_by_peak or processes_by_peak[0].peak_bytes is None:
+        return processes_by_peak[0] if len(processes_by_peak) == 1 else None
+    unexplained_bytes = (gpu.used_bytes or 0) - sum(process.used_bytes or 0 for process in processes_by_peak)
+    small = processes_by_peak[0].graphics_only or processes_by_peak[0].peak_bytes <= _LARGE_JOB_BYTES
     other_bytes = unexplained_bytes if small else gpu.unlisted_bytes or 0
-    return None if other_bytes > holders[0].peak_bytes else holders[0]
+    return None if other_bytes > processes_by_peak[0].peak_bytes else processes_by_peak[0]
 
 
 def _severity(ratio: float, limits: Thresholds, *, risky: bool, settled: bool) -> Severity:
@@ -79,17 +82,17 @@ def _severity(ratio: float, limits: Thresholds, *, risky: bool, settled: bool) -
     return "warning" if risky else "info"
 
 
-def _large_jobs(holders: list[Process], gpu: Gpu) -> int:
+def _count_large_jobs(processes_by_peak: list[Process], gpu: Gpu) -> int:
     jobs = {
         job_key(process.identity)
-        for process in holders
+        for process in processes_by_peak
         if (process.peak_bytes or 0) > _LARGE_JOB_BYTES and not process.graphics_only
     }
     return len(jobs) + ((gpu.unlisted_bytes or 0) > _LARGE_JOB_BYTES)
 
 
-def _name_holders(holders: list[Process], gpu: Gpu) -> str:
-    names = [name_holding(process) for process in holders[:3] if process.used_bytes is not None]
+def _describe_processes(processes_by_peak: list[Process], gpu: Gpu) -> str:
+    names = [name_holding(process) for process in processes_by_peak[:3] if process.used_bytes is not None]
     if (gpu.unlisted_bytes or 0) > _LARGE_JOB_BYTES or not names:
         names.append(f"{format_bytes(gpu.unlisted_bytes)} belongs to no listed process")
     return "; ".join(names)

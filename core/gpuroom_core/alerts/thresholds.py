@@ -1,4 +1,4 @@
-"""The numbers that rules go by, and how they differ by node or user."""
+"""The thresholds of the alert rules, and their overrides by node or user."""
 
 from fnmatch import fnmatchcase
 from typing import Any
@@ -44,7 +44,7 @@ class AlertPolicy(Struct, frozen=True):
         return result
 
     def lowest_ratio(self) -> float:
-        """Below this fullness, no GPU of any node or user is near an OOM."""
+        """Below this ratio of used memory, `near_oom` cannot fire for any node or user."""
         lowest = min(self.defaults.near_oom_ratio, self.defaults.near_oom_resolve_ratio)
         for override in self.overrides:
             changes = override.changes

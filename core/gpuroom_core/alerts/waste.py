@@ -1,4 +1,4 @@
-"""Memory that is held for nothing: by a process that does no work, or by a context on the wrong GPU."""
+"""Rules for wasted memory: a process that does no work, and a CUDA context on the wrong GPU."""
 
 from collections.abc import Iterator
 
@@ -9,10 +9,12 @@ from gpuroom_core.jobs import is_in_process_tree
 from gpuroom_core.units import MINUTE_S, format_bytes, format_duration
 from gpuroom_core.wire.report import Gpu, Process
 
-# After a gap in what the driver says, the agent counts `idle_s` from 0 again. Only a later 0 is a sign of work.
-_RECOUNT_S = MINUTE_S
-# Some drivers never say which process of a shared GPU works, so work on that GPU may be the named process's own.
-_NAMELESS_WORK_S = 10 * MINUTE_S
+# After a gap in the driver's activity data, the agent restarts `idle_s` from 0. Only a reset that comes more than this
+# long after the gap means that the process worked.
+_IDLE_RESET_GRACE_S = MINUTE_S
+# Some drivers never say which process on a shared GPU is working. After this long, assume that the GPU's activity may
+# be the alerted process's own, and resolve the alert.
+_UNATTRIBUTED_WORK_S = 10 * MINUTE_S
 
 
 def idle_holder(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
@@ -21,8 +23,8 @@ def idle_holder(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
             continue
         limits = inputs.policy.thresholds(inputs.node, process.identity.user)
         firing = alert_key("idle_holder", gpu.device.uuid, process.id) in inputs.firing
-        least_bytes = limits.idle_holder_bytes // 2 if firing else limits.idle_holder_bytes
-        if process.idle_s >= limits.idle_holder_s and (process.used_bytes or 0) >= least_bytes:
+        min_bytes = limits.idle_holder_bytes // 2 if firing else limits.idle_holder_bytes
+        if process.idle_s >= limits.idle_holder_s and (process.used_bytes or 0) >= min_bytes:
             summary = (
                 f"{name_holding(process)} on {inputs.place(gpu)} "
                 f"and has done no work for {format_duration(process.idle_s)}."
@@ -41,9 +43,9 @@ def stray_context(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
         limits = inputs.policy.thresholds(inputs.node, process.identity.user)
         if process.idle_s < limits.stray_context_s or process.used_bytes > limits.stray_context_bytes:
             continue
-        # Once named, it stays named while the job pauses on its own GPUs.
+        # Once the alert fires, it continues even if the job pauses on its other GPUs.
         firing = alert_key("stray_context", gpu.device.uuid, process.id) in inputs.firing
-        homes = [
+        job_gpu_labels = [
             other.device.label
             for other in inputs.reading.gpus
             if other is not gpu
@@ -54,21 +56,21 @@ def stray_context(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
                 for sibling in other.processes or ()
             )
         ]
-        if homes:
+        if job_gpu_labels:
             summary = (
                 f"{name_holding(process)} on {inputs.place(gpu)} and does nothing there; "
-                f"its job works on GPU {', '.join(homes)}. "
+                f"its job works on GPU {', '.join(job_gpu_labels)}. "
                 f"That is a stray CUDA context, and it takes {format_bytes(process.used_bytes)} from other jobs."
             )
             action = (
-                f"Start the job with `gpuroom run`, or with CUDA_VISIBLE_DEVICES={','.join(homes)}, "
+                f"Start the job with `gpuroom run`, or with CUDA_VISIBLE_DEVICES={','.join(job_gpu_labels)}, "
                 f"so that it cannot see GPU {gpu.device.label}."
             )
             yield gpu_finding(gpu, process, "stray_context", "warning", summary, action)
 
 
 def keep_if_data_missing(alert: Alert, inputs: RuleInput, gpu: Gpu, now: float) -> Alert | None:
-    """For an alert that one of these rules no longer finds: the alert to keep, if that is only for lack of data."""
+    """Return the alert if its rule stopped finding it only because data is missing. Otherwise return None."""
     process = next((process for process in gpu.processes or () if process.id == alert.finding.process_id), None)
     if process is None:
         return None
@@ -79,13 +81,13 @@ def keep_if_data_missing(alert: Alert, inputs: RuleInput, gpu: Gpu, now: float) 
     ):
         return None
     if process.idle_s is None:
-        may_work = gpu.vitals and gpu.vitals.utilization_ratio and now - alert.seen_at >= _NAMELESS_WORK_S
+        may_work = gpu.vitals and gpu.vitals.utilization_ratio and now - alert.seen_at >= _UNATTRIBUTED_WORK_S
         return None if may_work else structs.replace(alert, unknown_at=now)
     if process.idle_s < (limits.stray_context_s if stray else limits.idle_holder_s):
-        recounted = alert.unknown_at is not None and now - process.idle_s <= alert.unknown_at + _RECOUNT_S
-        return alert if recounted else None
-    home_unknown = stray and any(_may_hide_job(other, process) for other in inputs.reading.gpus)
-    return alert if used_bytes is None or home_unknown else None
+        reset_by_gap = alert.unknown_at is not None and now - process.idle_s <= alert.unknown_at + _IDLE_RESET_GRACE_S
+        return alert if reset_by_gap else None
+    job_gpu_unknown = stray and any(_may_hide_job(other, process) for other in inputs.reading.gpus)
+    return alert if used_bytes is None or job_gpu_unknown else None
 
 
 def _may_hide_job(gpu: Gpu, stray: Process) -> bool:

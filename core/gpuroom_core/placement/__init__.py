@@ -1,1 +1,1 @@
-"""Which GPU has room. The server and the serverless commands decide with this same code."""
+"""Decide which GPU has room. The server and the commands that run without a server both use this code."""

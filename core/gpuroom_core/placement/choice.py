@@ -1,4 +1,4 @@
-"""Choose GPUs on one node for one wish."""
+"""Choose GPUs on one node for one request."""
 
 import re
 from bisect import bisect_left
@@ -10,7 +10,7 @@ from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, margin_bytes
 from gpuroom_core.units import MIB, format_bytes
 from gpuroom_core.wire.faults import sentence_of
 
-# Rooms that differ by less than this tie, so a few MiB of driver noise do not pull jobs to gpu0.
+# Room is rounded to this step for ranking, so that a few MiB of driver noise do not send jobs to gpu0.
 _TIE_BYTES = 256 * MIB
 Rank = tuple[int, ...]
 
@@ -22,7 +22,7 @@ def in_scope(request: PlacementRequest, node: NodeCapacity) -> bool:
 
 
 def excluded(request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacity) -> str | None:
-    """Why this GPU can never serve the wish, however long it waits."""
+    """Why this GPU can never satisfy the request, or None if it can."""
     device = capacity.gpu.device
     if node.managed and not _is_allocation(request, node):
         return "Slurm or Kubernetes hands out this node's GPUs; ask from inside your allocation"
@@ -36,14 +36,14 @@ def excluded(request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacit
         return "a job can use only one MIG instance"
     usable_bytes = device.usable_bytes
     if request.size and usable_bytes is not None:
-        most_bytes = usable_bytes if request.policy == "exclusive" else usable_bytes - margin_bytes(usable_bytes)
-        if needed_bytes(request, capacity) > most_bytes:
-            return f"even when empty it offers only {format_bytes(max(0, most_bytes))}"
+        max_bytes = usable_bytes if request.policy == "exclusive" else usable_bytes - margin_bytes(usable_bytes)
+        if needed_bytes(request, capacity) > max_bytes:
+            return f"even when empty it offers only {format_bytes(max(0, max_bytes))}"
     return None
 
 
 def _is_allocation(request: PlacementRequest, node: NodeCapacity) -> bool:
-    """Someone who has merely logged in sees all of the node's GPUs, and has been given none."""
+    """Whether the request comes from inside an allocation. A user who only logged in sees all GPUs but owns none."""
     if request.uuids is None:
         return False
     working = (capacity.gpu.device.uuid for capacity in node.gpus if not capacity.gpu.fault)
@@ -52,7 +52,7 @@ def _is_allocation(request: PlacementRequest, node: NodeCapacity) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_model(name: str, model: str) -> bool:
-    """Spaces and dashes do not count, but a number must be whole: an A100 is no A10, and no RTX A1000."""
+    """Ignore spaces and dashes, but match whole numbers: "A10" does not match an A100, nor "A100" an RTX A1000."""
     letters = [re.escape(letter) for letter in model if letter.isalnum()]
     start = r"(?<!\d)" if model[0].isdigit() else "(?<![a-z])"
     return re.search(start + r"[\W_]*".join(letters) + r"(?!(?<=\d)\d)", name, re.IGNORECASE) is not None
@@ -95,22 +95,22 @@ def choose(request: PlacementRequest, node: NodeCapacity) -> tuple[Rank, list[Gp
 
 
 def best_possible_rank(request: PlacementRequest, node: NodeCapacity) -> Rank | None:
-    """No choice on this node ranks higher. None if none can fit."""
+    """An upper bound on the rank of any choice on this node. None if the request cannot fit."""
     rooms_bytes, count = node.rooms_bytes, request.count
-    least_bytes = request.size.fixed_bytes if request.size and request.policy != "exclusive" else 0
-    if node.unavailable or len(rooms_bytes) < count or rooms_bytes[-count] < least_bytes:
+    min_bytes = request.size.fixed_bytes if request.size and request.policy != "exclusive" else 0
+    if node.unavailable or len(rooms_bytes) < count or rooms_bytes[-count] < min_bytes:
         return None
     if request.policy == "exclusive" and node.idle_gpus < count:
         return None
     may_link = count > 1 and any(capacity.gpu.device.nvlink_group is not None for capacity in node.gpus)
     if request.policy == "pack":
-        tightest_bytes = rooms_bytes[bisect_left(rooms_bytes, least_bytes) + count - 1]
+        tightest_bytes = rooms_bytes[bisect_left(rooms_bytes, min_bytes) + count - 1]
         return may_link, -round(tightest_bytes / _TIE_BYTES), node.last_index
     return may_link, node.idle_gpus >= count, round(rooms_bytes[-count] / _TIE_BYTES), node.last_index
 
 
 def linked_first(ranked: Sequence[GpuCapacity], count: int) -> list[GpuCapacity]:
-    """The first `count` that share an NVLink group, or else simply the first."""
+    """The first `count` GPUs that share an NVLink group. If there is no such group, the first `count` GPUs."""
     groups: dict[int, list[GpuCapacity]] = {}
     for capacity in ranked if count > 1 else ():
         if capacity.gpu.device.nvlink_group is not None:
@@ -128,7 +128,7 @@ def linked(gpus: Sequence[GpuCapacity]) -> bool:
 
 def _rank(request: PlacementRequest, capacity: GpuCapacity) -> Rank:
     steps = round((capacity.room_bytes or 0) / _TIE_BYTES)
-    # Ties go to the highest index, since tools that choose nothing land on gpu0.
+    # Ties go to the highest index, because programs that do not choose a GPU use gpu0.
     if request.policy == "pack":
         return -steps, capacity.gpu.device.index
     return not capacity.busy, steps, capacity.gpu.device.index

@@ -1,4 +1,4 @@
-"""What a job asks for, the claim that holds it, and which processes belong to a claim."""
+"""Placement requests, claims, and the matching of processes to claims."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,8 @@ from gpuroom_core.wire.values import AnyPlacementPolicy
 CLAIM_VARIABLE = "GPUROOM_CLAIM"
 PICK_TTL_S = 60.0
 RUN_TTL_S = 30.0
-WAITING_TTL_S = 14.0  # how late a waiting claim may be in asking again
-RENEWALS_PER_TTL = 4  # so that two may be lost
+WAITING_TTL_S = 14.0  # a waiting claim expires if its next renewal is this late
+RENEWALS_PER_TTL = 4  # so that a claim survives two lost renewals
 
 
 class PlacementRequest(Struct, frozen=True, omit_defaults=True):
@@ -23,16 +23,16 @@ class PlacementRequest(Struct, frozen=True, omit_defaults=True):
     node: str | None = None
     model: str | None = None
     uuids: frozenset[str] | None = None
-    policy: AnyPlacementPolicy = "spread"  # one that only a newer version knows is treated as "spread"
+    policy: AnyPlacementPolicy = "spread"  # an unknown policy from a newer version is treated as "spread"
     outside_allocation: bool = False  # the caller shows no sign that Slurm or Kubernetes gave it these UUIDs
 
     @classmethod
     def from_api(cls, body: ClaimRequest) -> "PlacementRequest":
-        """Raises GpuroomError if its size cannot be read."""
+        """Raises GpuroomError if the size is invalid."""
         uuids = [uuid.strip() for uuid in body.uuids.split(",")] if isinstance(body.uuids, str) else body.uuids
         size = None if body.mem is None else parse_size(str(body.mem))
-        among = None if uuids is None else frozenset(uuids)
-        return cls(size, body.count, body.node, body.model, among, body.policy, body.outside_allocation)
+        uuid_set = None if uuids is None else frozenset(uuids)
+        return cls(size, body.count, body.node, body.model, uuid_set, body.policy, body.outside_allocation)
 
 
 class Claim(Record):
@@ -46,7 +46,7 @@ class Claim(Record):
     node: str | None = None
     held_bytes: dict[str, int] = {}  # by GPU UUID; empty while it waits
     earlier_process_ids: tuple[str, ...] = field(default=(), name="known")  # on those GPUs before the claim
-    reserved: tuple[str, ...] = ()  # GPUs that take no later job while it waits
+    reserved: tuple[str, ...] = ()  # while it waits, later requests cannot use these GPUs
 
     @property
     def waiting(self) -> bool:
@@ -54,7 +54,7 @@ class Claim(Record):
 
 
 def match_processes(gpu: Gpu, claims: Sequence[Claim]) -> dict[str, str]:
-    """Process id to claim id, for the claims on this GPU: by environment, else by ancestry, else by arrival."""
+    """Map process ids to claim ids on this GPU. Match by environment, then by ancestry, then by start order."""
     matches: dict[str, str] = {}
     ids = {claim.id for claim in claims}
     by_pid = {claim.pid: claim for claim in claims if claim.pid}
@@ -84,7 +84,7 @@ def match_processes(gpu: Gpu, claims: Sequence[Claim]) -> dict[str, str]:
 
 
 def _may_be_job_of(claim: Claim, process: Process) -> bool:
-    """Docker's daemon starts a container, so neither environment nor ancestry nor user leads back to the claim."""
+    """Docker's daemon starts a container, so its environment, ancestry and user do not identify the claim."""
     identity = process.identity
-    anyones = identity.user is None or claim.user is None or identity.container is not None
-    return process.id not in claim.earlier_process_ids and (anyones or identity.user == claim.user)
+    any_user_matches = identity.user is None or claim.user is None or identity.container is not None
+    return process.id not in claim.earlier_process_ids and (any_user_matches or identity.user == claim.user)

@@ -1,4 +1,4 @@
-"""Answer a wish across nodes, and explain the answer."""
+"""Choose a node and GPUs for a request, and explain the decision."""
 
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
@@ -38,8 +38,8 @@ def decide(request: PlacementRequest, cluster: Iterable[NodeCapacity], earlier: 
     """`earlier` are the waiting claims that came first, oldest first."""
     nodes = [node for node in cluster if in_scope(request, node)]
     if not nodes:
-        return Decision([_nothing_known(request)], refusal="unknown_node")
-    if best := _best(request, nodes, earlier):
+        return Decision([_unknown_node_reason(request)], refusal="unknown_node")
+    if best := _best_choice(request, nodes, earlier):
         node, uuids = best
         gpus = [capacity for capacity in node.gpus if capacity.gpu.device.uuid in uuids]
         others = [other for other in nodes if other is not node]
@@ -47,17 +47,19 @@ def decide(request: PlacementRequest, cluster: Iterable[NodeCapacity], earlier: 
             [_headline(request, node, gpus), *_explain(request, [node, *others], earlier, uuids)], node, gpus
         )
     if not any(_could_fit(request, node) for node in nodes):
-        return Decision([_never(request, nodes), *_explain(request, nodes, (), set())], refusal="never_fits")
+        return Decision(
+            [_never_fits_reason(request, nodes), *_explain(request, nodes, (), set())], refusal="never_fits"
+        )
     ahead = sum(any(in_scope(claim.request, node) for node in nodes[:8]) for claim in earlier)
     queue = f", with {counted(ahead, 'earlier request')} waiting" if ahead else ""
     headline = f"No room for {describe_request(request)} now{queue}."
     return Decision([headline, *_explain(request, nodes, earlier, set())], refusal="no_room")
 
 
-def _best(
+def _best_choice(
     request: PlacementRequest, nodes: list[NodeCapacity], earlier: Sequence[Claim]
 ) -> tuple[NodeCapacity, set[str]] | None:
-    """Looks closely only at the nodes that could still beat the best so far."""
+    """For speed, skip the nodes whose best possible rank cannot beat the best choice so far."""
     bounds = [(bound, node) for node in nodes if (bound := best_possible_rank(request, node))]
     best_rank: Rank = ()
     best = None
@@ -72,11 +74,11 @@ def _best(
 def try_grant(
     claim: Claim, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim], now: float
 ) -> tuple[Claim, Decision]:
-    """Grant the claim if it fits. If not, it comes back waiting, with the GPUs that it reserves."""
+    """Grant the claim if it fits. Otherwise return it as waiting, with the GPUs that it reserves."""
     decision = decide(claim.request, cluster, earlier)
     if decision.node is None:
         nodes = [node for node in cluster if in_scope(claim.request, node)]
-        # Once it is clear which node is meant, the rest of the cluster need not be read at each turn.
+        # If the UUIDs are all on one node, store that node, so that each renewal need not read the whole cluster.
         request = (
             structs.replace(claim.request, node=nodes[0].node)
             if claim.request.uuids and len(nodes) == 1
@@ -103,7 +105,7 @@ def describe_request(request: PlacementRequest) -> str:
     return f"{request.size} on {gpus}" if request.size else f"{gpus} at least half free"
 
 
-def _nothing_known(request: PlacementRequest) -> str:
+def _unknown_node_reason(request: PlacementRequest) -> str:
     if request.node is not None and request.uuids is None:
         return f"No node is called '{request.node}'. `gpuroom status` lists the nodes."
     if request.uuids is not None:
@@ -112,7 +114,7 @@ def _nothing_known(request: PlacementRequest) -> str:
 
 
 def _could_fit(request: PlacementRequest, node: NodeCapacity) -> bool:
-    # A GPU that has failed cannot tell the caller its UUID, but it may come back.
+    # The caller cannot read the UUID of a failed GPU, but that GPU may recover.
     if request.uuids is not None:
         request = structs.replace(
             request, uuids=request.uuids | {capacity.gpu.device.uuid for capacity in node.gpus if capacity.gpu.fault}
@@ -120,21 +122,21 @@ def _could_fit(request: PlacementRequest, node: NodeCapacity) -> bool:
     return not node.gpus or sum(not excluded(request, node, capacity) for capacity in node.gpus) >= request.count
 
 
-def _never(request: PlacementRequest, nodes: list[NodeCapacity]) -> str:
+def _never_fits_reason(request: PlacementRequest, nodes: list[NodeCapacity]) -> str:
     if any(node.managed and _could_fit(request, structs.replace(node, managed=False)) for node in nodes):
         return (
             f"Slurm or Kubernetes hands out the GPUs that could serve this request ({describe_request(request)}). "
             "Ask it for them, and run inside that allocation."
         )
     text = f"{describe_request(request)} can never fit here, however long it waits."
-    whole = structs.replace(request, size=None, policy="exclusive")
-    # An "80GB" card has 79.6 GiB, and a "24GB" one as little as 22.5.
-    nearly = any(
+    whole_gpu_request = structs.replace(request, size=None, policy="exclusive")
+    # An "80GB" GPU has 79.6 GiB, and a "24GB" GPU can have as little as 22.5 GiB.
+    nearly_fits = any(
         needed_bytes(request, capacity) <= 1.1 * (capacity.gpu.device.total_bytes or 0)
         for node in nodes
         for capacity in node.gpus
     )
-    if request.size and nearly and any(_could_fit(whole, node) for node in nodes):
+    if request.size and nearly_fits and any(_could_fit(whole_gpu_request, node) for node in nodes):
         text += " A card offers a little less than its label: for all of one, use --exclusive without --mem."
     return text
 
@@ -156,12 +158,12 @@ def _explain(
             lines.append(f"{node.node}: {node.unavailable.sentence}.")
             continue
         for capacity, queued in zip(node.gpus, after_queue(node, earlier).gpus, strict=True):
-            verdict = _verdict(request, node, capacity, queued, chosen)
-            lines.append(f"{node.node} GPU {capacity.gpu.device.label}: {verdict}.")
+            reason_text = _gpu_reason(request, node, capacity, queued, chosen)
+            lines.append(f"{node.node} GPU {capacity.gpu.device.label}: {reason_text}.")
     return lines
 
 
-def _verdict(
+def _gpu_reason(
     request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacity, queued: GpuCapacity, chosen: set[str]
 ) -> str:
     room = f"{format_bytes(capacity.room_bytes)} of room"

@@ -13,10 +13,10 @@ from gpuroom_core.wire.api import Advice, Grant
 
 
 class ClaimStore(Protocol):
-    """The claims, as one request sees them. While a claim is placed, the caller holds the store's lock."""
+    """Access to the claims during one request. The caller holds the store's lock while a claim is placed."""
 
     def nodes(self, name: str | None) -> list[NodeCapacity]:
-        """The node of that name, or all nodes. Their live claims are counted."""
+        """The node with that name, or all nodes if it is None. Their capacity includes their live claims."""
 
     def lock_node(self, name: str) -> NodeCapacity:
         """The node's latest state, which then cannot change until the claim is saved."""
@@ -25,11 +25,11 @@ class ClaimStore(Protocol):
         """The waiting claims that came before this request and may want that node. The oldest is first."""
 
     def save(self, claim: Claim) -> NodeCapacity | None:
-        """Returns the claim's node with the claim counted, or None if it has no node or no current reading."""
+        """Returns the claim's node, including this claim. None if it has no node or the node has no current reading."""
 
 
 def advise(store: ClaimStore, request: PlacementRequest) -> Advice:
-    """Say which GPUs have room, and hold nothing. Raises NoRoom."""
+    """Say which GPUs have room, without claiming them. Raises NoRoom."""
     decision = decide(request, store.nodes(request.node), store.waiting_ahead(request.node))
     if decision.node is None:
         raise NoRoom(decision.refusal or "no_room", decision.reasons)
@@ -52,7 +52,7 @@ def place(store: ClaimStore, claim: Claim, now: float, *, may_wait: bool) -> Gra
 
 
 def renew(store: ClaimStore, claim: Claim, now: float, min_ttl_s: float = 0.0) -> Grant:
-    """Extend a held claim. For a waiting claim, a renewal is its turn to be granted."""
+    """Extend a held claim, or try again to grant a waiting claim."""
     if claim.waiting:
         return place(store, claim, now, may_wait=True)
     claim = structs.replace(claim, expires_at=now + max(claim.ttl_s, min_ttl_s))

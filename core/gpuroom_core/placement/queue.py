@@ -14,39 +14,42 @@ _WAIT_FOR_UNCLAIMED_S = 30 * MINUTE_S
 
 
 def ask_again_s(position: int) -> float:
-    """The further back in the queue, the less often a claim asks, so that a long sweep does not swamp the server."""
+    """Claims far back in the queue renew less often, so that a large sweep does not overload the server."""
     return min(30.0, 1 + position / 10)
 
 
 def after_queue(node: NodeCapacity, earlier: Sequence[Claim]) -> NodeCapacity:
-    """The node as it is left once each earlier waiting claim has had its turn."""
-    # Room only shrinks here. So a long queue costs little: most of it is too large, or repeats a wish already unmet.
+    """The node's remaining capacity after each earlier waiting claim has taken or reserved its GPUs."""
+    # Room only shrinks in this loop, so skip requests that are too large or equal to one that did not fit. This keeps a
+    # long queue cheap.
     unmet: set[PlacementRequest] = set()
-    most_bytes = _most_free_bytes(node)
+    max_free_bytes = _max_free_bytes(node)
     for claim in earlier:
         request = claim.request
-        cannot_fit = (request.size is not None and request.size.fixed_bytes > most_bytes) or request in unmet
+        cannot_fit = (request.size is not None and request.size.fixed_bytes > max_free_bytes) or request in unmet
         if (cannot_fit and not claim.reserved) or not in_scope(request, node):
             continue
-        kept = Fault("reserved", (claim.user or "someone",))
+        reserved_fault = Fault("reserved", (claim.user or "someone",))
         if choice := choose(request, node):
-            changed = {capacity.gpu.device.uuid: _promised(request, capacity, kept) for capacity in choice[1]}
+            changed = {
+                capacity.gpu.device.uuid: _after_grant(request, capacity, reserved_fault) for capacity in choice[1]
+            }
         else:
             unmet.add(request)
             reserved = (capacity for capacity in node.gpus if capacity.gpu.device.uuid in claim.reserved)
             changed = {
-                capacity.gpu.device.uuid: structs.replace(capacity, unavailable=capacity.unavailable or kept)
+                capacity.gpu.device.uuid: structs.replace(capacity, unavailable=capacity.unavailable or reserved_fault)
                 for capacity in reserved
             }
         if changed:
             node = structs.replace(
                 node, gpus=[changed.get(capacity.gpu.device.uuid, capacity) for capacity in node.gpus]
             )
-            most_bytes = _most_free_bytes(node)
+            max_free_bytes = _max_free_bytes(node)
     return node
 
 
-def _most_free_bytes(node: NodeCapacity) -> int:
+def _max_free_bytes(node: NodeCapacity) -> int:
     free = (
         (capacity.gpu.device.usable_bytes or 0) - capacity.held_bytes
         for capacity in node.gpus
@@ -55,24 +58,24 @@ def _most_free_bytes(node: NodeCapacity) -> int:
     return max(free, default=0)
 
 
-def _promised(request: PlacementRequest, capacity: GpuCapacity, kept: Fault) -> GpuCapacity:
+def _after_grant(request: PlacementRequest, capacity: GpuCapacity, reserved_fault: Fault) -> GpuCapacity:
     taken_bytes = granted_bytes(request, capacity)
-    alone = request.policy == "exclusive" or bool(capacity.gpu.vitals and capacity.gpu.vitals.compute_mode)
+    blocks_others = request.policy == "exclusive" or bool(capacity.gpu.vitals and capacity.gpu.vitals.compute_mode)
     return structs.replace(
         capacity,
         room_bytes=max(0, (capacity.room_bytes or 0) - taken_bytes),
         held_bytes=capacity.held_bytes + taken_bytes,
         busy=True,
-        unavailable=kept if alone else None,
+        unavailable=reserved_fault if blocks_others else None,
     )
 
 
 def reserve(
     request: PlacementRequest, nodes: Sequence[NodeCapacity], earlier: Sequence[Claim], waited_s: float
 ) -> tuple[str, ...]:
-    """The GPUs that should take no later job, so that they empty for this waiting wish.
+    """The GPUs to withhold from later requests, so that they become free for this waiting request.
 
-    Only the head of the queue reserves. If every waiting claim did, room that fits a smaller job would stand idle.
+    Only the first claims in the queue reserve GPUs. If all did, room that fits a smaller job would stay unused.
     """
     pools = [
         [capacity for capacity in node.gpus if not capacity.gpu.fault and not excluded(request, node, capacity)]
@@ -87,24 +90,24 @@ def reserve(
     options = []
     for pool in pools:
         free = [capacity for capacity in pool if capacity.gpu.device.uuid not in taken and not capacity.drained]
-        free.sort(key=lambda capacity: _nearness(request, capacity), reverse=True)
+        free.sort(key=lambda capacity: _reservation_rank(request, capacity), reverse=True)
         if len(free) >= request.count:
             options.append(linked_first(free, request.count))
-    best = max(options, key=lambda gpus: _nearness(request, gpus[-1]), default=[])
-    # Emptying the others is of no use while a job without a claim is in the way, and that one may stay for weeks.
-    if blocked := [capacity for capacity in best if not _reachable(request, capacity)]:
+    best = max(options, key=lambda gpus: _reservation_rank(request, gpus[-1]), default=[])
+    # A job without a claim may run for weeks. While one is in the way, keeping the other GPUs empty is useless.
+    if blocked := [capacity for capacity in best if not _fits_after_claims_end(request, capacity)]:
         best = blocked if waited_s < _WAIT_FOR_UNCLAIMED_S else []
     return tuple(capacity.gpu.device.uuid for capacity in best)
 
 
-def _reachable(request: PlacementRequest, capacity: GpuCapacity) -> bool:
-    """Whether the wish would fit once the claims on this GPU have ended."""
+def _fits_after_claims_end(request: PlacementRequest, capacity: GpuCapacity) -> bool:
+    """Whether the request would fit after the claims on this GPU have ended."""
     if request.policy == "exclusive":
         return not capacity.busy_unclaimed
     usable_bytes = capacity.gpu.device.usable_bytes or 0
     return usable_bytes - margin_bytes(usable_bytes) - capacity.unclaimed_bytes >= needed_bytes(request, capacity)
 
 
-def _nearness(request: PlacementRequest, capacity: GpuCapacity) -> tuple[bool, int, int]:
+def _reservation_rank(request: PlacementRequest, capacity: GpuCapacity) -> tuple[bool, int, int]:
     spare_bytes = (capacity.gpu.device.usable_bytes or 0) - capacity.held_bytes - needed_bytes(request, capacity)
-    return _reachable(request, capacity), spare_bytes, capacity.gpu.device.index
+    return _fits_after_claims_end(request, capacity), spare_bytes, capacity.gpu.device.index

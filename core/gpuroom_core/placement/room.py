@@ -1,4 +1,4 @@
-"""How much of a GPU a new job can count on.
+"""How much of a GPU a new job can expect to have.
 
 room = total − driver reserve − expected peaks − unlisted − growth over the horizon − claims − margin
 """
@@ -15,7 +15,7 @@ from gpuroom_core.wire.report import Gpu, Growth, Reading
 
 HORIZON_S = HOUR_S
 WHOLE_NODE = "*"
-# Old drivers count their own reserve, some hundred MiB, as used.
+# More unlisted memory than this counts as a job. Old drivers report their reserve, a few hundred MiB, as used.
 _UNLISTED_JOB_BYTES = GIB
 
 
@@ -25,11 +25,11 @@ class GpuCapacity(Struct, gc=False):
     gpu: Gpu
     room_bytes: int | None = None
     held_bytes: int = 0  # by jobs at their expected peaks, claims included
-    unclaimed_bytes: int = 0  # the part of that which no claim covers
+    unclaimed_bytes: int = 0  # the part of `held_bytes` that no claim covers
     claimed_bytes: int = 0
     busy: bool = False
     busy_unclaimed: bool = False  # with a job that has no claim
-    unavailable: Fault | None = None  # why it is never advised, whatever its room
+    unavailable: Fault | None = None  # why it cannot be chosen, even if it has room
     drained: bool = False
     claims: tuple[Claim, ...] = ()
     matches: dict[str, str] | None = None
@@ -43,15 +43,15 @@ class NodeCapacity(Struct, gc=False):
     unavailable: Fault | None = None
     managed: bool = False
     simulated: bool = False
-    # Of the GPUs that are not barred, so that most nodes of a large cluster can be passed over at a glance.
-    rooms_bytes: list[int] = []  # rising
+    # A summary of the available GPUs, so that most nodes of a large cluster can be skipped cheaply.
+    rooms_bytes: list[int] = []  # in ascending order
     idle_gpus: int = 0
     last_index: int = 0
     taken_at: float = 0.0  # the time of the reading
 
 
 def margin_bytes(usable_bytes: int) -> int:
-    """Peaks are sampled and allocators round up, so a card is never planned to its last byte."""
+    """Sampling can miss peaks and allocators round up, so some memory is always left unplanned."""
     return max(256 * MIB, usable_bytes // 100)
 
 
@@ -119,7 +119,7 @@ def _gpu_capacity(gpu: Gpu, claims: tuple[Claim, ...], drains: Mapping[str, str]
 
 
 def _growth_bytes(growth: Growth | None) -> int:
-    """A rise is projected no further than twice as long as it has lasted."""
+    """Extrapolate a rise for at most twice as long as it has lasted."""
     return round(growth.bytes_per_s * min(HORIZON_S, 2 * growth.seen_s)) if growth else 0
 
 

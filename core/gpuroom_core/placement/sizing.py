@@ -1,4 +1,4 @@
-"""Learn what to ask for from the peaks of earlier runs."""
+"""Estimate the memory to request from the peaks of earlier runs."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from gpuroom_core.wire.api import Run
 
 RUNS_CONSIDERED = 5
 _HEADROOM = 1.1
-# A run that was interrupted after this long has shown its size, though it did not finish.
+# A run that lasted this long shows how much memory the command needs, even if it did not finish.
 _LONG_ENOUGH_S = 10 * MINUTE_S
 
 
@@ -24,10 +24,11 @@ def as_mem_flag(size_bytes: int) -> str:
 def learned_peak_bytes(runs: Sequence[Run]) -> int | None:
     """The highest peak of the latest runs (newest first), or None if they do not show what the command needs.
 
-    A run that failed early, or ran out of memory, peaked below its need: it can raise the figure but not set it.
+    A run that failed early or ran out of memory peaked below its real need. It can raise the estimate, but is not
+    enough for one.
     """
     measured = [run for run in runs if run.peak_bytes][:RUNS_CONSIDERED]
-    telling = [run for run in measured if run.exit_status == 0 or run.duration_seconds >= _LONG_ENOUGH_S]
-    if not telling or measured[0].out_of_memory:
+    representative = [run for run in measured if run.exit_status == 0 or run.duration_seconds >= _LONG_ENOUGH_S]
+    if not representative or measured[0].out_of_memory:
         return None
     return max(run.peak_bytes or 0 for run in measured)

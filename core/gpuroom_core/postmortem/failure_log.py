@@ -1,4 +1,4 @@
-"""Find the error that ended a job in its log, in the words of PyTorch, TensorFlow, JAX, MXNet, Caffe2 or vLLM."""
+"""Find the error that ended a job in its log. Knows the messages of PyTorch, TensorFlow, JAX, MXNet, Caffe2, vLLM."""
 
 import re
 from collections.abc import Iterable
@@ -18,9 +18,9 @@ FailureKind = Literal[
     "shared_memory",
     "killed",  # SIGKILL, from the kernel or from a person
 ]
-# An error follows whatever a progress bar left on its line, so it is the end of a long line that is read.
+# Only the end of a longer line is read, because an error comes after any progress bar output on its line.
 MAX_LINE_CHARS = 8192
-# Errors this close together belong to one crash, in which the most telling counts. Otherwise the last one does.
+# Errors this close together belong to one crash, and the most informative one is used. Otherwise the last is used.
 _ONE_CRASH_LINES = 500
 _QUOTE_CHARS = 240
 # What a process holds beyond PyTorch's own figures: its context and the libraries' buffers.
@@ -30,10 +30,10 @@ _UNITS = {"b": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
 _AMOUNT = r"(?<![0-9.])([0-9]{1,18}(?:\.[0-9]{1,9})?)"
 _SIZE = _AMOUNT + r" ?(bytes|[kmgt]i?b|b)\b"
 _ESCAPE = re.compile(r"\x1b\[[0-9;]{0,20}[a-zA-Z]")
-_WORTH_A_LOOK = re.compile(r"mem|oom|alloc|exhausted|ordinal|killed|kv cache")
+_KEYWORDS = re.compile(r"mem|oom|alloc|exhausted|ordinal|killed|kv cache")
 _HARMLESS = re.compile(r"this is not a failure|oomkilled\W{0,4}false|detected 0 oom")
 # The first match wins. Host RAM comes first, since its messages say "out of memory" too.
-_SIGNS: tuple[tuple[FailureKind, str, str], ...] = (
+_ERROR_PATTERNS: tuple[tuple[FailureKind, str, str], ...] = (
     ("host_ram", "the kernel", r"out of memory: kill(?:ed)? process [0-9]"),
     ("host_ram", "Slurm", r"detected [0-9]+ oom[_-]kill event|task [0-9]+: out of memory"),
     ("host_ram", "Kubernetes", r"oomkilled"),
@@ -62,7 +62,7 @@ class Failure(Record):
     """An error in a job's log, with the figures that it gives."""
 
     kind: FailureKind
-    source: Name  # whose words they are
+    source: Name  # the program that wrote the message
     quote: Text
     gpu: Small | None = None  # counted within the job's CUDA_VISIBLE_DEVICES
     requested_bytes: Bytes | None = None
@@ -74,7 +74,7 @@ class Failure(Record):
 
     @property
     def fragmented(self) -> bool:
-        """The job's own cache had room for the request, but not in one piece."""
+        """Whether the job's own cache had enough memory for the request, but not in one contiguous block."""
         if self.unallocated_bytes is None or self.requested_bytes is None or not self.total_bytes:
             return False
         return self.unallocated_bytes >= max(self.requested_bytes, self.total_bytes // 20)
@@ -87,33 +87,33 @@ def read_failure(lines: Iterable[str]) -> Failure | None:
         failure = _read_line(" ".join(line[-MAX_LINE_CHARS:].split()))
         if failure is None:
             continue
-        if found is None or number - found_at > _ONE_CRASH_LINES or _weight(failure) >= _weight(found):
+        if found is None or number - found_at > _ONE_CRASH_LINES or _priority(failure) >= _priority(found):
             found = failure
         found_at = number
     return found
 
 
-def _weight(failure: Failure) -> int:
+def _priority(failure: Failure) -> int:
     if failure.kind in ("gpu_oom_hint", "killed"):
         return 0
     return 1 if failure.kind == "gpu_oom" and failure.requested_bytes is None else 2
 
 
 def _read_line(line: str) -> Failure | None:
-    if not _WORTH_A_LOOK.search(line.lower()):
+    if not _KEYWORDS.search(line.lower()):
         return None
     line = _ESCAPE.sub("", line).strip()
     text = line.lower()
     if _HARMLESS.search(text):
         return None
-    for kind, source, pattern in _SIGNS:
-        if sign := re.search(pattern, text):
-            start = max(0, sign.start() - 60) if len(line) > _QUOTE_CHARS else 0
+    for kind, source, pattern in _ERROR_PATTERNS:
+        if match := re.search(pattern, text):
+            start = max(0, match.start() - 60) if len(line) > _QUOTE_CHARS else 0
             failure = Failure(kind, source, printable(line[start:], _QUOTE_CHARS))
             if kind == "gpu_oom":
-                _read_oom_figures(failure, text[sign.start() :])
+                _read_oom_figures(failure, text[match.start() :])
             elif kind == "card_not_free":
-                _read_vllm_figures(failure, text[sign.start() :])
+                _read_vllm_figures(failure, text[match.start() :])
             return failure
     return None
 
@@ -121,18 +121,18 @@ def _read_line(line: str) -> Failure | None:
 def _read_oom_figures(failure: Failure, text: str) -> None:
     if gpu := re.search(r"(?:\bgpu[ _:]|device ordinal )([0-9]{1,4})(?![0-9])", text):
         failure.gpu = int(gpu[1])
-    failure.requested_bytes = _size(text, "(?:to allocate|allocating|request for) {}")
-    failure.total_bytes = _size(text, "{} total capacity", "total capaci?ty of {}")
-    failure.free_bytes = _size(text, "{} (?:is )?free")
-    failure.unallocated_bytes = _size(text, "{} is reserved by pytorch but unallocated", r"{} cached\)")
-    allocated_bytes = _size(text, "{} already allocated", "{} is allocated by pytorch")
-    reserved_bytes = _size(text, "{} reserved in total")
+    failure.requested_bytes = _find_size_bytes(text, "(?:to allocate|allocating|request for) {}")
+    failure.total_bytes = _find_size_bytes(text, "{} total capacity", "total capaci?ty of {}")
+    failure.free_bytes = _find_size_bytes(text, "{} (?:is )?free")
+    failure.unallocated_bytes = _find_size_bytes(text, "{} is reserved by pytorch but unallocated", r"{} cached\)")
+    allocated_bytes = _find_size_bytes(text, "{} already allocated", "{} is allocated by pytorch")
+    reserved_bytes = _find_size_bytes(text, "{} reserved in total")
     if allocated_bytes is not None and reserved_bytes is not None:
         failure.unallocated_bytes = max(0, reserved_bytes - allocated_bytes)
     elif allocated_bytes is not None:
         reserved_bytes = allocated_bytes + (failure.unallocated_bytes or 0)
 
-    own_bytes = _size(text, "this process has {}")
+    own_bytes = _find_size_bytes(text, "this process has {}")
     if own_bytes is None and reserved_bytes is not None:
         # In a container PyTorch does not know its own PID, and lists itself as "Process N" among the others.
         listed = [_bytes(*size) for size in re.findall(f"process [0-9]+ has {_SIZE}", text)]
@@ -148,15 +148,15 @@ def _read_oom_figures(failure: Failure, text: str) -> None:
 def _read_vllm_figures(failure: Failure, text: str) -> None:
     if gpu := re.search(r"cuda:([0-9]{1,4})\b", text):
         failure.gpu = int(gpu[1])
-    failure.requested_bytes = _size(text, r"utilization \([0-9.]+, {}")
-    if card := re.search(f"{_AMOUNT}/{_SIZE}", text):
-        failure.free_bytes, failure.total_bytes = _bytes(card[1], card[3]), _bytes(card[2], card[3])
+    failure.requested_bytes = _find_size_bytes(text, r"utilization \([0-9.]+, {}")
+    if sizes := re.search(f"{_AMOUNT}/{_SIZE}", text):
+        failure.free_bytes, failure.total_bytes = _bytes(sizes[1], sizes[3]), _bytes(sizes[2], sizes[3])
         failure.others_bytes = max(0, failure.total_bytes - failure.free_bytes)
 
 
-def _size(text: str, *wordings: str) -> int | None:
-    for wording in wordings:
-        if found := re.search(wording.format(_SIZE), text):
+def _find_size_bytes(text: str, *patterns: str) -> int | None:
+    for pattern_text in patterns:
+        if found := re.search(pattern_text.format(_SIZE), text):
             return _bytes(found[1], found[2])
     return None
 

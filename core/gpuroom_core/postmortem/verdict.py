@@ -1,7 +1,7 @@
-"""Say why a job ended, from the flight recorder, its exit status and its log: whichever of them there is.
+"""Decide why a job ended, from whichever is available of its recording, its exit status and its log.
 
-The driver reports no OOM, and a refused request leaves no mark on the curve. So the status and the log say whether
-memory ended the job, and the curve says how it came to that.
+The driver does not report OOMs, and a failed allocation does not appear in the memory curve. So the status and the log
+show whether memory ended the job, and the curve shows the cause.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,8 @@ from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.wire.values import Confidence, Verdict
 from gpuroom_core.xids import breaks_gpu, ends_program
 
-# Shares of the card: a change worth blaming, and neighbours worth blaming for merely being there.
+# Shares of the GPU's memory. A change above the first can be the cause. Neighbours that hold more than the second can
+# be the cause even if they did not grow.
 _NOTABLE_RATIO = 0.04
 _CROWD_RATIO = 0.2
 _LOGGED_REASONS: dict[str, tuple[wording.Reason, Confidence]] = {
@@ -45,7 +46,7 @@ _VERDICTS: dict[wording.Reason, Verdict] = {
 def explain(
     ending: Ending | None, exit_status: int | None = None, failure: Failure | None = None, *, gpus: Sequence[Gpu] = ()
 ) -> Postmortem:
-    """`exit_status` is as a shell gives it. `gpus`, those the job could see, explain one that was never listed."""
+    """`exit_status` is in the shell's form. `gpus` are the job's visible GPUs, used if the driver never listed it."""
     final = measure_final_usage(ending) if ending else None
     reason, confidence = _find_reason(ending, final, exit_status, failure, gpus)
     verdict = _VERDICTS.get(reason, "not_memory")
@@ -65,18 +66,19 @@ def _find_reason(
     ending: Ending | None, final: FinalUsage | None, status: int | None, failure: Failure | None, gpus: Sequence[Gpu]
 ) -> tuple[wording.Reason, Confidence]:
     if status == 0:
-        # A wrapper script can swallow the status of a program that did fail.
+        # A wrapper script can hide the exit status of a program that failed.
         return "finished", "medium" if failure else "high"
     if failure and failure.kind in _LOGGED_REASONS:
         return _LOGGED_REASONS[failure.kind]
     if failure and failure.kind == "gpu_oom":
         if final:
-            return _logged_oom(final, failure)
+            return _oom_with_curve(final, failure)
         return _oom_without_curve(failure, gpus)
     xids = ending.recording.xids if ending and ending.recording else ()
     if any(breaks_gpu(xid.code) for xid in xids):
         return "broken_gpu", "medium" if status is None else "high"
-    # A GPU OOM is an error that the program sees, never a signal. Only where the GPU uses the host's RAM is it a kill.
+    # A GPU OOM raises an error in the program and sends no signal. It causes a kill only if the GPU uses the host's
+    # RAM.
     if status == wording.KILLED and not (ending and ending.device.unified):
         return "killed", "medium"
     if status in wording.STOP_SIGNALS:
@@ -86,12 +88,12 @@ def _find_reason(
     if any(ends_program(xid.code) for xid in xids):
         return "faulty_program", "medium"
     if final:
-        return _from_curve(final, crashed=status is not None or failure is not None, hinted=failure is not None)
+        return _reason_from_curve(final, crashed=status is not None or failure is not None, hinted=failure is not None)
     return (_oom_without_curve(failure, gpus)[0] if failure else "no_record"), "low"
 
 
-def _change(final: FinalUsage) -> wording.Reason | None:
-    """What took the room, if the recording shows anything that did."""
+def _main_cause(final: FinalUsage) -> wording.Reason | None:
+    """The change that used up the memory, or None if the recording shows none."""
     notable_bytes = final.usable_bytes * _NOTABLE_RATIO
     if final.starting:
         return "crowded" if final.others_bytes > final.usable_bytes * _CROWD_RATIO else "too_big"
@@ -104,14 +106,14 @@ def _change(final: FinalUsage) -> wording.Reason | None:
     return largest if changes[largest] > notable_bytes else None
 
 
-def _logged_oom(final: FinalUsage, failure: Failure) -> tuple[wording.Reason, Confidence]:
-    reason = _change(final)
+def _oom_with_curve(final: FinalUsage, failure: Failure) -> tuple[wording.Reason, Confidence]:
+    reason = _main_cause(final)
     if reason is None and final.shape == "steps" and final.full_ratio > 0.9 and failure.fragmented:
         return "fragmented", "medium"
     if reason is None:
         return ("crowded" if final.others_bytes > final.usable_bytes / 2 else "refused"), "medium"
     if reason in ("crowded", "too_big") and failure.others_bytes is not None:
-        # The log has the figures of the very moment.
+        # Prefer the log, because its figures are from the exact moment of the error.
         logged = _oom_without_curve(failure, ())[0]
         return ("too_big" if logged == "did_not_fit" else logged), "high"
     return reason, "high"
@@ -129,12 +131,12 @@ def _oom_without_curve(failure: Failure, gpus: Sequence[Gpu]) -> tuple[wording.R
     return "did_not_fit", "low"
 
 
-def _from_curve(final: FinalUsage, *, crashed: bool, hinted: bool) -> tuple[wording.Reason, Confidence]:
-    reason, ratio = _change(final), final.full_ratio
+def _reason_from_curve(final: FinalUsage, *, crashed: bool, hinted: bool) -> tuple[wording.Reason, Confidence]:
+    reason, ratio = _main_cause(final), final.full_ratio
     if reason in ("crowded", "too_big") and not final.filling and not hinted:
-        # It had all the memory it asked for, and ran with it for a while.
+        # The job got all the memory that it asked for, and ran with it for a while.
         reason = None
-    # The request that fails is not in the curve, so a job that is known to have crashed need not have filled the card.
+    # The failed allocation is not in the curve, so accept a less full GPU if the job is known to have crashed.
     if reason and crashed and (ratio >= 0.8 or hinted):
         return reason, "medium" if ratio >= 0.9 else "low"
     # Preallocating frameworks fill just over 90% as they start.

@@ -1,4 +1,4 @@
-"""The words of a post-mortem: what happened, how we know, and what to try."""
+"""The text of a post-mortem: what happened, the evidence, and what to try."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -11,7 +11,7 @@ from gpuroom_core.units import format_bytes, format_duration, format_growth
 from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.xids import describe_xid
 
-# Finer than a verdict: each has its own advice.
+# More specific than a verdict. Each reason has its own advice.
 Reason = Literal[
     "leak",
     "spike",
@@ -40,7 +40,7 @@ KILLED = 137
 STOP_SIGNALS = {129: "SIGHUP", 130: "SIGINT", 131: "SIGQUIT", 141: "SIGPIPE", 143: "SIGTERM"}
 _SIGNALS = STOP_SIGNALS | {134: "SIGABRT", 135: "SIGBUS", KILLED: "SIGKILL", 139: "SIGSEGV"}
 
-_SHRINK = "Use a smaller batch, mixed precision or gradient checkpointing, or split the model over more GPUs."
+_USE_LESS_MEMORY = "Use a smaller batch, mixed precision or gradient checkpointing, or split the model over more GPUs."
 _FIND_ROOM = (
     "Start it with `gpuroom run --mem SIZE -- COMMAND`, and a SIZE above its peak. "
     "That picks a GPU with room and hides the others."
@@ -49,7 +49,7 @@ _FIND_BURST = "Look at what the job did last: a change of phase, an evaluation, 
 _CAP_INPUT = "Cap the input size, evaluate without gradients, or lower the batch size to leave room for the burst."
 _MORE_RAM = "Ask for more RAM (Slurm's --mem, a pod's memory limit), or use fewer data loader workers."
 _DEFRAGMENT = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, which lets PyTorch reuse its scattered cache."
-_CONFIRM = "The job's own error settles it: `gpuroom why --log FILE`."
+_CHECK_LOG = "The job's own error settles it: `gpuroom why --log FILE`."
 
 # What happened, then what to try.
 _TEXTS: dict[Reason, tuple[str, ...]] = {
@@ -67,14 +67,14 @@ _TEXTS: dict[Reason, tuple[str, ...]] = {
         _FIND_ROOM,
     ),
     "crowded": ("other processes held the GPU memory that the job needed", _FIND_ROOM),
-    "too_big": ("the job needs more memory than this GPU has: it filled it while starting", _SHRINK),
+    "too_big": ("the job needs more memory than this GPU has: it filled it while starting", _USE_LESS_MEMORY),
     "model_too_big": (
         "the model leaves vLLM too little room for its KV cache",
         "Lower --max-model-len, raise --gpu-memory-utilization or --tensor-parallel-size, or use a quantised model.",
     ),
     "did_not_fit": (
         "the job ran out of GPU memory; with no recording, a leak or a burst cannot be told from a job that is too big",
-        _SHRINK,
+        _USE_LESS_MEMORY,
         _FIND_ROOM,
     ),
     "fragmented": ("the job ran out of GPU memory through fragmentation: there was room, but not in one piece",),
@@ -122,7 +122,7 @@ def suggestions(reason: Reason, failure: Failure | None, *, confirm: bool) -> li
     found = list(_TEXTS[reason][1:])
     if failure and failure.fragmented and reason != "finished":
         found.insert(0, _DEFRAGMENT)
-    return [*found, _CONFIRM] if confirm else found
+    return [*found, _CHECK_LOG] if confirm else found
 
 
 def full_gpus(gpus: Sequence[Gpu]) -> list[Gpu]:

@@ -1,4 +1,4 @@
-"""Turn samples into readings, envelopes and recordings. Every source feeds it: NVML, a replayed log, a simulation.
+"""Turn samples into readings, envelopes and recordings, for every source: NVML, a log or a simulation.
 
-It does no I/O and is handed every time, so a day can be played through it in seconds.
+It does no I/O and takes all times as arguments, so a test can replay a day in seconds.
 """

@@ -1,4 +1,4 @@
-"""Follow one GPU or MIG instance."""
+"""Track one GPU or MIG instance."""
 
 import hashlib
 from collections.abc import Sequence
@@ -25,23 +25,25 @@ from gpuroom_core.wire.report import (
 )
 from gpuroom_core.xids import breaks_gpu, describe_xid
 
-# Less than this between the device's peak and the lists' is rounding, not a spike.
+# If the device's peak exceeds the process lists by less than this, it is rounding and not a spike.
 _UNSEEN_SPIKE_BYTES = 32 * MIB
 # A process's memory is freed a little after it leaves the list.
 _TEARDOWN_S = 3.0
 
 
 def _share_spike(
-    unseen_bytes: int, staying: Sequence[tuple[ProcessTrack, ProcessSample]], *, by_size: bool
+    unseen_bytes: int, running: Sequence[tuple[ProcessTrack, ProcessSample]], *, by_size: bool
 ) -> list[int]:
-    """Those that have lately swung so high explain it first, so that a steady neighbour is not charged again and again.
+    """Divide a spike that no process list showed among the processes.
 
-    The rest goes by size, unless a job has just ended: one that dies in a spike takes the spike with it.
+    Processes with recent peaks above their current size get it first, so that a steady neighbour is not charged
+    repeatedly. With `by_size`, the rest is divided by size. Otherwise it is left for the processes that just ended,
+    because they probably died in that spike.
     """
-    sizes = [entry.used_bytes or 0 for _, entry in staying]
+    sizes = [entry.used_bytes or 0 for _, entry in running]
     swings = [
         max(0, track.recent_peak_bytes() - max(size, track.used_bytes or 0))
-        for (track, _), size in zip(staying, sizes, strict=True)
+        for (track, _), size in zip(running, sizes, strict=True)
     ]
     explained_bytes = min(unseen_bytes, sum(swings))
     rest_bytes = unseen_bytes - explained_bytes if by_size else 0
@@ -59,7 +61,7 @@ class DeviceTrack(Struct):
     processes: dict[str, ProcessTrack] = {}
     listed_at: float | None = None  # None while the driver gives no list
     listed_used_bytes: int = 0
-    left_at: float = 0.0  # when a process last left
+    left_at: float = 0.0  # when a process last ended
     vitals: Vitals | None = None
     fault: str | None = None
     fatal_xid: int | None = None
@@ -79,30 +81,32 @@ class DeviceTrack(Struct):
 
     def observe_processes(self, at: float, used_bytes: int, listed: Sequence[ProcessSample] | None) -> None:
         """`used_bytes` is the device's use as the list was read. With no list, nothing starts or ends."""
-        watched, high_bytes = self.listed_at is not None, self.memory.take_high_bytes()
+        had_list, high_bytes = self.listed_at is not None, self.memory.take_high_bytes()
         if listed is None:
-            self.report_due |= watched
+            self.report_due |= had_list
             self.listed_at = None
             return
-        if not watched:
+        if not had_list:
             self.unlisted.forget()
         if len(listed) > MAX_PROCESSES_PER_GPU:
             listed = sorted(listed, key=lambda entry: -(entry.used_bytes or 0))[:MAX_PROCESSES_PER_GPU]
         listed_bytes = sum(entry.used_bytes or 0 for entry in listed)
         unseen_bytes = high_bytes - max(used_bytes, self.listed_used_bytes, listed_bytes)
-        if not watched or unseen_bytes < _UNSEEN_SPIKE_BYTES:
+        if not had_list or unseen_bytes < _UNSEEN_SPIKE_BYTES:
             unseen_bytes = 0
 
         keys = {entry.key for entry in listed}
-        leaving = [key for key in self.processes if key not in keys]
-        staying = [(self.processes.get(entry.key) or self._start(at, entry, watched), entry) for entry in listed]
-        shares_bytes = _share_spike(unseen_bytes, staying, by_size=not leaving) if unseen_bytes else [0] * len(staying)
-        for (track, entry), share_bytes in zip(staying, shares_bytes, strict=True):
+        ended_keys = [key for key in self.processes if key not in keys]
+        running = [(self.processes.get(entry.key) or self._start(at, entry, had_list), entry) for entry in listed]
+        shares_bytes = (
+            _share_spike(unseen_bytes, running, by_size=not ended_keys) if unseen_bytes else [0] * len(running)
+        )
+        for (track, entry), share_bytes in zip(running, shares_bytes, strict=True):
             track.observe(at, entry, share_bytes)
             if entry.busy and self.fatal_xid is not None and track.since > self.xids[-1][0] + MINUTE_S:
-                self.fatal_xid, self.report_due = None, True  # A new job works on it, so it has been reset.
-        if leaving:
-            self._end(at, leaving, max(0, unseen_bytes - sum(shares_bytes)))
+                self.fatal_xid, self.report_due = None, True  # A new job runs on it, so it was reset.
+        if ended_keys:
+            self._end(at, ended_keys, max(0, unseen_bytes - sum(shares_bytes)))
         unlisted_bytes = max(0, used_bytes - listed_bytes)
         if at - self.left_at < _TEARDOWN_S:
             self.unlisted.used_bytes = unlisted_bytes
@@ -125,7 +129,7 @@ class DeviceTrack(Struct):
             self.fatal_xid, self.report_due = code, True
 
     def observe_fault(self, fault: Fault | None) -> None:
-        """The GPU cannot be read. Its jobs may well go on, so none is recorded as ended."""
+        """The GPU cannot be read. Its jobs may still be running, so none is recorded as ended."""
         self.report_due |= code_of(fault) != self.fault_code or self.memory.used_bytes is not None
         self.fault, self.fault_code = sentence_of(fault), code_of(fault)
         self.memory.used_bytes, self.vitals = None, None
@@ -161,7 +165,7 @@ class DeviceTrack(Struct):
         return gpu
 
     def _growth(self, now: float, track: ProcessTrack, spare_bytes: int) -> Growth | None:
-        """A process can grow into what the others, at their recent peaks, leave over."""
+        """A process can grow into the memory that the others leave free at their recent peaks."""
         return track.trend.growth(now, spare_bytes + track.recent_peak_bytes() - self.unlisted.used_bytes)
 
     def _health_fault(self) -> Fault | None:
@@ -176,19 +180,19 @@ class DeviceTrack(Struct):
     def _xids(self, now: float, within_s: float) -> tuple[Xid, ...]:
         return tuple(Xid(code, round(max(0.0, now - at), 1)) for at, code in self.xids if now - at < within_s)
 
-    def _start(self, at: float, entry: ProcessSample, watched: bool) -> ProcessTrack:
+    def _start(self, at: float, entry: ProcessSample, had_list: bool) -> ProcessTrack:
         digest = hashlib.blake2b(f"{self.salt}/{self.device.uuid}/{entry.key}".encode(), digest_size=8)
-        since = at if watched else at - (entry.age_s or 0)
+        since = at if had_list else at - (entry.age_s or 0)
         track = self.processes[entry.key] = ProcessTrack(digest.hexdigest(), entry.identity, since, at)
         self.report_due = True
         return track
 
     def _end(self, at: float, keys: list[str], unseen_bytes: int) -> None:
-        leaving_bytes = sum(self.processes[key].used_bytes or 0 for key in keys)
+        ended_bytes = sum(self.processes[key].used_bytes or 0 for key in keys)
         for key in keys:
             track = self.processes[key]
             if unseen_bytes and track.used_bytes:
-                spike_bytes = round(unseen_bytes * track.used_bytes / leaving_bytes)
+                spike_bytes = round(unseen_bytes * track.used_bytes / ended_bytes)
                 track.record(at, track.used_bytes, track.used_bytes + spike_bytes)
         # A MIG parent lists its instances' processes again.
         if not self.device.partitioned:
@@ -198,7 +202,7 @@ class DeviceTrack(Struct):
         self.left_at, self.report_due = at, True
 
     def _ending(self, at: float, track: ProcessTrack) -> Ending:
-        # After a gap in the readings, the last sighting is the best estimate of the end.
+        # After a gap in the readings, the time when it was last seen is the best estimate of the end.
         end = at if at - track.seen_at < 15 else track.seen_at
         spare_bytes = (self.device.usable_bytes or 0) - sum(t.recent_peak_bytes() for t in self.processes.values())
         others = [other for other in self.processes.values() if other is not track and other.since <= end]

@@ -1,4 +1,4 @@
-"""Shrink a stream of readings while keeping every low and every peak."""
+"""Downsample readings while keeping every minimum and every peak."""
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ class WindowPeak(Struct):
 
     window_s: float
     step_s: float
-    # (time, value) with falling values: each is the highest since its time.
+    # (time, value) pairs in order of decreasing value. Each value is the highest since its time.
     highs: list[tuple[float, int]] = []
 
     def observe(self, at: float, value: int) -> None:
@@ -33,7 +33,7 @@ class WindowPeak(Struct):
 
 
 class LifeCurve(Struct):
-    """A whole life in at most LIFE_POINTS buckets, which double in width as it goes on."""
+    """A process's whole history in at most LIFE_POINTS buckets. When they are full, their width doubles."""
 
     step_s: float = 1.0
     points: list[tuple[float, int, int]] = []
@@ -53,7 +53,7 @@ class LifeCurve(Struct):
 
 
 def as_curve(points: list[tuple[float, int, int]], end: float) -> Curve:
-    """Turn times into seconds before `end`, leaving out the middle of each level stretch."""
+    """Convert times to seconds before `end`. Of a run of equal points, keep only the first and the last."""
     kept = [
         point
         for at, point in enumerate(points)

@@ -1,4 +1,4 @@
-"""What a source can tell the tracker. `position` is a device's place in the latest DeviceList."""
+"""The events that a source sends to the tracker. `position` is a device's index in the latest DeviceList."""
 
 from msgspec import Struct
 
@@ -76,7 +76,7 @@ class DriverReleased(EventBase):
 
 
 class SamplerHealth(EventBase):
-    """How well the source reads. The first one also says that every device has been read once."""
+    """The sampling rate and the missing readings. The first one also means that every device has been read once."""
 
     sample_every_s: float | None
     missing_readings: list[MissingReading] = []

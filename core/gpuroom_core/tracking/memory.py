@@ -1,4 +1,4 @@
-"""A device's memory at the full sampling rate: envelopes, the last minute's peak, and whether it moves."""
+"""Track a device's memory at the full sampling rate: envelopes, the last minute's peak, and recent rises."""
 
 from bisect import bisect_left
 from itertools import pairwise
@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from gpuroom_core.tracking.envelope import WindowPeak
 from gpuroom_core.wire.report import MAX_ENVELOPE_S, PEAK_WINDOW_S, Envelope
 
-# A change of this share of the card counts as movement; less is an allocator's ripple.
+# A change smaller than this share of the GPU's memory is allocator noise, and is ignored.
 MOVE_RATIO = 0.005
 _CLIMB_PARTS = 4
 _FEW_SAMPLES = 32
@@ -17,9 +17,9 @@ _FEW_SAMPLES = 32
 
 class MemoryTrack(Struct):
     used_bytes: int | None = None
-    rose_at: float = 0.0  # a fall alone, as when a job ends, puts nobody at risk
-    rise_seen: bool = False  # until then, `rose_at` is only when we began to watch
-    level_bytes: int | None = None  # where it last moved to
+    rose_at: float = 0.0  # only rises are recorded, because a fall is no risk
+    rise_seen: bool = False  # while False, `rose_at` is the time of the first reading
+    level_bytes: int | None = None  # the use after the last change above MOVE_RATIO
     high_bytes: int = 0  # since the last process list
     told_percent: int = 0  # the peak in the last report
     recent: WindowPeak = field(default_factory=lambda: WindowPeak(PEAK_WINDOW_S, 1))
@@ -27,7 +27,7 @@ class MemoryTrack(Struct):
     seconds: list[list[int]] = []  # [second, min, max], not yet reported
 
     def observe(self, at: float, used_bytes: int, usable_bytes: int) -> bool:
-        """Returns whether this reading is news: it may fire an alert, or it changes the advice by much."""
+        """Returns whether to report at once, because this reading may fire an alert or change the room a lot."""
         second, seconds, samples = int(at), self.seconds, self.samples
         samples.append((at, used_bytes))
         if used_bytes > self.high_bytes:
@@ -54,7 +54,7 @@ class MemoryTrack(Struct):
         return high_bytes
 
     def take_envelopes(self, uuid: str, usable_bytes: int, possible_bytes: int) -> list[Envelope]:
-        """`possible_bytes` is the most that the present jobs have held. A higher peak was of a job now gone."""
+        """`possible_bytes` is the sum of the running jobs' peaks. A higher peak came from a job that has ended."""
         envelopes: list[Envelope] = []
         for second, low, high in self.seconds:
             last = envelopes[-1] if envelopes else None
@@ -73,7 +73,7 @@ class MemoryTrack(Struct):
         return [(at, used, used) for at, used in self.samples if end - PEAK_WINDOW_S <= at <= end]
 
     def climb_bytes_per_s(self, now: float, usable_bytes: int) -> float | None:
-        """The rate of a rise that has gone on through the last minute or the last 20 seconds. One jump is no rise."""
+        """The rate of a steady rise over the last 20 seconds or the last minute. A single jump does not count."""
         if now - self.rose_at > PEAK_WINDOW_S / _CLIMB_PARTS or (self.used_bytes or 0) < usable_bytes / 2:
             return None
         for window_s in (20, PEAK_WINDOW_S):

@@ -1,4 +1,4 @@
-"""Follow one holder of memory on one GPU: a process, or the memory that no listed process explains."""
+"""Track the memory of one process on one GPU, or the GPU's unlisted memory."""
 
 from msgspec import Struct, field
 
@@ -9,7 +9,7 @@ from gpuroom_core.units import GIB, MINUTE_S
 from gpuroom_core.wire.report import NO_JOB_BYTES, PEAK_WINDOW_S, Growth, Identity, Neighbour, Process
 
 STARTUP_S = 5 * MINUTE_S
-FORGIVE_AFTER_S = 30 * MINUTE_S
+PEAK_EXPIRES_AFTER_S = 30 * MINUTE_S
 
 
 class ProcessTrack(Struct):
@@ -27,7 +27,7 @@ class ProcessTrack(Struct):
     trend: Trend = field(default_factory=Trend)
 
     def observe(self, at: float, listed: ProcessSample, unseen_bytes: int) -> None:
-        """`unseen_bytes` is its share of a spike that came and went between two lists."""
+        """`unseen_bytes` is its share of a spike that happened between two process lists."""
         self.identity, self.graphics_only = listed.identity, listed.graphics_only
         if listed.busy is None:
             self.busy_at = None
@@ -51,8 +51,8 @@ class ProcessTrack(Struct):
         self.trend.observe(at, low_bytes, high_bytes)
 
     def expected_peak_bytes(self, now: float) -> int | None:
-        forgiven = self.settled_peak_bytes and now - self.since > STARTUP_S + FORGIVE_AFTER_S
-        return self.settled_peak_bytes if forgiven else self.peak_bytes
+        ignore_startup_peak = self.settled_peak_bytes and now - self.since > STARTUP_S + PEAK_EXPIRES_AFTER_S
+        return self.settled_peak_bytes if ignore_startup_peak else self.peak_bytes
 
     def recent_peak_bytes(self) -> int:
         return max((high for _, _, high in self.last_minute), default=0)
@@ -79,12 +79,12 @@ class ProcessTrack(Struct):
 
 
 class UnlistedTrack(Struct):
-    """Nothing says when an unlisted job ends, so its recent peak stands until the memory is all but gone."""
+    """The end of an unlisted job is not reported, so its recent peak is kept until the memory is almost all free."""
 
     since: float = 0.0
     used_bytes: int = 0
     large_at: float | None = None
-    recent: WindowPeak = field(default_factory=lambda: WindowPeak(FORGIVE_AFTER_S, 10))
+    recent: WindowPeak = field(default_factory=lambda: WindowPeak(PEAK_EXPIRES_AFTER_S, 10))
     trend: Trend = field(default_factory=Trend)
 
     def observe(self, at: float, low_bytes: int, high_bytes: int) -> None:

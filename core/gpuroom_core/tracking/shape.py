@@ -1,4 +1,4 @@
-"""Name the shape of a memory curve: did it creep up, burst, swing or stay level?"""
+"""Classify the shape of a memory curve, such as a steady rise, a spike, swings or a constant level."""
 
 from itertools import groupby, pairwise
 from typing import Literal
@@ -22,9 +22,10 @@ _PARTS = 6
 
 
 def slice_curve(curve: Curve, count: int, span_s: float | None = None) -> list[tuple[int, int] | None]:
-    """The lowest and highest value in each of `count` equal slices of the last `span_s`. None precedes the curve.
+    """The lowest and highest value in each of `count` equal slices of the last `span_s`.
 
-    A value holds until the next, since a curve leaves out the middle of each level stretch.
+    Slices before the start of the curve are None. Each value applies until the next point, because a curve omits
+    repeated values.
     """
     slices: list[tuple[int, int] | None] = [None] * count
     if not curve:
@@ -46,7 +47,7 @@ def shape_of(curve: Curve, total_bytes: int | None) -> Shape | None:
     peak_bytes = max(high for _, high in slices)
     if peak_bytes < max(100 * MIB, (total_bytes or 0) // 50):
         return "idle"
-    # The stretches in which a job runs. What comes before and after says nothing about its shape.
+    # Find the periods in which a job runs. The empty time before and after does not affect the shape.
     empty_bytes = min(peak_bytes // 10, 1024 * MIB)
     runs = [list(run) for held, run in groupby(slices, key=lambda piece: piece[0] > empty_bytes) if held]
     if sum(len(run) > 1 for run in runs) > 1:
@@ -79,7 +80,7 @@ def _shape_of_job(slices: list[tuple[int, int]], peak_bytes: int) -> Shape:
 
 
 def _climbs(levels: list[int], notable_bytes: float) -> bool:
-    """The first part is left out, since every job rises as it starts."""
+    """Ignore the first part, because every job's memory rises as it starts."""
     rises = [later - earlier for earlier, later in pairwise(levels[1:])]
     total = sum(rises)
     rising = [rise > total / 12 for rise in rises]

@@ -1,4 +1,4 @@
-"""Follow all of a node's GPUs, as they appear, vanish and are renumbered."""
+"""Track all GPUs of a node, including GPUs that appear, disappear or are renumbered."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from gpuroom_core.wire.report import MAX_ENDINGS, MAX_GPUS, Device, Ending, Enve
 
 
 class Tracker(Struct):
-    """All of its state is plain values, so that the agent can save it and carry on after a restart."""
+    """Its state holds only plain values, so that the agent can save it and continue after a restart."""
 
     salt: str
     gpus: dict[str, DeviceTrack] = {}
@@ -29,32 +29,32 @@ class Tracker(Struct):
             track.device, track.missing_since = device, None
             tracks.append(track)
         listed = {track.device.uuid for track in tracks}
-        new_cards = {t.device.index for t in tracks if t.device.uuid not in known and t.device.mig_index is None}
+        new_gpu_indices = {t.device.index for t in tracks if t.device.uuid not in known and t.device.mig_index is None}
         for track in [track for uuid, track in self.gpus.items() if uuid not in listed]:
-            self._vanish(at, track, tracks, replaced=track.device.index in new_cards)
+            self._handle_missing(at, track, tracks, replaced=track.device.index in new_gpu_indices)
         return tracks
 
     def expire(self, at: float) -> None:
-        """Forget the cards that have been missing for a day."""
+        """Forget the GPUs that have been missing for a day."""
         for track in [track for track in self.gpus.values() if at - (track.missing_since or at) > DAY_S]:
             self._forget(at, track)
 
     def _last_known(self, device: Device, devices: Sequence[Device]) -> Device:
-        """A GPU that cannot say its UUID is taken to be the one last seen at its index."""
-        answering = {other.uuid for other in devices}
+        """If a GPU's UUID cannot be read, assume that it is the GPU last seen at its index."""
+        current_uuids = {other.uuid for other in devices}
         for track in self.gpus.values():
             known = track.device
-            if (known.index, known.mig_index) == (device.index, None) and known.uuid not in answering:
+            if (known.index, known.mig_index) == (device.index, None) and known.uuid not in current_uuids:
                 return known
         return device
 
-    def _vanish(self, at: float, track: DeviceTrack, listed: list[DeviceTrack], *, replaced: bool) -> None:
+    def _handle_missing(self, at: float, track: DeviceTrack, listed: list[DeviceTrack], *, replaced: bool) -> None:
         device = track.device
         same_index = [other for other in listed if other.device.index == device.index]
         if device.mig_index is not None and any(o.fault or not o.device.name for o in same_index):
             track.observe_fault(Fault("parent_unreadable"))
             return
-        # A card that was swapped, and a MIG instance that was removed, are simply gone. A missing card is a fault.
+        # A replaced GPU, a removed MIG instance and a GPU with no known UUID are forgotten. Any other is a fault.
         if device.mig_index is not None or device.known_uuid is None or replaced:
             self._forget(at, track)
         else:
@@ -85,7 +85,7 @@ class Tracker(Struct):
             self.gpus.values(), key=lambda t: (t.device.index, t.device.mig_index is not None, t.device.label)
         )
         gpus = [track.describe(now) for track in tracks[:MAX_GPUS]]
-        # ECC counts and the driver's advice exist only for the whole card, and its instances share its fate.
+        # ECC counts and recovery advice exist only for the whole GPU, so MIG instances inherit their parent's fault.
         parents = {gpu.device.index: gpu for gpu in gpus if gpu.device.partitioned}
         for gpu, track in zip(gpus, tracks, strict=False):
             if gpu.device.mig_index is not None and not track.fault and (parent := parents.get(gpu.device.index)):

@@ -15,13 +15,13 @@ class UsageMeter(Struct):
     previous: list[Gpu] = []
 
     def count(self, now: float, gpus: list[Gpu]) -> None:
-        """Charge the time since the last call to whoever held memory then."""
+        """Charge the time since the last call to the users who held memory at that call."""
         elapsed_s = 0.0 if self.counted_at is None else now - self.counted_at
         hour = int(now // HOUR_S * HOUR_S)
         for gpu in self.previous if 0 < elapsed_s <= 2 * MINUTE_S else ():
             jobs = [] if gpu.device.partitioned else [job for job in gpu.processes or () if not job.graphics_only]
             held_bytes = sum(job.used_bytes or 0 for job in jobs)
-            gpu_s = elapsed_s * _card_share(gpu.device, self.previous)
+            gpu_s = elapsed_s * _share_of_gpu(gpu.device, self.previous)
             for job in jobs:
                 user, byte_s = job.identity.user, (job.used_bytes or 0) * elapsed_s
                 line = self.lines.get((hour, user)) or self.lines.setdefault((hour, user), UsageHour(hour, user))
@@ -42,7 +42,7 @@ class UsageMeter(Struct):
         return lines[:MAX_USAGE_LINES]
 
 
-def _card_share(device: Device, gpus: list[Gpu]) -> float:
+def _share_of_gpu(device: Device, gpus: list[Gpu]) -> float:
     if device.mig_index is not None and device.total_bytes:
         for gpu in gpus:
             if gpu.device.partitioned and gpu.device.index == device.index and gpu.device.total_bytes:

@@ -104,13 +104,13 @@ class GpuView(Struct):
     uuid: str | None
     name: str | None
     healthy: bool
-    stale: bool  # its node is silent, so its readings are null
+    stale: bool  # its node has stopped reporting, so its readings are null
     simulated: bool
     unified_memory: bool
     mig_index: int | None
     partitioned: bool
     nvlink_group: int | None
-    unavailable: str | None  # why it is never advised now
+    unavailable: str | None  # why it cannot be chosen
     total_bytes: int | None
     reserved_bytes: int | None
     used_bytes: int | None = None
@@ -148,13 +148,13 @@ class Refused(Struct):
 
 
 class ClaimRequest(Struct, omit_defaults=True):
-    mem: Name | int | None = None  # a number is accepted only to be refused in helpful words
+    mem: Name | int | None = None  # a number is decoded only so that the error can ask for a unit
     count: Annotated[int, Meta(ge=1, le=MAX_GPUS)] = 1
     node: Name | None = None
     model: Name | None = None
     uuids: Annotated[list[Name], Meta(max_length=MAX_GPUS)] | Annotated[str, Meta(max_length=16384)] | None = None
     policy: PlacementPolicy = "spread"
-    outside_allocation: bool = False  # then a managed node is advised only if `uuids` is a part of it
+    outside_allocation: bool = False  # if set, a managed node is chosen only if `uuids` omits some of its GPUs
     user: Name | None = None
     pid: Small | None = None
     ttl_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60.0
@@ -203,7 +203,7 @@ class Claims(Struct):
 
 
 class Grant(Struct):
-    """A claim as its holder sees it: advice, once `state` is `held`."""
+    """A claim as its owner sees it. When `state` is `held`, it names the node and the GPUs."""
 
     id: str
     state: AnyClaimState
@@ -318,7 +318,7 @@ class UsageLine(Struct):
     gpu_hours: float
     held_byte_hours: int | None  # null if the driver never gave a process's size
     used_byte_hours: int | None  # held while the process did work; null if the driver never said which did
-    idle_byte_hours: int | None  # likewise
+    idle_byte_hours: int | None  # null in the same case as `used_byte_hours`
 
 
 class Usage(Struct):

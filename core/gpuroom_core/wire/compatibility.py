@@ -28,7 +28,7 @@ def server_features() -> list[str]:
 
 
 def request_for_server(body: Any, get_features: Callable[[], Collection[str]]) -> object:
-    """The request without the fields that this server does not know. It is asked only if such a field is set."""
+    """The request without the fields that this server does not know. Calls `get_features` only if it is needed."""
     kind = type(body)
     if kind not in RELEASED_REQUEST_FIELDS or not (added := _added_fields(kind)):
         return body

@@ -1,7 +1,8 @@
-"""What an agent tells the server: report format 1.
+"""What an agent sends to the server: report format 1.
 
-Fields may be added, with defaults; none may change its meaning, since old agents and old spools stay in use.
-`None` always means unknown. Within a reading, times are ages in seconds, so a node's wrong clock cannot bend them.
+Fields may be added, with defaults. No field may change its meaning, because old agents and old spools stay in use.
+`None` always means unknown. Within a reading, times are ages in seconds, so a wrong clock on the node does not affect
+them.
 """
 
 from typing import Annotated
@@ -13,8 +14,8 @@ from gpuroom_core.units import MAX_BYTES, MIB
 FORMAT_VERSION = 1
 REPORT_EVERY_S = 5.0
 PEAK_WINDOW_S = 60
-WRONG_CLOCK_S = 5  # A node's clock that is further than this from the server's is named as wrong.
-ONE_END_S = 15  # The processes of one job end within moments of each other.
+WRONG_CLOCK_S = 5  # A node's clock is reported as wrong if it differs from the server's by more than this.
+ONE_END_S = 15  # Processes of one job that end within this time count as one ending of the job.
 # Listed sizes add up to as much as 73 MiB less than `used`; the smallest CUDA context is 107 MiB.
 NO_JOB_BYTES = 100 * MIB
 
@@ -42,11 +43,11 @@ Curve = Annotated[list[tuple[Seconds, Bytes, Bytes]], Meta(max_length=MAX_POINTS
 
 
 class Record(Struct, omit_defaults=True, gc=False):
-    """No record refers back to its holder, so the collector need not track the millions a server handles."""
+    """Records have no reference cycles, so the garbage collector need not track the millions that a server handles."""
 
 
 class Device(Record):
-    """What a GPU or a MIG instance is, as opposed to what it does."""
+    """The fixed properties of a GPU or a MIG instance."""
 
     uuid: Name
     index: Small
@@ -56,7 +57,7 @@ class Device(Record):
     pci_bus_id: Name | None = None
     mig_index: Small | None = None  # set on an instance, whose `index` is its parent's
     partitioned: bool = False  # a MIG parent
-    nvlink_group: Small | None = None  # equal values within a node are joined
+    nvlink_group: Small | None = None  # GPUs of a node with the same value are connected by NVLink
     unified: bool = False  # shares the host's RAM, and the figures are the host's
 
     @property
@@ -89,7 +90,7 @@ class Vitals(Record):
 
 
 class Identity(Record):
-    """Whose process this is."""
+    """A process's owner, command and container."""
 
     pid: Small
     user: Name | None = None
@@ -107,7 +108,7 @@ class Growth(Record):
     """A steady rise in memory."""
 
     bytes_per_s: Amount
-    seen_s: Seconds  # how long it has been seen to last
+    seen_s: Seconds  # the observed length of the rise
     oom_in_s: Seconds  # until the GPU is full, if it goes on
 
 
@@ -119,7 +120,7 @@ class Process(Record):
     age_s: Seconds
     used_bytes: Bytes | None = None
     peak_bytes: Bytes | None = None  # over its whole life
-    expected_peak_bytes: Bytes | None = None  # the same, less a start-up peak that has not come back
+    expected_peak_bytes: Bytes | None = None  # like `peak_bytes`, but without an old start-up peak
     idle_s: Seconds | None = None
     growth: Growth | None = None
     graphics_only: bool = False
@@ -133,7 +134,7 @@ class Xid(Record):
 class Gpu(Record):
     device: Device
     fault: Text | None = None  # why it is unhealthy
-    released: bool = False  # the agent has let go of the driver on request
+    released: bool = False  # the agent has released the driver on request
     used_bytes: Bytes | None = None
     peak_bytes: Bytes | None = None  # over the last PEAK_WINDOW_S
     flat_s: Seconds = 0.0  # since memory last rose, or else since it was first read
@@ -159,14 +160,17 @@ class Reading(Record):
     sample_every_s: Seconds | None = None
     managed: bool = False
     agent_version: Name | None = None
-    clock_error_s: Offset | None = None  # the node's wall clock less the server's
+    clock_error_s: Offset | None = None  # the node's wall clock minus the server's
     dropped_reports: Small = 0
     driver_fault_code: Name | None = None
     driver_gap_codes: Annotated[list[Name], Meta(max_length=32)] = []  # one for each gap
 
 
 class Envelope(Record):
-    """The lowest and highest use in each of a run of seconds. Overlaps merge by min and max, so repeats do no harm."""
+    """The lowest and highest use in each of several consecutive seconds.
+
+    Overlapping envelopes are merged by min and max, so it is safe to send one twice.
+    """
 
     uuid: Name
     start: Annotated[int, Meta(ge=0, le=10**10)]
@@ -189,7 +193,7 @@ class Neighbour(Record):
 
 
 class Recording(Record):
-    """The flight recorder. All ages count back from the process's end."""
+    """The memory history of a process that has ended. All ages count back from its end."""
 
     life: Curve
     last_minute: Curve
@@ -209,19 +213,19 @@ class Ending(Record):
 
 
 class UsageHour(Record):
-    """One user's running totals for one hour and agent instance. They only rise, so repeats do no harm."""
+    """One user's running totals for one hour and agent instance. They only rise, so it is safe to send them twice."""
 
     hour: Annotated[int, Meta(ge=0, le=10**10)]
     user: Name | None
     gpu_s: Amount = 0.0
     held_byte_s: Amount = 0.0
     idle_byte_s: Amount = 0.0
-    busy_byte_s: Amount = 0.0  # held less idle, less the time when the driver did not say
+    busy_byte_s: Amount = 0.0  # held, minus idle, minus the time when the activity was unknown
 
 
 class Report(Record):
     node: Name
-    agent: Name  # the same across restarts of one agent within one boot; tells a restart from a namesake
+    agent: Name  # constant across restarts within one boot; distinguishes a restart from a name conflict
     instance: Name  # new at each start
     sequence: Annotated[int, Meta(ge=0, lt=2**53)]
     taken_at: Epoch

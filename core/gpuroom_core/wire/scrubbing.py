@@ -11,7 +11,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 
 def without_commands(report: Report) -> Report:
-    """A copy, since the tracker goes on using the identities in the original."""
+    """Returns a copy, because the tracker still uses the identities in the original."""
     copy = msgspec.msgpack.decode(msgspec.msgpack.encode(report), type=Report)
     for gpu in copy.reading.gpus if copy.reading else ():
         for process in gpu.processes or ():
@@ -28,8 +28,8 @@ def drop_commands(ending: Ending) -> None:
 
 
 def decode_printable(body: bytes, kind: type[S]) -> S:
-    """Decode JSON from outside, with every control character in its text spelled out."""
-    # JSON can carry such a character only as an escape, as DEL or beyond ASCII. Most bodies have none of those.
+    """Decode untrusted JSON, and escape every control character in its strings."""
+    # In JSON, such a character must be an escape, DEL or non-ASCII. Most bodies have none of those.
     if body.isascii() and b"\\" not in body and b"\x7f" not in body:
         return msgspec.json.decode(body, type=kind)
     checked = msgspec.json.decode(body, type=kind)
@@ -38,7 +38,7 @@ def decode_printable(body: bytes, kind: type[S]) -> S:
 
 def _printable(value: object) -> object:
     if isinstance(value, str):
-        # Spelling out makes text longer, and it must stay within the limit that it has passed.
+        # Escaping makes text longer, but it must stay within the length limit that it already passed.
         return value if value.isprintable() else printable(value, max(len(value), 200))
     if isinstance(value, dict):
         return {key: _printable(item) for key, item in value.items()}
