@@ -1,1 +1,1 @@
-"""One node's agent: sources, process attribution, tracker, spool and push. Not a public API."""
+"""The agent that runs on each node: sources, process attribution, the spool and report sending. Not a public API."""

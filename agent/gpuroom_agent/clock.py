@@ -2,7 +2,7 @@
 
 import time
 
-# CLOCK_BOOTTIME goes on during suspend. macOS, where only the demo runs, lacks it.
+# CLOCK_BOOTTIME keeps counting during suspend. macOS does not have it, but only the demo runs there.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
@@ -11,5 +11,5 @@ def uptime_s() -> float:
 
 
 def boot_epoch_s() -> float:
-    """Add `uptime_s()` to get the time of day, as the wall clock has it now."""
+    """The time of boot according to the current wall clock. Add `uptime_s()` to get the current time."""
     return time.time() - uptime_s()

@@ -25,7 +25,7 @@ from gpuroom_core.wire.scrubbing import without_commands
 log = logging.getLogger(__name__)
 
 _SAVE_EVERY_S = 60.0
-_POLL_S = 1.2  # The sampler writes each second, so a quiet agent wakes only for that.
+_POLL_S = 1.2  # The sampler writes every second, so an idle agent wakes only for those writes.
 
 
 class AgentSettings(Struct):
@@ -40,7 +40,7 @@ class Agent:
     def __init__(self, settings: AgentSettings, send: Callable[[Batch], Receipt], source: Source | None = None) -> None:
         """Without a `source`, it reads this machine's NVIDIA driver."""
         self._settings = settings
-        # Node names are free text, so they are no safe folder names.
+        # A node name can contain any character, so it is not safe as a folder name.
         name = hashlib.sha256(settings.node.encode()).hexdigest()[:12]
         folder = make_private_folder(make_private_folder(settings.data_folder) / f"agent-{name}")
         self._lock = _lock_folder(folder, settings.node)
@@ -52,7 +52,7 @@ class Agent:
         self._spool = Spool(folder / "spool", settings.spool_limit_bytes, state.dropped_reports)
         self._sender = ReportSender(send, self._spool, source.now, state.clock_offset_s)
         self._saved_at = 0.0
-        self._saved_facts: object = None
+        self._saved_essentials: object = None
         self._problems: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
@@ -80,13 +80,13 @@ class Agent:
         sender.post(without_commands(report) if hidden else report)
         self._log_problems(reading)
 
-        # Saving costs more than a report, so it is done at once only for what a restart could not learn again.
+        # Saving is more expensive than a report, so save at once only if something changed that a restart would lose.
         peaks = [(process.id, process.peak_bytes) for gpu in reading.gpus for process in gpu.processes or ()]
-        facts = peaks, [gpu.fault for gpu in reading.gpus], sender.clock_offset_s
-        if last or facts != self._saved_facts or now - self._saved_at >= _SAVE_EVERY_S:
+        essentials = peaks, [gpu.fault for gpu in reading.gpus], sender.clock_offset_s
+        if last or essentials != self._saved_essentials or now - self._saved_at >= _SAVE_EVERY_S:
             self._state.clock_offset_s, self._state.dropped_reports = sender.clock_offset_s, self._spool.dropped
             save_state(self._state_path, self._state)
-            self._saved_at, self._saved_facts = now, facts
+            self._saved_at, self._saved_essentials = now, essentials
 
     def _log_problems(self, reading: Reading) -> None:
         problems = {f"GPU {gpu.device.label} is unhealthy: {gpu.fault}." for gpu in reading.gpus if gpu.fault}

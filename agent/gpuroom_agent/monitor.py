@@ -61,7 +61,7 @@ class Monitor:
                 yield self.take()
 
     def read(self, watch_s: float = 0.0) -> Observation:
-        """Watch for `watch_s`, and at least until every GPU has answered or failed."""
+        """Read for `watch_s`, and at least until every GPU has answered or failed."""
         until, wait_s = self.source.now() + watch_s, 0.0
         while self.poll(wait_s) is not None and (not self.ready or self.source.now() < until):
             wait_s = max(0.0, min(_READ_POLL_S, until - self.source.now())) if self.ready else _READ_POLL_S
@@ -71,7 +71,7 @@ class Monitor:
         """Apply the source's next events to the tracker, and return them. Returns None when the source has ended."""
         events = self.source.poll(timeout_s)
         for event in events or ():
-            # Nearly all events are memory samples, so they are handled without a further call.
+            # Nearly all events are memory samples, so they are handled inline for speed.
             if not isinstance(event, MemorySample):
                 self._apply(event)
                 continue

@@ -1,4 +1,4 @@
-"""Write files that only their owner can read, and that a crash leaves either whole or as they were."""
+"""Write files atomically, so that only their owner can read them."""
 
 import os
 from pathlib import Path
@@ -19,11 +19,11 @@ def make_private_folder(folder: Path) -> Path:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    draft = f"{path}.draft"
+    temporary_path = f"{path}.draft"
     try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(temporary_path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)
-        os.replace(draft, path)
+        os.replace(temporary_path, path)
     except OSError:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary_path).unlink(missing_ok=True)
         raise

@@ -1,4 +1,4 @@
-"""Get reports to the server: the current one first, then the backlog. A slow server never holds up the sampling."""
+"""Send reports to the server: the current one first, then the backlog. A slow server never delays the sampling."""
 
 import logging
 import threading
@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 _RETRY_S = 1.0
 _BACKLOG_REPORTS, _BACKLOG_BYTES = 100, MIB // 2
 _BACKLOG_PAUSE_S = 0.1
-# The server will never take this body, however often it is sent.
-_BAD_REPORT = (400, 413, 422)
+# With these statuses, sending the same body again cannot succeed.
+_BAD_REPORT_STATUSES = (400, 413, 422)
 _CLOCK_TOLERANCE_S = 1.0
 
 
@@ -29,8 +29,8 @@ class ReportSender:
         self.receipt: Receipt | None = None
         self._send, self._spool, self._now = send, spool, now
         self._current: tuple[Report, int | None] | None = None
-        self._singly = 0  # how many spooled reports to send one by one, to find a bad one
-        self._complaint: str | None = None
+        self._send_one_by_one = 0  # how many spooled reports to send separately, to find a bad one
+        self._last_error: str | None = None
         self._lock, self._wake, self._closing = threading.Lock(), threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="courier", daemon=True)
 
@@ -52,12 +52,14 @@ class ReportSender:
         self._thread.join(3)
 
     def deliver_next(self) -> bool:
-        """Make one exchange. Returns whether there may be more to send."""
+        """Send the current report, or one batch of the backlog. Returns whether there may be more to send."""
         if self.receipt is None:
-            self._exchange([])  # Learn the server's time before any sample is dated.
+            self._send_batch([])  # Measure the clock offset before the first report is sent.
         with self._lock:
             current = self._current
-            backlog = {} if current else self._spool.oldest(1 if self._singly else _BACKLOG_REPORTS, _BACKLOG_BYTES)
+            backlog = (
+                {} if current else self._spool.oldest(1 if self._send_one_by_one else _BACKLOG_REPORTS, _BACKLOG_BYTES)
+            )
         if current:
             self._deliver_current(current)
         elif backlog:
@@ -67,13 +69,13 @@ class ReportSender:
     def _deliver_current(self, current: tuple[Report, int | None]) -> None:
         report, number = current
         try:
-            self._exchange([report])
+            self._send_batch([report])
             if number is not None:
                 self._spool.remove(number)
         except RequestError as error:
-            if error.status not in _BAD_REPORT:
+            if error.status not in _BAD_REPORT_STATUSES:
                 raise
-            # Its history is still in the spool, and may yet pass without the reading.
+            # Its history is still in the spool, and the server may accept that later without the reading.
             log.error("The server refused a report: %s", error)
         with self._lock:
             if self._current is current:
@@ -81,35 +83,35 @@ class ReportSender:
 
     def _deliver_backlog(self, backlog: dict[int, Report]) -> None:
         try:
-            self._exchange(list(backlog.values()))
+            self._send_batch(list(backlog.values()))
             for number in backlog:
                 self._spool.remove(number)
         except RequestError as error:
-            if error.status not in _BAD_REPORT:
+            if error.status not in _BAD_REPORT_STATUSES:
                 raise
             if len(backlog) > 1:
-                self._singly = len(backlog)
+                self._send_one_by_one = len(backlog)
                 return
             log.error("Dropped a spooled report that the server refuses: %s", error)
             self._spool.drop(next(iter(backlog)))
-        self._singly = max(0, self._singly - 1)
+        self._send_one_by_one = max(0, self._send_one_by_one - 1)
 
-    def _exchange(self, reports: list[Report]) -> None:
+    def _send_batch(self, reports: list[Report]) -> None:
         for report in reports:
             if report.clock_offset_s is None:
                 report.clock_offset_s = self.clock_offset_s
         sent_at = self._now()
         receipt = self._send(Batch(FORMAT_VERSION, reports))
-        doubt_s = (self._now() - sent_at) / 2
-        measured_s = receipt.server_time - sent_at - doubt_s
-        # The offset moves only when it is clearly wrong, so that a report sent twice lands on the same seconds.
+        half_round_trip_s = (self._now() - sent_at) / 2
+        measured_s = receipt.server_time - sent_at - half_round_trip_s
+        # Change the offset only if it is clearly wrong, so that a report sent twice gets the same timestamps.
         offset_s = self.clock_offset_s or 0.0
-        if abs(measured_s - offset_s) > doubt_s + _CLOCK_TOLERANCE_S:
+        if abs(measured_s - offset_s) > half_round_trip_s + _CLOCK_TOLERANCE_S:
             offset_s = float(round(measured_s))
         self.clock_offset_s, self.clock_error_s = offset_s, round(time.time() - self._now() - offset_s, 1)
-        if self.receipt is None or self._complaint:
+        if self.receipt is None or self._last_error:
             log.info("The server is taking reports.")
-        self.receipt, self._complaint = receipt, None
+        self.receipt, self._last_error = receipt, None
 
     def _run(self) -> None:
         while True:
@@ -120,8 +122,8 @@ class ReportSender:
                     wait_s = _BACKLOG_PAUSE_S
             except (GpuroomError, OSError) as error:
                 wait_s = _RETRY_S
-                if str(error) != self._complaint:
-                    self._complaint = str(error)
+                if str(error) != self._last_error:
+                    self._last_error = str(error)
                     log.warning("%s Reports wait in the spool.", error)
             except Exception:
                 wait_s = _RETRY_S * 10

@@ -59,11 +59,11 @@ def load_state(path: Path, node: str) -> SavedState:
         return state
     if saved.boot == state.boot:
         return saved
-    # The reboot ended every job. Their last minutes are worth keeping, as a crash may be why.
+    # The reboot ended every job. Keep their recordings, because a crash may have caused the reboot.
     for track in saved.tracker.gpus.values():
         track.end_all(max((process.seen_at for process in track.processes.values()), default=0.0))
         state.tracker.endings += track.endings
-        # A card that does not come back can be missed only if it is known.
+        # Remember the GPU, so that it is reported as missing if it does not return after the reboot.
         known = DeviceTrack(track.device, state.tracker.salt, missing_since=track.missing_since)
         state.tracker.gpus[track.device.uuid] = known
     return state

@@ -28,7 +28,7 @@ class Spool:
         self._folder, self._limit_bytes = make_private_folder(folder), limit_bytes
         self._lock = threading.RLock()
         files = {int(path.stem): path for path in folder.glob("*.json") if path.stem.isascii() and path.stem.isdigit()}
-        self._sizes_bytes = {number: _on_disk(files[number].stat().st_size) for number in sorted(files)}
+        self._sizes_bytes = {number: _disk_usage_bytes(files[number].stat().st_size) for number in sorted(files)}
         self._total_bytes = sum(self._sizes_bytes.values())
         self._last_number = max(files, default=0)
 
@@ -36,18 +36,18 @@ class Spool:
         return len(self._sizes_bytes)
 
     def put(self, report: Report) -> int | None:
-        """Returns the report's number, or None if the disk would not take it. A full spool drops its oldest."""
+        """Returns the report's number, or None if the write failed. A full spool drops its oldest reports."""
         body = msgspec.json.encode(Batch(FORMAT_VERSION, [msgspec.structs.replace(report, reading=None)]))
         with self._lock:
-            while self._sizes_bytes and self._total_bytes + _on_disk(len(body)) > self._limit_bytes:
+            while self._sizes_bytes and self._total_bytes + _disk_usage_bytes(len(body)) > self._limit_bytes:
                 self.drop(next(iter(self._sizes_bytes)))
             self._last_number += 1
             try:
                 write_private(self._path(self._last_number), body)
             except OSError:
                 return None
-            self._sizes_bytes[self._last_number] = _on_disk(len(body))
-            self._total_bytes += _on_disk(len(body))
+            self._sizes_bytes[self._last_number] = _disk_usage_bytes(len(body))
+            self._total_bytes += _disk_usage_bytes(len(body))
             return self._last_number
 
     def oldest(self, count: int, limit_bytes: int) -> dict[int, Report]:
@@ -74,7 +74,7 @@ class Spool:
             self._path(number).unlink(missing_ok=True)
 
     def drop(self, number: int | None) -> None:
-        """Give up on a report, and count it. A newer release's file stays on disk, for that release to send."""
+        """Discard a report, and count it. A newer release's file stays on disk, so that that release can send it."""
         with self._lock:
             self.dropped += 1
             if number is None:
@@ -94,5 +94,5 @@ class Spool:
         return self._folder / f"{number:012d}.json"
 
 
-def _on_disk(size_bytes: int) -> int:
+def _disk_usage_bytes(size_bytes: int) -> int:
     return -(-size_bytes // _BLOCK_BYTES) * _BLOCK_BYTES

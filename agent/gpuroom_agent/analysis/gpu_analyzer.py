@@ -1,4 +1,4 @@
-"""Follow one GPU through a recording: its curve, its peak, and each change of its alerts."""
+"""Analyse one GPU of a recording: its curve, its peak, and each change of its alerts."""
 
 from gpuroom_agent.analysis.result import AlertLowered, AlertRaised, GpuAnalysis
 from gpuroom_core.alerts.engine import AlertChange, evaluate_alerts
@@ -21,7 +21,7 @@ _MAX_SAMPLES_AHEAD = 5000 * _STRIDE
 class GpuAnalyzer:
     def __init__(self, track: DeviceTrack, label: str, policy: AlertPolicy) -> None:
         self.label, self.samples, self.first_at = label, 0, 0.0
-        self.has_more_changes = False  # than MAX_CHANGES
+        self.has_more_changes = False  # some changes were omitted because of MAX_CHANGES
         self._track, self._policy = track, policy
         self._life, self._last_at, self._peak_bytes = LifeCurve(), 0.0, 0
         self._firing: dict[str, Alert] = {}
@@ -33,12 +33,12 @@ class GpuAnalyzer:
     def update_size(self) -> None:
         device = self._track.device
         self._total_bytes = device.total_bytes or 0
-        self._near_bytes = (device.usable_bytes or 0) * self._policy.thresholds("").near_oom_ratio
+        self._near_oom_bytes = (device.usable_bytes or 0) * self._policy.thresholds("").near_oom_ratio
 
     def observe(self, at: float, used_bytes: int) -> None:
         """Call this after the monitor has given the sample to the track."""
         track = self._track
-        # No report is made, so nothing else empties the track's endings and seconds.
+        # The analysis makes no reports, so clear the endings and seconds here to keep memory bounded.
         if track.endings:
             track.endings.clear()
         if not self.samples % 1024:
@@ -52,7 +52,7 @@ class GpuAnalyzer:
                 self._peak_bytes = used_bytes
         self._life.observe(at, used_bytes, used_bytes)
 
-        nearly_full = self._high_bytes >= self._near_bytes
+        nearly_full = self._high_bytes >= self._near_oom_bytes
         if nearly_full and used_bytes > self._evaluated_bytes + self._total_bytes // 200:
             self._evaluate()
         elif not (nearly_full or self._firing or track.processes or track.unlisted.trend.rising):
@@ -64,7 +64,7 @@ class GpuAnalyzer:
             self._evaluate()
 
     def finish(self, start: float) -> GpuAnalysis:
-        """Its times count from `start`."""
+        """The times in the result are relative to `start`."""
         if self._charged_samples - self.samples >= _MAX_SAMPLES_AHEAD:
             self._evaluate()
         raised, lowered = [], []
@@ -72,7 +72,7 @@ class GpuAnalyzer:
             finding, (before, after), at_seconds = change.finding, change.severities, round(at - start, 3)
             if after and (before is None or severity_rank(after) > severity_rank(before)):
                 oom_in_s = None if finding.oom_in_s is None else round(finding.oom_in_s, 1)
-                # A log names no node, which leaves a blank where the rules put its name.
+                # A log has no node name, so the summary contains an extra space.
                 summary = " ".join(finding.summary.split())
                 raised.append(AlertRaised(finding.kind, after, at_seconds, oom_in_s, summary, finding.action))
             else:

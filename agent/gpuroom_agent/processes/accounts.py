@@ -15,7 +15,7 @@ def user_name(uid: int) -> str:
 
 
 def owner_name(uid: int, pid: int) -> str:
-    """The login survives sudo and Podman, so root's job is put down to whoever started it."""
+    """For a root process, use the login UID. It survives sudo and Podman, so it names the user who started the job."""
     if uid == 0:
         try:
             login = int(Path(f"/proc/{pid}/loginuid").read_text())

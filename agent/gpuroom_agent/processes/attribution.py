@@ -1,4 +1,4 @@
-"""Find out whose a process is."""
+"""Look up the owner, command and container of a process."""
 
 import contextlib
 import os
@@ -27,10 +27,20 @@ _MAX_ANCESTORS = 32
 _TIMEOUT_S, _MAX_STUCK_READERS = 1.0, 4
 _FORGET_AFTER_S = 3600
 # Desktop programs that also open a compute context. They use room, but do not make a GPU busy.
-_DESKTOP = ("Xorg", "Xwayland", "gnome-", "kwin", "plasmashell", "chrom", "firefox", "snapd-desktop", "nautilus")
+_DESKTOP_PROGRAMS = (
+    "Xorg",
+    "Xwayland",
+    "gnome-",
+    "kwin",
+    "plasmashell",
+    "chrom",
+    "firefox",
+    "snapd-desktop",
+    "nautilus",
+)
 
 
-class _Known(Struct):
+class _CachedProcess(Struct):
     key: str
     identity: Identity
     process: psutil.Process | None
@@ -50,45 +60,45 @@ class Attribution:
     def __init__(self, pod_logs: Path = Path("/var/log/pods")) -> None:
         self._pod_logs = pod_logs
         self._on_host = in_host_pid_namespace()
-        self._known: dict[int, _Known] = {}
+        self._cache: dict[int, _CachedProcess] = {}
         self._readers: dict[int, threading.Thread] = {}
 
     def identify(self, entry: NvmlProcess, now: float) -> ProcessSample:
-        known = self._known.get(entry.pid)
-        if known is None or (known.seen_at != now and self._was_reused(known)):
-            known = self._meet(entry.pid, now)
-        # Programs exec and rename themselves, mostly at the start: look again after twice the time, up to 5 minutes.
-        elif known.process and now - known.described_at > min(300, max(2, known.described_at - known.first_at)):
-            again = self._describe_in_time(known.process)
-            known.identity = again if again.command else known.identity  # A dying process has none.
-            known.described_at = now
-        known.seen_at = now
-        desktop = entry.graphics and (known.identity.name or "").startswith(_DESKTOP)
-        age_s = max(0.0, time.time() - known.process.create_time()) if known.process else None
+        cached = self._cache.get(entry.pid)
+        if cached is None or (cached.seen_at != now and self._was_reused(cached)):
+            cached = self._add_process(entry.pid, now)
+        # Programs exec and rename themselves, mostly at the start. Read again at doubling intervals, up to 5 minutes.
+        elif cached.process and now - cached.described_at > min(300, max(2, cached.described_at - cached.first_at)):
+            updated = self._describe_with_timeout(cached.process)
+            cached.identity = updated if updated.command else cached.identity  # An exiting process has no command.
+            cached.described_at = now
+        cached.seen_at = now
+        desktop = entry.graphics and (cached.identity.name or "").startswith(_DESKTOP_PROGRAMS)
+        age_s = max(0.0, time.time() - cached.process.create_time()) if cached.process else None
         return ProcessSample(
-            known.key, known.identity, entry.used_bytes, entry.busy, desktop or not entry.compute, age_s
+            cached.key, cached.identity, entry.used_bytes, entry.busy, desktop or not entry.compute, age_s
         )
 
-    def _was_reused(self, known: _Known) -> bool:
-        """A process that has just died is still itself; only another one under its PID is not."""
-        if known.process is None:
+    def _was_reused(self, cached: _CachedProcess) -> bool:
+        """Whether another process has this PID. A process that has only exited does not count as reused."""
+        if cached.process is None:
             return False
-        current = _attempt(lambda: psutil.Process(known.identity.pid))
-        return current is not None and current != known.process
+        current = _try_read(lambda: psutil.Process(cached.identity.pid))
+        return current is not None and current != cached.process
 
-    def _meet(self, pid: int, now: float) -> _Known:
-        self._known = {old: known for old, known in self._known.items() if now - known.seen_at < _FORGET_AFTER_S}
-        process = _attempt(lambda: psutil.Process(pid))
-        started_at = _attempt(process.create_time) if process else None
+    def _add_process(self, pid: int, now: float) -> _CachedProcess:
+        self._cache = {old: cached for old, cached in self._cache.items() if now - cached.seen_at < _FORGET_AFTER_S}
+        process = _try_read(lambda: psutil.Process(pid))
+        started_at = _try_read(process.create_time) if process else None
         if process is None or started_at is None or not (self._on_host or _uses_gpu(pid)):
-            known = _Known(f"{pid}/unknown", Identity(pid), None, now, now, now)
+            cached = _CachedProcess(f"{pid}/unknown", Identity(pid), None, now, now, now)
         else:
             key = f"{pid}/{started_at - psutil.boot_time():.2f}"
-            known = _Known(key, self._describe_in_time(process), process, now, now, now)
-        self._known[pid] = known
-        return known
+            cached = _CachedProcess(key, self._describe_with_timeout(process), process, now, now, now)
+        self._cache[pid] = cached
+        return cached
 
-    def _describe_in_time(self, process: psutil.Process) -> Identity:
+    def _describe_with_timeout(self, process: psutil.Process) -> Identity:
         """Reading a process that is stuck in the driver can block, and so can a user's name if LDAP is down."""
         self._readers = {pid: reader for pid, reader in self._readers.items() if reader.is_alive()}
         found = [Identity(process.pid)]
@@ -101,33 +111,33 @@ class Attribution:
 
     def _describe(self, process: psutil.Process) -> Identity:
         cgroup = Path(f"/proc/{process.pid}/cgroup")
-        confinement = parse_cgroup(_attempt(lambda: cgroup.read_text(errors="replace")) or "")
-        environment = _attempt(process.environ) or {}
-        arguments = _attempt(process.cmdline)
-        namespace, pod = self._pod(confinement.pod_uid)
-        slurm_job = confinement.slurm_job
+        cgroup_info = parse_cgroup(_try_read(lambda: cgroup.read_text(errors="replace")) or "")
+        environment = _try_read(process.environ) or {}
+        arguments = _try_read(process.cmdline)
+        namespace, pod = self._pod(cgroup_info.pod_uid)
+        slurm_job = cgroup_info.slurm_job
         if slurm_job is None or not slurm_job.isdigit():
             slurm_job = environment.get("SLURM_JOB_ID") or slurm_job
-        name, uids = _attempt(process.name), _attempt(process.uids)
+        name, uids = _try_read(process.name), _try_read(process.uids)
         return Identity(
             process.pid,
             user=_name(owner_name(uids.real, process.pid)) if uids else None,
             name=_name(name and redact_command([name])),
             command=redact_command(arguments) if arguments else None,
-            container=confinement.container,
+            container=cgroup_info.container,
             namespace=_name(namespace),
             pod=_name(pod),
             slurm_job=_name(slurm_job),
             claim_id=_name(environment.get(CLAIM_VARIABLE)),
-            ancestors=tuple(parent.pid for parent in _attempt(process.parents) or () if parent.pid > 1)[
+            ancestors=tuple(parent.pid for parent in _try_read(process.parents) or () if parent.pid > 1)[
                 :_MAX_ANCESTORS
             ],
         )
 
     def _pod(self, uid: str | None) -> tuple[str | None, str | None]:
-        """The kubelet names its log folders NAMESPACE_POD_UID, which spares us access to the Kubernetes API."""
+        """The kubelet names its log folders NAMESPACE_POD_UID, so no access to the Kubernetes API is needed."""
         if uid is not None:
-            for folder in _attempt(lambda: os.listdir(self._pod_logs)) or ():
+            for folder in _try_read(lambda: os.listdir(self._pod_logs)) or ():
                 if folder.endswith(f"_{uid}") and folder.count("_") == 2:
                     namespace, pod, _ = folder.split("_")
                     return namespace, pod
@@ -135,12 +145,13 @@ class Attribution:
 
 
 def _uses_gpu(pid: int) -> bool:
-    """In a container, NVML gives either the host's PIDs, which may name a stranger here, or our own.
+    """Whether the process has a GPU device file open.
 
-    Only a process that has the GPU's device files open can be the one meant.
+    In a container, NVML gives either the container's PIDs or the host's. A host PID may belong to an unrelated process
+    here, and this check rules that out.
     """
     descriptors = Path(f"/proc/{pid}/fd")
-    links = (_attempt(link.readlink) for link in _attempt(lambda: list(descriptors.iterdir())) or ())
+    links = (_try_read(link.readlink) for link in _try_read(lambda: list(descriptors.iterdir())) or ())
     return any(str(link).startswith(("/dev/nvidia", "/dev/dxg")) for link in links)
 
 
@@ -148,8 +159,8 @@ def _name(text: str | None) -> str | None:
     return printable(text, MAX_NAME_CHARS) if text else None
 
 
-def _attempt(read: Callable[[], T]) -> T | None:
-    """A listed process can be gone or unreadable a moment later."""
+def _try_read(read: Callable[[], T]) -> T | None:
+    """Return None on failure, because a listed process can exit or become unreadable at any time."""
     with contextlib.suppress(psutil.Error, OSError, ValueError):
         return read()
     return None

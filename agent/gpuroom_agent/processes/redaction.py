@@ -10,30 +10,33 @@ from gpuroom_core.wire.report import MAX_TEXT_CHARS
 HIDDEN = "***"
 _SCANNED_CHARS = 4 * MAX_TEXT_CHARS
 
-# A name is secret by its last word, so `--hf-token` and `apiKey` are, while `--max-tokens` and `--tokenizer` are not.
+# The last word decides whether a name is secret: `--hf-token` and `apiKey` are, `--max-tokens` and `--tokenizer` are
+# not.
 _LAST_WORD = (
     r"(?:token|secrets?|password|passwd|passphrase|credentials?|authorization|(?<!mon)(?<!don)(?<!tur)keys?"
     r"|(?:(?<![a-z])|(?-i:(?=[A-Z][a-z])))(?:pass|pwd|auth|pat|sig|signature|dsn|cookie|webhook|session))"
 )
-# Models have tokens and keys too, as in `--eos-token-id` and `--key-dim`, so only these words may follow those two.
+# "token" and "key" also occur in model options such as `--eos-token-id` and `--key-dim`. So they are secret only if one
+# of these words follows.
 _QUALIFIED = r"(?:token|(?<!mon)(?<!don)(?<!tur)key)[_-]?(?:value|string|str|prod|production|staging|dev|old|new)"
-# These mean nothing else, so any words may follow them, unless the last says that the value only leads to the secret.
-_PLAINLY_SECRET = (
+# These words always mean a secret, whatever follows. The exception is a last word such as "file" or "name", because
+# then the value only says where the secret is.
+_ALWAYS_SECRET = (
     r"(?:secret|password|passwd|passphrase|(?:api|access|private)[_-]?key"
     r"|(?:api|access|auth|bearer|refresh|hf|hub|gitlab)[_-]?token)"
     r"(?:[_-]|(?-i:(?=[A-Z][a-z])))[\w-]{1,40}(?<!file)(?<!path)(?<!dir)(?<!name)(?<!env)(?<!stdin)"
 )
-_NAME = rf"(?:{_LAST_WORD}|{_QUALIFIED}|{_PLAINLY_SECRET})(?:[_-]?\d)?"
+_NAME = rf"(?:{_LAST_WORD}|{_QUALIFIED}|{_ALWAYS_SECRET})(?:[_-]?\d)?"
 # A flag, or the name of a setting such as `wandb.api_key`, whose value is the next argument.
 _FLAG = re.compile(rf"(?:(?:[\w.-]+=)?-|[a-z][\w-]*[._])[\w.-]*?{_NAME}", re.IGNORECASE)
 _ASSIGNMENT = re.compile(rf"([^\s=]*?{_NAME}=).+", re.IGNORECASE | re.DOTALL)
 # What ends a list of secret values: a flag, a setting, a path or a script.
-_NO_VALUE = re.compile(r"-.*|[\w.]+=.+|[./~].*|.*\.(?:py|sh|ya?ml|json)|python[\d.]*")
+_END_OF_VALUES = re.compile(r"-.*|[\w.]+=.+|[./~].*|.*\.(?:py|sh|ya?ml|json)|python[\d.]*")
 _QUOTED = r"""\\?"[^"]*"?|'[^']*'?"""
 # Between a flag and its value, in a script or in a list such as `["--token", "a"]`.
 _GAP = r"""(?:\\?["'])?[\s,]+"""
 # These find secrets inside one argument: a URL, some JSON, or the script of `sh -c`.
-_INSIDE = [
+_EMBEDDED_SECRETS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         r"(://[^\s/:@]*:)[^\s]+(?=@)",
@@ -52,11 +55,13 @@ _INSIDE = [
 
 def redact_command(arguments: Sequence[str]) -> str:
     shown: list[str] = []
-    secrets_seen: int | None = None  # since a secret flag
+    secrets_seen: int | None = None  # values hidden since a secret flag; None outside such a list
     length, previous = 0, ""
-    for whole in arguments:
-        argument = whole[:_SCANNED_CHARS].replace("\\\n", "")  # as a shell joins continued lines
-        if secrets_seen is not None and (_NO_VALUE.fullmatch(argument) if secrets_seen else argument.startswith("--")):
+    for full_argument in arguments:
+        argument = full_argument[:_SCANNED_CHARS].replace("\\\n", "")  # as a shell joins continued lines
+        if secrets_seen is not None and (
+            _END_OF_VALUES.fullmatch(argument) if secrets_seen else argument.startswith("--")
+        ):
             secrets_seen = None
         if secrets_seen is not None:
             text, secrets_seen = HIDDEN, secrets_seen + 1
@@ -66,7 +71,7 @@ def redact_command(arguments: Sequence[str]) -> str:
             text = assignment[1] + HIDDEN
         else:
             text = argument
-            for pattern in _INSIDE:
+            for pattern in _EMBEDDED_SECRETS:
                 text = pattern.sub(rf"\1{HIDDEN}", text)
         if len(argument) < 100 and _FLAG.fullmatch(argument):
             secrets_seen = 0

@@ -1,1 +1,1 @@
-"""The real source. NVML calls can block for ever or crash, so they are made only in child processes."""
+"""Sample the real driver. NVML calls can block forever or crash, so only child processes make them."""

@@ -16,7 +16,7 @@ class DevicePoller:
         self.address = gpu.address if gpu else None
         self.used_bytes: int | None = None
         self.schedule = ListingSchedule()
-        self._checked_at = -_VITALS_EVERY_S
+        self._vitals_read_at = -_VITALS_EVERY_S
         self._busy: dict[int, bool] = {}
 
     @staticmethod
@@ -28,7 +28,7 @@ class DevicePoller:
         return gpu.device.uuid, gpu.device.index, gpu.device.partitioned, gpu.address
 
     def read_memory(self) -> bool:
-        """Returns whether the device itself changed: it failed, it is another, or its size is new."""
+        """Returns whether the device itself changed: it failed, it was replaced, or its size changed."""
         if self.gpu is None:
             return False
         try:
@@ -61,7 +61,7 @@ class DevicePoller:
         return self.used_bytes is not None and self.schedule.is_due(now)
 
     def list_processes(self, now: float, position: int) -> tuple[list[NvmlProcessList | VitalsSample], bool]:
-        """List the processes, and now and then take the vitals. Also returns whether the tracker must know at once."""
+        """List the processes, and read the vitals if they are due. Also returns whether to send the events at once."""
         gpu, before_bytes = self.gpu, self.used_bytes
         if gpu is None or before_bytes is None:
             return [], False
@@ -71,14 +71,14 @@ class DevicePoller:
         try:
             after = gpu.memory()
         except Exception:
-            return [], False  # The next tick reports the fault. A list that failed with it means nothing.
-        if now - self._checked_at >= _VITALS_EVERY_S or pids != self.schedule.pids:
+            return [], False  # The next tick reports the fault. Discard the list, which is not reliable.
+        if now - self._vitals_read_at >= _VITALS_EVERY_S or pids != self.schedule.pids:
             vitals = gpu.vitals()
-            self._checked_at, self._busy = now, _who_works(gpu, pids or set(), vitals.utilization_ratio)
+            self._vitals_read_at, self._busy = now, _busy_by_pid(gpu, pids or set(), vitals.utilization_ratio)
             events.append(VitalsSample(now, position, vitals))
         for entry in processes or ():
             entry.busy = self._busy.get(entry.pid)
-        # Memory can change while the lists are read. The lower figure invents no unlisted memory.
+        # Memory can change while the lists are read. Use the lower figure, to avoid false unlisted memory.
         events.append(
             NvmlProcessList(now, position, min(before_bytes, after.used_bytes if after else before_bytes), processes)
         )
@@ -87,8 +87,8 @@ class DevicePoller:
         return events, urgent
 
 
-def _who_works(gpu: NvmlDevice, pids: set[int], utilization_ratio: float | None) -> dict[int, bool]:
-    """Leaves out the processes of which it cannot tell."""
+def _busy_by_pid(gpu: NvmlDevice, pids: set[int], utilization_ratio: float | None) -> dict[int, bool]:
+    """Whether each process is busy. Processes whose activity is unknown are omitted."""
     busy_pids = gpu.busy_pids() if pids else None
     if busy_pids or utilization_ratio == 0:
         return {pid: pid in (busy_pids or ()) for pid in pids}

@@ -9,14 +9,14 @@ _LIST_AT_REST_S = 5.0
 
 
 class ListingSchedule:
-    """List at once when memory jumps to a new high, each second while it moves, and otherwise every five seconds."""
+    """List at once when memory jumps to a new high, every second while it changes, and otherwise every five seconds."""
 
     def __init__(self) -> None:
         self.jumped = False
         self.listed_at = self._high_at = -_LIST_AT_REST_S
         self.pids: set[int] | None = None  # of the last list
         self._moved = False
-        self._high_bytes = 0  # the highest use that a recent list has explained
+        self._high_bytes = 0  # the highest use at which a list was recently read
 
     def memory_changed(self, used_bytes: int) -> None:
         self._moved, self.jumped = True, used_bytes > self._high_bytes + JUMP_BYTES

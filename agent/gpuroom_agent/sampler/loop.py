@@ -22,11 +22,11 @@ from gpuroom_core.wire.report import MAX_GPUS
 
 SAMPLE_EVERY_S = 0.1
 _FLUSH_EVERY_S = 1.0
-_SURVEY_EVERY_S = 4.0
-# Routine lists wait for the next tick once this much of one is spent, so that they hide no short spike.
+_DISCOVER_EVERY_S = 4.0
+# After a tick has taken this long, routine process lists wait for the next tick, so that no short spike is missed.
 _LISTING_BUDGET_S = 0.04
 # Memory reads may take this share of the time; with a slower driver the rate falls.
-_DUTY_RATIO = 0.25
+_MAX_READ_TIME_RATIO = 0.25
 
 
 class Sampler:
@@ -40,15 +40,15 @@ class Sampler:
         self._read_s = 0.0
 
     def run(self, *, once: bool) -> None:
-        surveyed_at = flushed_at = -_SURVEY_EVERY_S
+        discovered_at = flushed_at = -_DISCOVER_EVERY_S
         due_at = uptime_s()
-        while not self._status.must_leave():
+        while not self._status.is_exit_requested():
             now = uptime_s()
-            if now - surveyed_at >= _SURVEY_EVERY_S:
-                self._survey()
-                surveyed_at, now = now, uptime_s()
+            if now - discovered_at >= _DISCOVER_EVERY_S:
+                self._discover_gpus()
+                discovered_at, now = now, uptime_s()
             self._tick(now)
-            every_s = max(SAMPLE_EVERY_S, min(2.0, round(self._read_s / _DUTY_RATIO, 1)))
+            every_s = max(SAMPLE_EVERY_S, min(2.0, round(self._read_s / _MAX_READ_TIME_RATIO, 1)))
             if self._urgent or now - flushed_at >= _FLUSH_EVERY_S:
                 self._flush(now, every_s)
                 flushed_at = now
@@ -59,8 +59,8 @@ class Sampler:
             due_at = max(due_at + every_s, now)
             time.sleep(due_at - now)
 
-    def _survey(self) -> None:
-        """Find the GPUs again: they can appear, vanish, recover or be renumbered."""
+    def _discover_gpus(self) -> None:
+        """List the GPUs again, because they can appear, disappear, recover or be renumbered."""
         self._status.enter(WHOLE_DRIVER)
         known = {poller.key: poller for poller in self._pollers if poller.gpu}
         pollers: list[DevicePoller] = []
@@ -77,7 +77,7 @@ class Sampler:
             for part in (gpu, *gpu.instances()):
                 pollers.append(known.get(DevicePoller.key_of(part)) or self._poller_for(part, pollers))
         self._pollers = pollers[:MAX_GPUS]
-        self._announce()
+        self._send_device_list_if_changed()
 
     def _poller_for(self, gpu: NvmlDevice, earlier: list[DevicePoller]) -> DevicePoller:
         gpu.describe()
@@ -92,11 +92,10 @@ class Sampler:
         poller.read_memory()
         return poller
 
-    def _announce(self) -> None:
-        """Send the list of devices if it has changed."""
+    def _send_device_list_if_changed(self) -> None:
         failures = [poller.error for poller in self._pollers]
         if failures and all(failures) and not any(e and errors.error_code(e) == errors.GPU_IS_LOST for e in failures):
-            # Only a new process, which loads the library afresh, may do better.
+            # All GPUs failed. Exit, because only a new process that loads the library again may succeed.
             raise next(error for error in failures if error)
         devices = [msgspec.structs.replace(poller.device) for poller in self._pollers]
         faults = [errors.fault_of(error) if error else None for error in failures]
@@ -112,7 +111,7 @@ class Sampler:
             changed |= poller.read_memory()
         self._read_s += (uptime_s() - now - self._read_s) / 10
         if changed:
-            self._survey()  # A handle that fails may only mean that a MIG instance was removed.
+            self._discover_gpus()  # A handle that fails may only mean that a MIG instance was removed.
         self._batch.append(MemorySample(now, [poller.used_bytes for poller in self._pollers]))
         due = [(position, poller) for position, poller in enumerate(self._pollers) if poller.is_due(now)]
         due.sort(key=lambda entry: (not entry[1].schedule.jumped, entry[1].schedule.listed_at))

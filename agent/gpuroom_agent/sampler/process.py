@@ -1,4 +1,4 @@
-"""A handle on one sampler process. Nothing here ever waits on a child that may be stuck."""
+"""Start and control one sampler process. Nothing here waits for the child, because it may be stuck."""
 
 import ctypes
 import os
@@ -32,9 +32,9 @@ class SamplerProcess:
                 stdout=subprocess.DEVNULL if once else subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[shared.fileno()],
-                start_new_session=True,  # Ctrl-C is for the parent, which then asks the child to leave.
+                start_new_session=True,  # Only the parent gets Ctrl-C, and then asks the child to exit.
             )
-        self.started_at = self._moved_at = now
+        self.started_at = self._progress_at = now
         self._position = self.status.position()
         self._unread = b""
 
@@ -54,15 +54,15 @@ class SamplerProcess:
         return events
 
     def stuck(self, now: float) -> tuple[int, float]:
-        """Where it is (a GPU index, WHOLE_DRIVER or OUTSIDE), and for how long it has been in that one call."""
+        """What it is reading (a GPU index, WHOLE_DRIVER or OUTSIDE), and how long that call has lasted."""
         position = self.status.position()
         if position != self._position:
-            self._position, self._moved_at = position, now
-        return position[0], now - self._moved_at
+            self._position, self._progress_at = position, now
+        return position[0], now - self._progress_at
 
-    def dismiss(self) -> None:
-        """It will call nvmlShutdown and leave as soon as it can."""
-        self.status.ask_to_leave()
+    def request_exit(self) -> None:
+        """The child calls nvmlShutdown and exits as soon as it can."""
+        self.status.request_exit()
         if self.process.stdout:
             self.process.stdout.close()
 
@@ -71,8 +71,8 @@ class SamplerProcess:
 
 
 def _shared_file() -> IO[bytes]:
-    # In memory where possible, so that a full disk does not stop the sampling. It asks the C library, because conda's
-    # Python has no `os.memfd_create`. Before glibc 2.27 neither has.
+    # Use a file in memory if possible, so that a full disk does not stop the sampling. Call the C library directly,
+    # because conda's Python has no `os.memfd_create`. glibc before 2.27 does not have it either.
     create = getattr(ctypes.CDLL(None), "memfd_create", None)
     if create and (descriptor := create(b"gpuroom-sampler-status", _MFD_CLOEXEC)) >= 0:
         return open(descriptor, "r+b")

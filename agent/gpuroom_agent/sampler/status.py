@@ -4,11 +4,12 @@ import mmap
 
 from gpuroom_core.wire.report import MAX_GPUS
 
+# Used in place of a GPU index: the child is not in a driver call, or is in a call that is not about one GPU.
 OUTSIDE, WHOLE_DRIVER = -2, -1
 
 
 class SamplerStatus:
-    """Shared memory on which the child notes which GPU it is asking, so that a hang or a crash can be pinned on one."""
+    """The child records here which GPU it is reading, so that the supervisor knows which GPU caused a hang or crash."""
 
     SIZE_BYTES = 4 * (3 + MAX_GPUS)
 
@@ -23,10 +24,10 @@ class SamplerStatus:
         """The GPU index (or OUTSIDE, or WHOLE_DRIVER), and a count that changes as long as calls return."""
         return self._cells[0], self._cells[1]
 
-    def ask_to_leave(self) -> None:
+    def request_exit(self) -> None:
         self._cells[2] = 1
 
-    def must_leave(self) -> bool:
+    def is_exit_requested(self) -> bool:
         return bool(self._cells[2])
 
     def set_skipped(self, index: int, skipped: bool) -> None:

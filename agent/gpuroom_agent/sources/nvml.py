@@ -23,7 +23,7 @@ from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import Device
 
 # A busy driver can stall for some seconds. After this long, a reading is no longer current.
-_SILENCE_S = 6.0
+_READING_TIMEOUT_S = 6.0
 
 
 class NvmlSource:
@@ -36,15 +36,15 @@ class NvmlSource:
         wait_for_slow_start: bool = False,
         is_released: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`only` limits the sampling to these GPU indices. While `is_released`, the driver is left alone.
+        """`only` limits the sampling to these GPU indices. While `is_released`, the driver is not used.
 
-        With `wait_for_slow_start`, a driver may take half a minute to start, and so a dead one is reported late.
+        With `wait_for_slow_start`, the driver may take 30 s to start, so a driver that hangs is reported later.
         """
         self._node, self._boot_epoch_s, self._is_released = node, boot_epoch_s, is_released
         self._supervisor, self._attribution = Supervisor(only), Attribution()
         self._devices: list[Device] = []
         self._starting_slowly, self._driver_failed, self._released = wait_for_slow_start, False, False
-        self._heard_at = self.now()
+        self._last_event_at = self.now()
         self._sampled_at: dict[str, float] = {}  # by label, because a GPU that hangs cannot give its UUID
 
     def now(self) -> float:
@@ -54,10 +54,10 @@ class NvmlSource:
         if self._is_released():
             return self._release(timeout_s)
         if self._released:
-            self._released, self._heard_at = False, self.now()
-        events = [self._completed(event) for event in self._supervisor.poll(timeout_s)]
+            self._released, self._last_event_at = False, self.now()
+        events = [self._complete_event(event) for event in self._supervisor.poll(timeout_s)]
         self._note_last_sample(events)
-        return events + self._timeouts(heard=bool(events))
+        return events + self._timeout_events(got_events=bool(events))
 
     def close(self) -> None:
         self._supervisor.close()
@@ -70,7 +70,7 @@ class NvmlSource:
         self._released, self._driver_failed = True, False
         return [DriverReleased()]
 
-    def _completed(self, event: SamplerEvent) -> Event:
+    def _complete_event(self, event: SamplerEvent) -> Event:
         """Add what the sampler process does not know: the time of day, the node's name and the owners of processes."""
         if isinstance(event, SamplerHealth | DriverFault):
             self._starting_slowly, self._driver_failed = False, isinstance(event, DriverFault)
@@ -99,20 +99,21 @@ class NvmlSource:
                         self._sampled_at[device.label] = event.at
                 return
 
-    def _timeouts(self, *, heard: bool) -> list[Event]:
+    def _timeout_events(self, *, got_events: bool) -> list[Event]:
         """Report the driver, or single GPUs, that have not answered for too long."""
         now, quarantined = self.now(), self._supervisor.quarantined()
-        if heard:
-            self._heard_at = now
+        if got_events:
+            self._last_event_at = now
         if self._driver_failed:
             return []
         # Replacing a sampler that hangs on one GPU takes some seconds, which do not count against the whole driver.
-        silence_s = DRIVER_HANG_S if self._starting_slowly else _SILENCE_S + (2 if quarantined else 0)
-        if now - self._heard_at > silence_s:
+        driver_timeout_s = DRIVER_HANG_S if self._starting_slowly else _READING_TIMEOUT_S + (2 if quarantined else 0)
+        if now - self._last_event_at > driver_timeout_s:
             self._starting_slowly, self._driver_failed = False, True
             return [DriverFault(Fault("driver_hangs"))]
         return [
             DeviceUnreadable(position, quarantined.get(device.index))
             for position, device in enumerate(self._devices)
-            if (heard or device.index in quarantined) and now - self._sampled_at.get(device.label, 0.0) > _SILENCE_S
+            if (got_events or device.index in quarantined)
+            and now - self._sampled_at.get(device.label, 0.0) > _READING_TIMEOUT_S
         ]

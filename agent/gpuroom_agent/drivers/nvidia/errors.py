@@ -18,7 +18,7 @@ _FAULT_CODES = {
 
 
 class HiddenBinding(Exception):
-    """PyPI's `pynvml`, which many training environments hold, has the same import name as NVIDIA's binding and wins."""
+    """PyPI's old `pynvml` package, common in training environments, is imported instead of NVIDIA's binding."""
 
 
 def error_code(error: Exception) -> int | None:
@@ -40,5 +40,5 @@ def fault_of_code(code: int) -> Fault:
 
 
 def is_refusal(error: Exception) -> bool:
-    """The driver will not give this reading, which is not to say that the GPU is broken."""
+    """Whether the driver refuses this one reading. That does not mean that the GPU is broken."""
     return error_code(error) in (NOT_SUPPORTED, NO_PERMISSION, FUNCTION_NOT_FOUND, None)

@@ -1,4 +1,4 @@
-"""The child that tells a caller which GPUs it can see, in its own numbering.
+"""A child process that lists the GPUs that the caller can see, with the caller's own indices.
 
 It runs before every job, as a bare script without site-packages, since importing pynvml alone would take three times
 as long as all of this. The few calls that it makes take only integers and text.
@@ -12,7 +12,7 @@ import os
 import threading
 import time
 
-_TIMEOUT_S, _LONGEST_S = 1.0, 6.0
+_TIMEOUT_S, _MAX_WAIT_S = 1.0, 6.0
 _LIBRARY_NOT_FOUND = 12
 _TEXT_BYTES = 96
 
@@ -23,15 +23,15 @@ def _text(call: "ctypes._NamedFuncPointer", handle: ctypes.c_void_p) -> str:
 
 
 def _describe(nvml: ctypes.CDLL, index: int, lines: list[str]) -> None:
-    handle, mode, slots = ctypes.c_void_p(), ctypes.c_uint(), ctypes.c_uint()
+    handle, mode, max_instances = ctypes.c_void_p(), ctypes.c_uint(), ctypes.c_uint()
     if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
         return
     lines[0] = f"{index}\t{_text(nvml.nvmlDeviceGetUUID, handle)}\t{_text(nvml.nvmlDeviceGetName, handle)}\n"
     if not hasattr(nvml, "nvmlDeviceGetMigMode"):
         return
     if not nvml.nvmlDeviceGetMigMode(handle, ctypes.byref(mode), ctypes.byref(ctypes.c_uint())) and mode.value:
-        nvml.nvmlDeviceGetMaxMigDeviceCount(handle, ctypes.byref(slots))
-    for position in range(min(slots.value, 64)):
+        nvml.nvmlDeviceGetMaxMigDeviceCount(handle, ctypes.byref(max_instances))
+    for position in range(min(max_instances.value, 64)):
         instance = ctypes.c_void_p()
         if not nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, position, ctypes.byref(instance)):
             lines.append(f"{index}\t{_text(nvml.nvmlDeviceGetUUID, instance)}\t\n")
@@ -48,18 +48,18 @@ def main() -> None:
         print(f"!{code}")
         return
     lines = [[f"{index}\t\t\n"] for index in range(min(count.value, 256))]
-    # One thread each, so that a GPU that blocks costs the others nothing.
+    # Use one thread per GPU, so that a GPU that blocks does not delay the others.
     threads = [threading.Thread(target=_describe, args=(nvml, *entry), daemon=True) for entry in enumerate(lines)]
     for thread in threads:
         thread.start()
-    # A blocked GPU is one that is much slower than the rest. Without persistence mode they can all be slow.
+    # A GPU counts as blocked only if it is much slower than the others. Without persistence mode, all can be slow.
     started, waiting, first_s = time.monotonic(), threads, None
-    deadline = started + _LONGEST_S
+    deadline = started + _MAX_WAIT_S
     while waiting and (now := time.monotonic()) < deadline:
         waiting[0].join(0.02)
         if len(rest := [thread for thread in waiting if thread.is_alive()]) < len(waiting):
             waiting, first_s = rest, first_s or now - started
-            deadline = min(started + _LONGEST_S, now + max(_TIMEOUT_S, 2 * first_s))
+            deadline = min(started + _MAX_WAIT_S, now + max(_TIMEOUT_S, 2 * first_s))
     print("".join(line for own in lines for line in own), end="", flush=True)
     if not waiting:
         nvml.nvmlShutdown()

@@ -1,4 +1,4 @@
-"""The readings that we take from NVML, with its quirks smoothed over. A reading that fails is None, never 0."""
+"""Take readings from NVML, and work around its quirks. A reading that fails is None, never 0."""
 
 import re
 from collections.abc import Callable
@@ -38,10 +38,10 @@ class Driver:
         self.ask(None, pynvml.nvmlShutdown)
 
     def ask(self, reading: str | None, call: Callable[..., Any], *arguments: object) -> Any:
-        """Make a call that may fail. The failure of a named `reading` is remembered, to be reported."""
+        """Make a call that may fail, and return None if it does. If `reading` is given, record the failure."""
         try:
             return call(*arguments)
-        except Exception as error:  # The binding raises more than NVMLError, such as on a garbled name.
+        except Exception as error:  # The binding also raises other errors, for example on a garbled name.
             if reading:
                 self.missing_readings[reading] = errors.fault_of(error)
             return None
@@ -63,7 +63,7 @@ class Driver:
             self.ask("Xid events", pynvml.nvmlDeviceRegisterEvents, gpu.handle, kind, self._events)
 
     def next_xid(self) -> tuple[int, int] | None:
-        """The address of a GPU's handle and the code. The handle may be a lost GPU's, so it is only compared."""
+        """The address of the GPU's handle, and the Xid code. The GPU may be lost, so never call with that handle."""
         event = None if self._events is None else self.ask(None, pynvml.nvmlEventSetWait_v2, self._events, 0)
         return None if event is None else (_address(event.device), int(event.eventData) % 2**31)
 
@@ -84,7 +84,7 @@ class NvmlDevice:
         self.device = Device(uuid or f"{UNKNOWN_UUID}{index}-{mig_index}", index, mig_index=mig_index)
 
     def describe(self) -> None:
-        """Fill in what never changes."""
+        """Read the properties that never change."""
         device = self.device
         device.name = _text(self._ask("names", pynvml.nvmlDeviceGetName, self.handle))
         device.unified = any(model in (device.name or "") for model in _UNIFIED_MODELS)
@@ -108,9 +108,9 @@ class NvmlDevice:
         for position in range(min(self._ask("MIG", pynvml.nvmlDeviceGetMaxMigDeviceCount, self.handle) or 0, 64)):
             if handle := self._ask(None, pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self.handle, position):
                 # Compute instances of one GPU instance share its memory, which must count once.
-                owner = self._ask(None, pynvml.nvmlDeviceGetGpuInstanceId, handle)
+                gpu_instance_id = self._ask(None, pynvml.nvmlDeviceGetGpuInstanceId, handle)
                 if gpu := self._ask("MIG", NvmlDevice, self._driver, handle, self.device.index, position):
-                    found.setdefault(gpu.device.uuid if owner is None else owner, gpu)
+                    found.setdefault(gpu.device.uuid if gpu_instance_id is None else gpu_instance_id, gpu)
         return list(found.values())
 
     def has_nvlink_to(self, other: "NvmlDevice") -> bool:
@@ -118,7 +118,7 @@ class NvmlDevice:
         return bool(self._ask(None, pynvml.nvmlDeviceGetP2PStatus, self.handle, other.handle, nvlink) == 0)
 
     def memory(self) -> Memory | None:
-        """Raises if the GPU is broken. None if the driver will not say, or says nonsense."""
+        """Raises if the GPU is broken. Returns None if the driver refuses the reading or gives impossible figures."""
         try:
             info = pynvml.nvmlDeviceGetMemoryInfo(self.handle, self._memory_version)
         except Exception as error:
@@ -139,7 +139,7 @@ class NvmlDevice:
         return Memory(total_bytes, reserved_bytes, used_bytes)
 
     def _memory_v1(self) -> Memory | None:
-        """Version 1 counts the driver's reserve as used, so it stays in use only if it works where 2 does not."""
+        """Version 1 counts the driver's reserve as used, so keep using it only if it works and version 2 does not."""
         self._memory_version, memory = None, None
         try:
             memory = self.memory()
@@ -155,7 +155,7 @@ class NvmlDevice:
             return None
         merged: dict[int, NvmlProcess] = {}
         for kind in ("Compute", "MPSCompute", "Graphics"):
-            entries = self._list(kind)
+            entries = self._read_process_list(kind)
             if entries is None and kind == "Compute":
                 return None
             for entry in entries or ():
@@ -169,7 +169,7 @@ class NvmlDevice:
                 process.graphics |= kind == "Graphics"
         return list(merged.values())
 
-    def _list(self, kind: str) -> Any:
+    def _read_process_list(self, kind: str) -> Any:
         for version in ("v3", "v2"):
             reading = "process lists" if (kind, version) == ("Compute", "v2") else None
             call = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}", None)
@@ -178,7 +178,7 @@ class NvmlDevice:
         return None
 
     def busy_pids(self) -> set[int] | None:
-        """Those that did work since the last call."""
+        """The PIDs that used the GPU since the last call, or None if that is unknown."""
         try:
             samples = pynvml.nvmlDeviceGetProcessUtilization(self.handle, self._busy_since_us)
         except Exception as error:
@@ -191,25 +191,31 @@ class NvmlDevice:
             return Vitals()
         ask, handle = self._ask, self.handle
         rates = None if self.device.partitioned else ask("utilisation", pynvml.nvmlDeviceGetUtilizationRates, handle)
-        percent, memory_percent = (_within(rates.gpu, 100), _within(rates.memory, 100)) if rates else (None, None)
-        milliwatts = _within(ask("power", pynvml.nvmlDeviceGetPowerUsage, handle), 10_000_000)
+        percent, memory_percent = (
+            (_if_in_range(rates.gpu, 100), _if_in_range(rates.memory, 100)) if rates else (None, None)
+        )
+        milliwatts = _if_in_range(ask("power", pynvml.nvmlDeviceGetPowerUsage, handle), 10_000_000)
         uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
         fields = ask(None, pynvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_FIELD])
         return Vitals(
             utilization_ratio=None if percent is None else percent / 100,
             memory_utilization_ratio=None if memory_percent is None else memory_percent / 100,
-            temperature_celsius=_within(ask("temperature", pynvml.nvmlDeviceGetTemperature, handle, 0), 200),
+            temperature_celsius=_if_in_range(ask("temperature", pynvml.nvmlDeviceGetTemperature, handle, 0), 200),
             power_watts=None if milliwatts is None else milliwatts / 1000,
-            sm_clock_mhz=_within(ask(None, pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM), 10**5),
-            memory_clock_mhz=_within(ask(None, pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM), 10**5),
-            uncorrected_ecc_errors=_within(ask(None, pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected), 2**62),
+            sm_clock_mhz=_if_in_range(ask(None, pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM), 10**5),
+            memory_clock_mhz=_if_in_range(
+                ask(None, pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM), 10**5
+            ),
+            uncorrected_ecc_errors=_if_in_range(
+                ask(None, pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected), 2**62
+            ),
             compute_mode=_COMPUTE_MODES.get(ask("compute mode", pynvml.nvmlDeviceGetComputeMode, handle)),
             needs_recovery=bool(fields[0].value.uiVal) if fields and fields[0].nvmlReturn == 0 else None,
         )
 
 
-def _within(value: int | None, most: int) -> int | None:
-    return value if value is not None and 0 <= value <= most else None
+def _if_in_range(value: int | None, maximum: int) -> int | None:
+    return value if value is not None and 0 <= value <= maximum else None
 
 
 def _text(value: object) -> str | None:
@@ -221,7 +227,7 @@ def _address(handle: Any) -> int:
 
 
 def _host_memory() -> Memory:
-    import psutil  # Only these few machines should pay for it in the sampler's memory.
+    import psutil  # Imported late: it adds to the sampler's memory, and only unified-memory machines need it.
 
     ram = psutil.virtual_memory()
     return Memory(ram.total, None, ram.total - ram.available)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gpuroom_agent.sources.logs.sample import NEEDS_INTERVAL, NEEDS_TOTAL, LogOptions, cannot_read, quoted
 from gpuroom_core.units import GIB, KIB, MAX_BYTES, MIB
 
-# None stands for any run of blanks, as in dmon.
+# None means any run of whitespace, as in dmon.
 SEPARATORS = (",", ";", "\t", "|", None)
 _ROLES = {
     name: role
@@ -30,7 +30,7 @@ _ROLES = {
 }
 _UNITS = {"b": 1, "bytes": 1, "kib": KIB, "kb": KIB, "mib": MIB, "mb": MIB, "gib": GIB, "gb": GIB}
 _HEADING = re.compile(r"(.*?)(bytes|[kmg]i?b)?")
-_AS_WRITTEN = re.compile(r" ?([0-9]{1,7}) MiB\n?")
+_PLAIN_MIB = re.compile(r" ?([0-9]{1,7}) MiB\n?")
 _SIZE = re.compile(r"([0-9][0-9.,]{0,24}(?:e\+?[0-9]{1,2})?)([a-z]*)")
 _NO_READING = re.compile(r"|-|\[.*\]|#?n/?a|nan|null|none|err!")
 
@@ -46,8 +46,8 @@ class Layout(Struct):
         return "used" in self.places or "free" in self.places
 
     def size_bytes(self, cell: str, role: str) -> int | None:
-        """None where the driver gave no reading. Raises ValueError for what is no size at all."""
-        if plain := _AS_WRITTEN.fullmatch(cell):
+        """Returns None if the driver gave no reading. Raises ValueError if the cell is not a size."""
+        if plain := _PLAIN_MIB.fullmatch(cell):
             return int(plain[1]) * MIB
         text = re.sub(r"[\s'’]", "", unicodedata.normalize("NFKC", cell).lower())
         if _NO_READING.fullmatch(text):
@@ -92,9 +92,9 @@ def layout_of(names: Sequence[str], separator: str | None) -> Layout:
 
 
 def read_header(line: str) -> Layout | None:
-    """The layout that this line announces, if it is a header."""
+    """The layout that this line describes, or None if it is not a header."""
     text, dmon = line.strip("\r\n").lstrip("#"), line.lstrip('" ').startswith("#")
-    # Blanks part the columns only in dmon, and not the units from the names as in "memory.used [MiB]".
+    # Split on whitespace only for dmon. Elsewhere it would split a heading such as "memory.used [MiB]".
     layouts = [layout_of(split_row(text, separator), separator) for separator in SEPARATORS if separator or dmon]
     best = max(layouts, key=lambda layout: len(layout.places))
     if best.has_memory or (dmon and "index" in best.places and best.width > 2):
@@ -103,8 +103,8 @@ def read_header(line: str) -> Layout | None:
 
 
 def require_enough(layout: Layout, options: LogOptions) -> None:
-    """Name every flag that is needed at once, rather than one at each try."""
-    roles, lacks = layout.places, []
+    """Raise one error that names all missing flags, so that the user need not find them one by one."""
+    roles, missing = layout.places, []
     if not layout.has_memory:
         if options.columns:
             raise cannot_read("--columns names no memory.used column. Write - for a column that does not matter.")
@@ -118,8 +118,8 @@ def require_enough(layout: Layout, options: LogOptions) -> None:
             "Else record with `nvidia-smi --query-gpu=timestamp,index,memory.used,memory.total --format=csv -l 1`.",
         )
     if "time" not in roles and not options.interval_s:
-        lacks.append(NEEDS_INTERVAL)
+        missing.append(NEEDS_INTERVAL)
     if "total" not in roles and not ("used" in roles and "free" in roles) and not options.total_bytes:
-        lacks.append(NEEDS_TOTAL)
-    if lacks:
-        raise cannot_read(*lacks)
+        missing.append(NEEDS_TOTAL)
+    if missing:
+        raise cannot_read(*missing)

@@ -1,4 +1,4 @@
-"""Recognise a log's form, and give its samples."""
+"""Detect the format of a log, and read its samples."""
 
 import sqlite3
 from collections import Counter
@@ -20,7 +20,7 @@ HEAD_LINES = 500
 
 
 def read_log(file: TextIO, options: LogOptions, notes: ParseNotes) -> Iterator[Sample]:
-    """The samples in the order of the file. Raises GpuroomError, at once or on the way, if the log is not enough."""
+    """The samples in file order. Raises GpuroomError, at once or while iterating, if the log lacks needed data."""
     lines = _numbered_lines(file, notes)
     head = list(islice(lines, HEAD_LINES))
     if any(BANNER.match(line) for _, line in head):

@@ -8,18 +8,18 @@ from gpuroom_agent.sources.logs.sample import NEEDS_TOTAL, LogOptions, ParseNote
 from gpuroom_agent.sources.logs.times import RESAVE_TIMES, TimeReader
 from gpuroom_core.errors import GpuroomError
 
-_REMEMBERED = 2**16
+_MAX_CACHED_CELLS = 2**16
 _LOST_SECONDS = "Its times have no seconds, as after a spreadsheet, so several samples share one."
 
 
-class _Sizes(dict[str, int | None]):
+class _SizeCache(dict[str, int | None]):
     """One column's cells and their values. A log repeats few values many times, so each is parsed once."""
 
     def __init__(self, layout: Layout, role: str) -> None:
         self._layout, self._role = layout, role
 
     def __missing__(self, cell: str) -> int | None:
-        if len(self) > _REMEMBERED:
+        if len(self) > _MAX_CACHED_CELLS:
             self.clear()
         if len(cell) > 64:
             raise ValueError(f"{quoted(cell)} is not an amount of memory")
@@ -34,11 +34,11 @@ class _RowReader:
         self.layout, self._times, self._total_bytes = layout, times, options.total_bytes
         self._gpu = places.get("index", places.get("id"))
         self._host, self._name = places.get("host"), places.get("name")
-        # Where nothing else tells GPUs apart, the times are needed for that even if --interval replaces them.
+        # If nothing else distinguishes the GPUs, the times are needed for that, even if --interval replaces them.
         needs_times = not options.interval_s or (self._gpu is None and not options.gpu_count)
         self._time, self._date = places.get("time") if needs_times else None, places.get("date")
         self._used, self._free, self._total, self._reserved = (
-            (places[role], _Sizes(layout, role)) if role in places else None
+            (places[role], _SizeCache(layout, role)) if role in places else None
             for role in ("used", "free", "total", "reserved")
         )
         self._last_at: dict[str, float] = {}
@@ -79,7 +79,7 @@ class _RowReader:
         return Sample(at, gpu, used_bytes, total_bytes, reserved_bytes or 0, name)
 
     def read_uneven(self, cells: list[str]) -> Sample:
-        """A script may put columns of its own before a row, which shows in where the time has moved to."""
+        """Read a row with extra columns. A script may add its own at the start, and a valid time confirms that."""
         width = self.layout.width
         if len(cells) > width and not "".join(cells[width:]).strip():
             return self.read(cells)
@@ -91,7 +91,7 @@ class _RowReader:
             raise ValueError(f"it has {len(cells)} columns, not {width}") from None
 
     def is_cut_off(self, cell: str, earlier_cell: str) -> bool:
-        """For a line with no line end: whether its last cell matters, and is shorter than that GPU's was before."""
+        """For a line with no line end: whether its last cell is needed and is shorter than in the GPU's last row."""
         if self.layout.width - 1 not in self.layout.places.values():
             return False
         last, whole = cell.strip(), earlier_cell.strip()
@@ -116,12 +116,12 @@ def read_rows(
         except ValueError as error:
             if line == header or not line.strip(' ,;|"\t\r\n'):
                 continue
-            announced = read_header(line)
-            if announced and announced.has_memory:
+            new_layout = read_header(line)
+            if new_layout and new_layout.has_memory:
                 header = line
                 if not options.columns:
                     # Another run, appended to the same file, may have asked for other columns.
-                    layout, reader = announced, _RowReader(announced, options, times)
+                    layout, reader = new_layout, _RowReader(new_layout, options, times)
             elif not line.startswith("#"):
                 notes.skip(number, str(error) if line[-1] == "\n" else "it is cut off")
         else:
@@ -130,7 +130,7 @@ def read_rows(
 
 
 def _gpu_label(cell: str) -> str:
-    """An index that a spreadsheet has given decimals is still that index."""
+    """Accept an index such as "1.0", which a spreadsheet may write."""
     if index := re.fullmatch(r"([0-9]{1,6})[.,]0+", cell):
         return index[1]
     if not re.search("[0-9]", cell) or len(cell) > 100:

@@ -1,4 +1,4 @@
-"""What every log reader is told, and what it gives."""
+"""The options and the results that all log readers share."""
 
 from typing import Literal
 
@@ -16,7 +16,7 @@ DateOrder = Literal["dmy", "mdy"]
 
 
 class LogOptions(Struct, frozen=True):
-    """What the user knows and the log may lack. Each overrides the log."""
+    """Facts from the user that the log may lack. Each one overrides the log."""
 
     columns: tuple[str, ...] | None = None
     interval_s: float | None = None

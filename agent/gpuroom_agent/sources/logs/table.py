@@ -10,7 +10,7 @@ from gpuroom_core.tracking.events import ProcessSample
 from gpuroom_core.units import MIB
 from gpuroom_core.wire.report import MAX_GPUS, MAX_NAME_CHARS, MAX_PROCESSES_PER_GPU, Identity
 
-# All but the first are matched against a line whose runs of blanks have been made single.
+# All patterns but the first expect a line in which each run of whitespace is a single space.
 BANNER = re.compile(r"\| *NVIDIA-SMI ", re.I)
 _GPU = re.compile(r"\| ([0-9]{1,4}) ([^|]{1,80}) (?:On|Off|N/A|WDDM|TCC|MCDM) ?\|", re.I)
 _MEMORY = re.compile(r"\| ?([0-9]{1,7}) ?MiB / ?([0-9]{1,7}) ?MiB \|(?: ([0-9]{1,3})%)?", re.I)
@@ -19,8 +19,8 @@ _PROCESS = re.compile(
 )
 
 
-class _Frame:
-    """One printing of the table."""
+class _Table:
+    """One output of `nvidia-smi`."""
 
     def __init__(self, at: float, total_bytes: int | None) -> None:
         self._at, self._total_bytes = at, total_bytes
@@ -32,7 +32,7 @@ class _Frame:
 
     def read(self, line: str) -> None:
         if line.startswith("+") and self._section == "processes":
-            # Only a list that was printed to its end says which processes have left.
+            # Use only a complete process list. With a cut-off list, the missing processes would seem to have ended.
             for sample in self.samples:
                 sample.processes = self._listed.get(sample.gpu, [])
             self._section = "done"
@@ -58,31 +58,31 @@ class _Frame:
         listed = self._listed.setdefault(gpu, [])
         if len(listed) < MAX_PROCESSES_PER_GPU:
             identity = Identity(int(pid), name=printable(path.rsplit("/", 1)[-1] or path, MAX_NAME_CHARS))
-            # The table has no utilisation by process, but on a GPU that does nothing none of them works.
+            # The table has no utilisation per process, but if the GPU is at 0%, all its processes are idle.
             busy = False if gpu in self._idle else None
             listed.append(ProcessSample(pid, identity, int(mib) * MIB if mib else None, busy, kind.upper() == "G"))
 
 
 def read_tables(lines: Iterable[tuple[int, str]], options: LogOptions, notes: ParseNotes) -> Iterator[Sample]:
     times, date_line = TimeReader(options.date_order), ""
-    frame: _Frame | None = None
+    table: _Table | None = None
     for number, raw_line in lines:
         line = " ".join(raw_line.split())
         if BANNER.match(line):
-            yield from frame.samples if frame else ()
+            yield from table.samples if table else ()
             try:
-                frame = _Frame(
+                table = _Table(
                     0.0 if options.interval_s else times.seconds(date_line.strip("=-# ")), options.total_bytes
                 )
             except ValueError:
-                frame = None
+                table = None
                 notes.skip(number, "a table has no date above it")
                 if number <= 3:
                     raise cannot_read(NEEDS_INTERVAL) from None
             date_line = ""
         elif line.startswith(("|", "+")):
-            if frame:
-                frame.read(line)
+            if table:
+                table.read(line)
         elif line:
             date_line = line
-    yield from frame.samples if frame else ()
+    yield from table.samples if table else ()

@@ -1,4 +1,4 @@
-"""Read a log's times, however they are spelled. Only their differences matter."""
+"""Parse a log's times in any common format. Only the differences between them matter."""
 
 import re
 import warnings
@@ -20,11 +20,11 @@ RESAVE_TIMES = "Save that column as yyyy-mm-dd hh:mm:ss, or pass the time betwee
 
 
 class TimeReader:
-    """One for each log, since a date's spelling is settled by the dates before it."""
+    """Use one reader for each log, because earlier dates decide whether the day or the month comes first."""
 
     def __init__(self, order: DateOrder | None) -> None:
         self._orders: list[DateOrder] = [order] if order else ["dmy", "mdy"]
-        self._origins: dict[DateOrder, float] = {}  # the first date, in each order that every date has fitted
+        self._origins: dict[DateOrder, float] = {}  # the first date, in each order that fits all dates so far
         self._anchor = 0.0
         self._ambiguous = False
         self._day: tuple[str, float] = ("", 0.0)
@@ -33,19 +33,19 @@ class TimeReader:
         self.repeats_minute = False
 
     def seconds(self, cell: str) -> float:
-        """Raises ValueError for what is no time at all."""
+        """Raises ValueError if the cell is not a time."""
         text = cell.strip()
         if len(text) >= 19 and not self._ambiguous:
             try:
-                moment = datetime.fromisoformat(text.replace("/", "-"))
-                return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
+                parsed = datetime.fromisoformat(text.replace("/", "-"))
+                return parsed.timestamp() if parsed.tzinfo else (parsed - _EPOCH).total_seconds()
             except ValueError:
                 pass
-        return self._spelled(text)
+        return self._parse_other_format(text)
 
-    def _spelled(self, text: str) -> float:
+    def _parse_other_format(self, text: str) -> float:
         if _NUMBER.fullmatch(text):
-            return _counted_s(float(text.replace(",", ".")))
+            return _numeric_time_s(float(text.replace(",", ".")))
         if _CUT_BY_SPREADSHEET.fullmatch(text):
             raise cannot_read(f"The time {quoted(text)} has lost its date and hour, as in a spreadsheet.", RESAVE_TIMES)
         clock = _CLOCK.search(text) if len(text) <= 80 else None
@@ -55,7 +55,7 @@ class TimeReader:
         clock_s = hour * HOUR_S + int(clock[2]) * MINUTE_S + float((clock[3] or "0").replace(",", "."))
         self.repeats_minute, self._last_minute = clock[3] is None and text == self._last_minute, text
         if clock.span() == (0, len(text)):
-            # With no date, only the clock's turning back shows that midnight has passed.
+            # There is no date, so assume that midnight has passed when the time goes back by over 12 hours.
             self._day = ("", self._day[1] + DAY_S * (clock_s < self._last_clock_s - DAY_S / 2))
         elif (midnight := f"{text[: clock.start()]}00:00:00{text[clock.end() :]}") != self._day[0]:
             self._day = (midnight, self._midnight_s(midnight, text))
@@ -63,14 +63,14 @@ class TimeReader:
         return self._day[1] + clock_s
 
     def _midnight_s(self, midnight: str, text: str) -> float:
-        readings = {order: at for order in self._orders if (at := _date_s(midnight, order)) is not None}
-        if not readings:
+        candidates = {order: at for order in self._orders if (at := _date_s(midnight, order)) is not None}
+        if not candidates:
             raise ValueError(f"{quoted(text)} is not a date with a time of day")
-        self._orders = list(readings)
+        self._orders = list(candidates)
         if not self._origins:
-            self._origins, self._anchor = readings, readings[self._orders[0]]
-            self._ambiguous = len(set(readings.values())) > 1
-        offsets = {at - self._origins[order] for order, at in readings.items()}
+            self._origins, self._anchor = candidates, candidates[self._orders[0]]
+            self._ambiguous = len(set(candidates.values())) > 1
+        offsets = {at - self._origins[order] for order, at in candidates.items()}
         if len(offsets) > 1:
             raise cannot_read(
                 f"In {quoted(text)} the day may come first, or the month: pass --date-order dmy or --date-order mdy."
@@ -78,8 +78,8 @@ class TimeReader:
         return self._anchor + offsets.pop()
 
 
-def _counted_s(number: float) -> float:
-    """Seconds or milliseconds since 1970, or a spreadsheet's days since 1900. In this century the three do not meet."""
+def _numeric_time_s(number: float) -> float:
+    """Parse seconds or milliseconds since 1970, or a spreadsheet's days since 1900. Their ranges do not overlap."""
     if 36_500 < number < 73_000:
         return round((number - 25_569) * DAY_S, 3)
     for per_second in (1, 1000):
@@ -95,9 +95,9 @@ def _date_s(text: str, order: DateOrder) -> float | None:
             return None
         text = f"{date[3] if len(date[3]) == 4 else '20' + date[3]}-{month:0>2}-{day:0>2}{text[date.end() :]}"
     try:
-        # A zone's name, such as EDT, draws a warning, and changes no difference between times.
+        # A zone name such as EDT causes a warning. It does not affect the differences between times.
         with warnings.catch_warnings(action="ignore"):
-            moment = parser.parse(text, default=datetime(2000, 1, 1))
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+            parsed = parser.parse(text, default=datetime(2000, 1, 1))
+        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
     except (ValueError, ArithmeticError):
         return None

@@ -1,6 +1,6 @@
 """The demo's cluster: five public out-of-memory reports, each on a node of its own, and one ordinary node.
 
-Second 0 is when the demo starts. Jobs that die start again, so there is always one to watch and one to explain.
+Second 0 is when the demo starts. Jobs that die start again, so there is always one running and one that has ended.
 """
 
 import math
@@ -52,14 +52,14 @@ def crowded_gpu0() -> list[SimulatedGpu]:
 
     def other(index: int) -> Script:
         identity = _python(4100 + index, "sim-speech", f"finetune.py --gpu {index}")
-        # They mostly wait for their data, so a glance shows 0%.
+        # These jobs mostly wait for data, so their utilisation is usually 0%.
         return lambda at: [SimulatedProcess(identity, 4220, busy=at % MINUTE_S > 45, age_s=at + _LONG_AGO_S)]
 
     return [SimulatedGpu(*_TITAN, gpu0), *(SimulatedGpu(*_TITAN, other(index)) for index in (1, 2, 3))]
 
 
 def slow_climb() -> list[SimulatedGpu]:
-    """MXNet 16803: memory rises through training until the card is full."""
+    """MXNet 16803: memory rises during training until the GPU is full."""
     life_s = 45 * MINUTE_S
 
     def curve(age_s: float) -> float:
@@ -140,5 +140,5 @@ CLUSTER: dict[str, Callable[[], list[SimulatedGpu]]] = {
     "sim-climb-or-burst": climb_or_explosion,
     "sim-a100": ordinary,
 }
-# Only the ordinary node's jobs end well.
-EXIT_STATUSES = {name: int(cards is not ordinary) for name, cards in CLUSTER.items()}
+# Only the jobs of the ordinary node exit with status 0.
+EXIT_STATUSES = {name: int(make_gpus is not ordinary) for name, make_gpus in CLUSTER.items()}

@@ -1,4 +1,4 @@
-"""Reports for a cluster too large to play through trackers, with changing values and jobs that come and go."""
+"""Generate reports with changing values and jobs, for a cluster too large to simulate with trackers."""
 
 import os
 import random

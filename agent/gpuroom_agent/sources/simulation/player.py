@@ -1,4 +1,4 @@
-"""Play simulated nodes: quickly through their past, then in step with the clock."""
+"""Run simulated nodes: first replay their past quickly, then continue in real time."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ def play_past(nodes: Sequence[SimulatedNode], since: int, deliver: Callable[[flo
     """One sample a second, until it has caught up with the clock. `deliver` gets the time and each node's report."""
     second = since
     while True:
-        # Late in the second, where the scripted jobs that die have their last spike.
+        # Sample late in the second, to catch the final spike of the scripted jobs that die.
         now = second + 0.7
         for node in nodes:
             node.sample(now)

@@ -28,7 +28,7 @@ class SimulatedProcess:
     age_s: float | None = None
 
 
-# The jobs on a GPU, given the seconds since the story's zero.
+# Returns the processes on a GPU, given the seconds since `zero_at`.
 Script = Callable[[float], Iterable[SimulatedProcess]]
 
 
