@@ -11,7 +11,7 @@ from gpuroom_core.units import KIB, MIB
 from gpuroom_core.wire.report import Report
 
 
-def test_newer_state_is_set_aside(tmp_path):
+def test_a_newer_state_file_is_renamed_and_kept(tmp_path):
     path = tmp_path / "state.msgpack"
     save_state(path, load_state(path, "node"))
     written = msgspec.msgpack.decode(path.read_bytes())

@@ -35,7 +35,7 @@ def test_crowded_gpu0_with_one_command(lab, webhook):
     shown = [status, server.log(), server.get("/metrics"), server.get("gpus"), webhook.bodies]
     assert "secret" not in str(shown)
     for path in [lab.folder / "data", *(lab.folder / "data").rglob("*")]:
-        with contextlib.suppress(FileNotFoundError):  # A spooled report goes as soon as it is delivered.
+        with contextlib.suppress(FileNotFoundError):  # A spooled report is deleted as soon as it is delivered.
             assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
     server.stop()
     server.start()
@@ -80,7 +80,7 @@ def test_a_jobs_peak_survives_a_killed_agent_and_its_end_frees_the_room(lab):
     assert f"PID {job.pid}" in lab.run("why", job.pid).stdout
 
 
-def test_lists_are_merged_and_the_reserve_and_unlisted_memory_kept_apart(lab):
+def test_lists_are_merged_and_the_reserve_is_separate_from_unlisted_memory(lab):
     both, desktop, sizeless = lab.job(), lab.job(), lab.job(env={"SLURM_JOB_ID": "211"})
     procs = [Proc(both.pid, 1000, kinds="CGM"), Proc(desktop.pid, 200, kinds="G"), Proc(sizeless.pid, None)]
     lab.driver.set([Gpu(8192, procs, unlisted_mib=700, reserved_mib=408), Gpu(8192, [procs[1]])])

@@ -15,7 +15,7 @@ from gpuroom_core.units import MIB
 from support.story import START, card, job
 
 
-class Recording(SimulatedSource):
+class FiniteSource(SimulatedSource):
     """A source that moves its own clock, and ends."""
 
     def __init__(self, gpus, seconds, step_s):
@@ -59,7 +59,7 @@ def test_the_agent_reports_from_any_source_on_its_schedule_and_stops_when_the_so
     def unreachable(batch):
         raise OSError("no server")
 
-    source = Recording([card(10000, job(1, lambda at: 1000 if at < 12 else 9000))], 20, 0.1)
+    source = FiniteSource([card(10000, job(1, lambda at: 1000 if at < 12 else 9000))], 20, 0.1)
     Agent(AgentSettings("node", tmp_path), unreachable, source).run(threading.Event())
 
     reports = Spool(next(tmp_path.glob("*/spool"))).oldest(100, MIB).values()
@@ -70,7 +70,7 @@ def test_the_agent_reports_from_any_source_on_its_schedule_and_stops_when_the_so
 def test_analyze_takes_any_source():
     gpus = [card(24000, job(1, 3000)), card(24000, job(2, lambda at: 9000 + 15 * at))]
 
-    steady, leaking = analyze(Recording(gpus, 600, 5), AlertPolicy()).gpus
+    steady, leaking = analyze(FiniteSource(gpus, 600, 5), AlertPolicy()).gpus
 
     assert (steady.gpu, steady.samples, steady.peak_bytes, steady.alerts) == (0, 120, 3000 * MIB, [])
     assert (leaking.gpu, {alert.kind for alert in leaking.alerts}) == (1, {"leak"})

@@ -6,7 +6,7 @@ from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
 from gpuroom_core.units import GIB, MAX_BYTES, MAX_DURATION_S, MIB, Size, parse_duration_s, parse_size
 
-NEAR_MISSES = st.text() | st.text("0123456789.,-+e %kmgtibshdKMG٣", max_size=12)
+ALMOST_VALID_TEXT = st.text() | st.text("0123456789.,-+e %kmgtibshdKMG٣", max_size=12)
 
 
 @pytest.mark.parametrize("text", ["20G", "20GB", "20 GiB", " 20gi ", "20480m", "20.0g", "21474836480B"])
@@ -14,7 +14,7 @@ def test_sizes_are_binary_however_they_are_typed(text):
     assert parse_size(text) == Size(20 * GIB)
 
 
-def test_a_share_is_of_the_card_it_lands_on():
+def test_a_percentage_is_relative_to_the_chosen_gpu():
     assert parse_size("50%").bytes_on(12000 * MIB) == 6000 * MIB
 
 
@@ -32,16 +32,16 @@ def test_durations(text, seconds):
     assert parse_duration_s(text) == seconds
 
 
-@given(NEAR_MISSES)
-def test_any_text_is_a_size_in_range_or_a_printable_complaint(text):
+@given(ALMOST_VALID_TEXT)
+def test_any_text_gives_a_size_in_range_or_a_printable_error(text):
     try:
         assert 0 < parse_size(text).bytes_on(80 * GIB) <= MAX_BYTES
     except GpuroomError as error:
         assert str(error).isprintable()
 
 
-@given(NEAR_MISSES)
-def test_any_text_is_a_duration_in_range_or_a_printable_complaint(text):
+@given(ALMOST_VALID_TEXT)
+def test_any_text_gives_a_duration_in_range_or_a_printable_error(text):
     try:
         assert 0 <= parse_duration_s(text) <= MAX_DURATION_S
     except GpuroomError as error:

@@ -1,6 +1,6 @@
-"""Build and steer nvml.c, a stand-in for NVIDIA's library that the real pynvml loads. It needs `cc`.
+"""Build and control nvml.c, a stand-in for NVIDIA's library that the real pynvml loads. It needs `cc`.
 
-It is our reading of NVML's manual, not the driver: real hardware has the last word.
+It is based on NVML's manual, so a real driver may behave differently.
 """
 
 from __future__ import annotations
@@ -39,15 +39,15 @@ class Gpu:
     compute_mode: int = 0  # 2 prohibited, 3 exclusive process
     uncorrected_ecc: int = 0
     mig_parent: int = ANY  # list MIG instances after all whole GPUs
-    island: int = 0  # equal non-zero values: joined by NVLink
+    island: int = 0  # GPUs with the same non-zero value are connected by NVLink
     uuid: str | None = None  # by default it follows from the index
-    claimed_used_mib: int | None = None  # what a confused driver says is used
+    reported_used_mib: int | None = None  # a wrong figure for the driver to report as used
 
 
 @dataclass
 class Fault:
     code: int
-    prefix: str = "nvml"  # every symbol that starts so fails
+    prefix: str = "nvml"  # every symbol with this prefix fails
     gpu: int = ANY
 
 
@@ -83,7 +83,7 @@ class FakeDriver:
             used = own[index] + sum(mib for mib, other in zip(own, gpus, strict=True) if other.mig_parent == index)
             if used + gpu.reserved_mib > gpu.total_mib:
                 raise ValueError(f"GPU {index} holds more than its total")
-            used = used if gpu.claimed_used_mib is None else gpu.claimed_used_mib
+            used = used if gpu.reported_used_mib is None else gpu.reported_used_mib
             lines.append(
                 f"gpu {gpu.uuid or self.uuid(index, 'GPU' if gpu.mig_parent == ANY else 'MIG')} {gpu.total_mib * MIB}"
                 f" {gpu.reserved_mib * MIB} {used * MIB} {gpu.uncorrected_ecc} {gpu.util} {gpu.compute_mode}"
@@ -95,6 +95,6 @@ class FakeDriver:
             ]
         lines += [f"fault {fault.gpu} {fault.code} {fault.prefix}" for fault in faults]
         lines += [f"xid {gpu} {code}" for gpu, code in xids]
-        draft = self.state.with_suffix(".new")
-        draft.write_text("\n".join(lines) + "\n")
-        os.replace(draft, self.state)
+        temporary_path = self.state.with_suffix(".new")
+        temporary_path.write_text("\n".join(lines) + "\n")
+        os.replace(temporary_path, self.state)

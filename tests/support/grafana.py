@@ -1,4 +1,4 @@
-"""What Grafana does with a dashboard's queries, after our reading of its source. Grafana has the last word."""
+"""Run a dashboard's queries as Grafana does. Based on Grafana's source, so a real Grafana may differ."""
 
 import json
 import re

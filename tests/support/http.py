@@ -35,7 +35,7 @@ def request(method, url, body=None, token=None, headers=None):
 
 
 class Receiver:
-    """A webhook's far end. Set `status` to make it fail, or clear `answering` to make it hang."""
+    """A webhook receiver. Set `status` to make it fail, or clear `answering` to make it hang."""
 
     def __init__(self):
         self.bodies, self.paths, self.status, self.answering = [], [], 200, threading.Event()

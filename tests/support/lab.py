@@ -1,4 +1,4 @@
-"""A machine of our own for a test: a stand-in driver, a clean home, and real gpuroom processes."""
+"""An isolated machine for a test: a stand-in driver, an empty home folder, and real gpuroom processes."""
 
 import contextlib
 import copy
@@ -14,7 +14,7 @@ from support.programs import eventually, free_port
 
 GPUROOM = str(Path(sys.executable).with_name("gpuroom"))
 TOKENS = {role: f"test-{role}-token" for role in ("agent", "user", "admin")}
-_FOREIGN = ("GPUROOM_", "CUDA_", "SLURM_", "KUBERNETES_", "XDG_")
+_REMOVED_ENV_PREFIXES = ("GPUROOM_", "CUDA_", "SLURM_", "KUBERNETES_", "XDG_")
 
 
 class Server:
@@ -48,7 +48,7 @@ class Server:
         return answer.text if route[0] == "/" else answer.json
 
     def gpus(self, count=None):
-        """Waits for that many, if given."""
+        """If `count` is given, wait until there are that many GPUs."""
         if count is None:
             return self.get("gpus")["gpus"]
         return eventually(lambda: len(gpus := self.gpus()) == count and gpus)
@@ -58,7 +58,7 @@ class Lab:
     def __init__(self, folder, library_folder):
         self.folder, self._library_folder, self._processes = folder, library_folder, []
         self.driver, self._gpuroom = self.new_driver("driver"), [GPUROOM]
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(_REMOVED_ENV_PREFIXES)}
         self.env |= self.driver.env | {
             "HOME": str(folder),
             "GPUROOM_DATA": str(folder / "data"),

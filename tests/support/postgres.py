@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the tests' own."""
+"""A temporary PostgreSQL server for the tests."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Outside programs that tests need, and waiting for real processes."""
+"""Find the external programs that tests need, and wait for real processes."""
 
 import glob
 import os
@@ -27,7 +27,7 @@ _handed_out = set()
 
 
 def free_port():
-    """Below the range that the kernel gives to clients, and apart for each test worker, so that it stays free."""
+    """A port below the kernel's range for clients. Each test worker has its own range, so the port stays free."""
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
     first = 12000 + (os.getppid() % 20) * 1000 + worker % 8 * 125
     for port in sorted(range(first, first + 125), key=lambda port: port in _handed_out):
@@ -44,7 +44,7 @@ def free_port():
 
 
 def eventually(check, within_s=30):
-    """The first true result of `check`. The limit only ends a test that would hang; it measures nothing."""
+    """The first true result of `check`. The time limit only stops a test that would hang, and is not a speed target."""
     deadline, last = time.monotonic() + within_s, None
     while time.monotonic() < deadline:
         try:

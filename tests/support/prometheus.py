@@ -19,7 +19,7 @@ def relocated(text, places):
 
 
 def copy_configs(folder, places):
-    """Besides the places, only the intervals change, so that no test waits 15 s for a scrape."""
+    """Replace `places`, and shorten the intervals so that no test waits 15 s for a scrape. Nothing else changes."""
     shutil.copytree(CONFIGS, folder)
     for path in folder.iterdir():
         path.write_text(relocated(path.read_text(), places | {"_interval: 15s": "_interval: 2s"}))
@@ -53,18 +53,18 @@ class Prometheus:
         return {row["metric"].get(label): float(row["value"][1]) for row in self.query(expression)}
 
     def await_scrapes(self, targets):
-        """Later queries ask about a moment when all targets were up.
+        """Find a time at which all targets were up, and use it for later queries.
 
-        The short interval is also the time limit of a scrape, and one that misses it hides its target's series.
+        The short interval is also the scrape timeout, and a scrape that times out hides its target's series.
         """
 
-        def good_moment():
+        def time_with_all_up():
             # Each target has finished a scrape from this time or later, so nothing before it can change any more.
-            moments = self.values("min(timestamp(up))").values()
-            return next((at for at in moments if len(self.query("up == 1", at)) == targets), None)
+            times = self.values("min(timestamp(up))").values()
+            return next((at for at in times if len(self.query("up == 1", at)) == targets), None)
 
         try:
-            self.at = eventually(good_moment, 60)
+            self.at = eventually(time_with_all_up, 60)
         except AssertionError as error:
             raise AssertionError(f"{self.get('targets')}\n{self._process.log.read_text()}") from error
         return self

@@ -18,7 +18,7 @@ START = 1_800_000_000.0  # on the hour
 
 
 def card(total_mib=81920, *jobs, name="NVIDIA A100-SXM4-80GB"):
-    """Each job is a function from the seconds since START to a Job, or None while it does not run."""
+    """Each job is a function from the seconds since START to a SimulatedProcess, or None while it does not run."""
     return SimulatedGpu(name, total_mib, lambda at: [found for job in jobs if (found := job(at))])
 
 
@@ -53,14 +53,14 @@ class Story:
         self.now += away_s
         self.start()
 
-    def add(self, name, *cards):
-        self.nodes[name] = SimulatedNode(name, cards, START)
+    def add(self, name, *gpus):
+        self.nodes[name] = SimulatedNode(name, gpus, START)
         self.nodes[name].sample(self.now)
         self.service.receive(Batch(FORMAT_VERSION, [self.nodes[name].report(self.now)]))
         return self.nodes[name]
 
     def run(self, seconds, step_s=1.0):
-        """Reports skip HTTP here, which has tests of its own, so that hours pass in seconds."""
+        """Reports bypass HTTP here, so that hours pass in seconds. Other tests cover the HTTP path."""
         for _ in range(round(seconds / step_s)):
             self.now += step_s
             reports = []

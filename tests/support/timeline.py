@@ -42,7 +42,7 @@ class Change:
 
 
 class Timeline:
-    """It is the monitor's source too."""
+    """It also acts as the monitor's source."""
 
     def __init__(self, *jobs, total_mib=24_000, gpus=1, lists=True, policy=DEFAULTS):
         self.jobs, self.lists, self.policy, self.now_s = list(jobs), lists, policy, 0.0
@@ -79,11 +79,11 @@ class Timeline:
             self.now_s, steps = round(self.now_s + step_s, 3), steps + 1
         return self
 
-    def told(self, kind):
+    def changes_of(self, kind):
         return [change for change in self.changes if change.finding.kind == kind]
 
     def severities(self, kind):
-        return [change.severity for change in self.told(kind)]
+        return [change.severity for change in self.changes_of(kind)]
 
     def sent(self):
         return [change for change in self.changes if change.severity in ("warning", "critical")]

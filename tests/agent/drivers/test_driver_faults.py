@@ -1,4 +1,4 @@
-"""Faults that other GPU tools have had, and their kin."""
+"""Driver faults that have broken other GPU tools, and similar faults."""
 
 import contextlib
 
@@ -29,12 +29,12 @@ def wait_for(server, field, values):
 
 
 def samplers(server):
-    living = []
+    running = []
     for child in psutil.Process(server.process.pid).children():
         with contextlib.suppress(psutil.NoSuchProcess):  # The agent may have reaped it since it was listed.
             if child.status() != psutil.STATUS_ZOMBIE:
-                living.append(child)
-    return living
+                running.append(child)
+    return running
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def samplers(server):
         (CRASH, False, "crashes"),
     ],
 )
-def test_one_gpu_fails_while_the_others_go_on_and_it_returns_by_itself(lab, webhook, code, from_the_start, cause):
+def test_one_gpu_fails_and_recovers_while_the_others_keep_reporting(lab, webhook, code, from_the_start, cause):
     fault = [Fault(code, gpu=2)]
     lab.driver.set([Gpu(24576)] * 4, fault if from_the_start else [])
     server = lab.server("up", "--webhook", webhook.url)
@@ -93,10 +93,10 @@ def test_when_the_whole_driver_fails_no_job_ends_and_no_alert_resolves(lab, webh
     assert eventually(lambda: webhook.story("near_oom")) == [("near_oom", "warning", "firing")]
 
 
-def test_a_version_mismatch_is_named_and_outlived(lab):
+def test_a_version_mismatch_is_reported_and_the_agent_recovers(lab):
     lab.driver.set([Gpu(8192)], [Fault(VERSION_MISMATCH, "nvmlInit")])
-    alone = lab.run("pick")
-    assert (alone.returncode, alone.stdout, "mismatch" in alone.stderr) == (1, "-1\n", True)
+    without_server = lab.run("pick")
+    assert (without_server.returncode, without_server.stdout, "mismatch" in without_server.stderr) == (1, "-1\n", True)
     server = lab.server("up")
 
     assert "mismatch" in eventually(lambda: server.get("alerts")["alerts"])[0]["summary"]
@@ -157,12 +157,12 @@ def test_any_one_call_may_be_unsupported_or_forbidden(lab):
     assert any("no memory: no permission" in problem for problem in server.get("nodes")["nodes"][0]["problems"])
 
 
-def test_a_pid_that_proc_lacks_is_one_record_with_no_user(lab):
-    ghost = 2**22  # Linux's PIDs stay below this, so no process or thread can take it while the test runs.
-    lab.driver.set([Gpu(40960, [Proc(ghost, 33116, sm=100)], util=100)])
+def test_a_pid_missing_from_proc_is_one_record_with_no_user(lab):
+    missing_pid = 2**22  # Linux's PIDs stay below this, so no process or thread can take it while the test runs.
+    lab.driver.set([Gpu(40960, [Proc(missing_pid, 33116, sm=100)], util=100)])
     server = lab.server("up")
     (first,) = server.gpus(1)[0]["processes"]
-    lab.driver.set([Gpu(40960, [Proc(ghost, 33300, sm=100)], util=100)])
+    lab.driver.set([Gpu(40960, [Proc(missing_pid, 33300, sm=100)], util=100)])
     wait_for(server, "used_bytes", [33300 * MIB])
 
     assert (first["user"], first["used_bytes"]) == (None, 33116 * MIB)
@@ -170,7 +170,7 @@ def test_a_pid_that_proc_lacks_is_one_record_with_no_user(lab):
     assert lab.run("pick", "--mem", "20G").returncode == 4
 
 
-def test_the_series_of_ended_jobs_go(lab):
+def test_the_metrics_of_ended_jobs_are_removed(lab):
     lab.driver.set([Gpu(24576)])
     server = lab.server("up")
     for _ in range(5):
@@ -194,30 +194,30 @@ def test_only_a_fatal_xid_or_uncorrected_ecc_makes_a_gpu_unhealthy(lab):
     assert lab.run("pick").stdout == "0\n"
 
 
-def test_nonsense_from_the_driver_is_dropped(lab):
+def test_impossible_values_from_the_driver_are_dropped(lab):
     job = lab.job()
     procs = [Proc(0, 100), Proc(4294967295, 100), Proc(job.pid, 100)]
-    lab.driver.set([Gpu(8192, procs, util=999), Gpu(8192, claimed_used_mib=2**30)])
-    sane, confused = lab.server("up").gpus(2)
+    lab.driver.set([Gpu(8192, procs, util=999), Gpu(8192, reported_used_mib=2**30)])
+    valid, invalid = lab.server("up").gpus(2)
 
-    assert ([process["pid"] for process in sane["processes"]], sane["utilization_ratio"]) == ([job.pid], None)
-    assert (confused["used_bytes"], confused["room_bytes"]) == (None, None)
+    assert ([process["pid"] for process in valid["processes"]], valid["utilization_ratio"]) == ([job.pid], None)
+    assert (invalid["used_bytes"], invalid["room_bytes"]) == (None, None)
 
 
-def test_the_lists_of_a_driver_known_to_garble_them_are_not_believed(lab):
+def test_process_lists_are_ignored_on_a_driver_known_to_garble_them(lab):
     lab.driver.version = "535.54.03"
     lab.driver.set([Gpu(8192, [Proc(lab.job().pid, 5000)])])
     (gpu,) = lab.server("up").gpus(1)
     assert (gpu["processes"], gpu["unlisted_bytes"]) == ([], 5000 * MIB)
 
 
-def test_a_card_that_shares_the_hosts_ram_shows_the_hosts_figures(lab):
+def test_a_gpu_that_shares_the_hosts_ram_shows_the_hosts_figures(lab):
     lab.driver.set([Gpu(8192, name="NVIDIA GB10")], [Fault(NOT_SUPPORTED, "nvmlDeviceGetMemoryInfo")])
     (gpu,) = lab.server("up").gpus(1)
     assert (gpu["healthy"], gpu["unified_memory"], gpu["total_bytes"]) == (True, True, psutil.virtual_memory().total)
 
 
-def test_gpus_and_mig_instances_come_go_and_are_renumbered(lab):
+def test_gpus_and_mig_instances_appear_disappear_and_are_renumbered(lab):
     first, second = Gpu(81559, uuid="GPU-first"), Gpu(81559, unlisted_mib=2000, uuid="GPU-second")
     lab.driver.set([first, second])
     server = lab.server("up")
@@ -235,14 +235,14 @@ def test_gpus_and_mig_instances_come_go_and_are_renumbered(lab):
     assert max(point["max_bytes"] for point in server.get("history?gpu=0")["points"]) == 2000 * MIB
 
 
-def test_a_slow_driver_is_read_less_often_and_that_is_said(lab):
+def test_a_slow_driver_is_read_less_often_and_is_reported(lab):
     lab.driver.delays_us = {"nvmlDeviceGetMemoryInfo": 100_000}
     lab.driver.set([Gpu(8192)] * 2)
     server = lab.server("up")
     assert eventually(lambda: "driver is slow" in str(server.get("nodes")))
 
 
-def test_drain_can_make_the_agent_let_go_of_the_driver(lab, webhook):
+def test_drain_can_make_the_agent_release_the_driver(lab, webhook):
     lab.driver.set([Gpu(8192)] * 2)
     server = lab.server("up", "--webhook", webhook.url)
     server.gpus(2)

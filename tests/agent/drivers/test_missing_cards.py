@@ -1,4 +1,4 @@
-"""A card that the driver no longer lists."""
+"""A GPU that the driver no longer lists."""
 
 from contextlib import closing
 
@@ -15,7 +15,7 @@ from support.programs import eventually
 from support.timeline import EPOCH, Job, Timeline
 
 
-def cards(names):
+def devices(names):
     return [Device(f"GPU-{name}", index, "A100", 8 * GIB) for index, name in enumerate(names)]
 
 
@@ -24,13 +24,13 @@ def rebooted(tracker, folder):
     return load_state(folder / "state", "node").tracker
 
 
-def test_it_is_forgotten_after_a_day_though_the_drivers_list_never_changes_again(lab, monkeypatch):
+def test_a_missing_gpu_is_forgotten_after_a_day_even_if_the_device_list_does_not_change(lab, monkeypatch):
     for name, value in lab.driver.env.items():
         monkeypatch.setenv(name, value)
     lab.driver.set([Gpu(8192, uuid="GPU-a")])
     tracker = fresh_tracker("node")
     with closing(Monitor(NvmlSource("node", boot_epoch_s()), tracker)) as monitor:
-        missing = tracker.observe_devices(monitor.source.now(), cards("ab"))[1]
+        missing = tracker.observe_devices(monitor.source.now(), devices("ab"))[1]
         eventually(lambda: monitor.read(0.1) and missing.missing_since)
         assert list(tracker.gpus) == ["GPU-a", "GPU-b"]
 
@@ -40,17 +40,17 @@ def test_it_is_forgotten_after_a_day_though_the_drivers_list_never_changes_again
 
 
 @pytest.mark.parametrize(("after", "missing"), [("abc", ""), ("ab", "c"), ("ac", "b"), ("axc", ""), ("", "abc")])
-def test_a_card_that_a_reboot_does_not_bring_back_is_unhealthy_unless_it_was_swapped(tmp_path, after, missing):
+def test_a_gpu_missing_after_a_reboot_is_unhealthy_unless_it_was_replaced(tmp_path, after, missing):
     tracker = fresh_tracker("node")
-    tracker.observe_devices(EPOCH, cards("abc"))
+    tracker.observe_devices(EPOCH, devices("abc"))
 
     tracker = rebooted(tracker, tmp_path)
-    tracker.observe_devices(EPOCH + 300, cards(after))
+    tracker.observe_devices(EPOCH + 300, devices(after))
 
     assert "".join(gpu.device.uuid[-1] for gpu in tracker.describe(EPOCH + 300) if gpu.fault) == missing
 
 
-def test_a_reboot_ends_jobs_and_faults_but_does_not_start_the_day_anew(tmp_path):
+def test_a_reboot_ends_jobs_and_faults_but_keeps_the_expiry_time_of_a_missing_gpu(tmp_path):
     tracker = Timeline(Job(lambda _: 4_000)).run(10).tracker
     (track,) = tracker.gpus.values()
     track.observe_xid(EPOCH + 10, 79)

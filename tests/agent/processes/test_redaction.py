@@ -37,7 +37,7 @@ SECRET = "s3cr3tvalue9876543210abc"
         [f"https://hooks.slack.com/services/T0/B0/{SECRET}"],
     ],
 )
-def test_secrets_are_taken_out(arguments):
+def test_secrets_are_redacted(arguments):
     shown = redact_command(["python", *arguments])
     assert SECRET not in shown
     assert "***" in shown

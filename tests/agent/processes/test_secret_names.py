@@ -1,4 +1,4 @@
-"""Which names are secret, wherever in a command line they stand."""
+"""Which names count as secret, in any position of a command line."""
 
 import pytest
 

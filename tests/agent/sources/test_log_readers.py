@@ -126,7 +126,7 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("cause", REFUSALS)
-def test_a_log_that_is_not_enough_names_the_cause_or_the_flag(cause):
+def test_an_unusable_log_gives_an_error_that_names_the_cause_or_the_flag(cause):
     text, options = REFUSALS[cause]
 
     with pytest.raises(GpuroomError, match=cause):
@@ -141,7 +141,7 @@ def test_a_cut_off_last_line_is_left_out(cut):
     assert "cut off" in analysis.notes[0]
 
 
-def test_an_endless_line_and_a_missing_reading_are_skipped_and_counted():
+def test_an_overlong_line_and_a_missing_reading_are_skipped_and_counted():
     text = log().replace("9120 MiB", "x" * 3 * MAX_LINE_CHARS).replace("9240 MiB", "[Unknown Error]")
 
     analysis = read(text)
@@ -167,21 +167,21 @@ def test_the_drivers_reserve_counts_where_the_log_shows_it():
     assert "91% full" in gpu.alerts[0].summary
 
 
-def test_the_looped_table_names_the_process_and_survives_a_cut():
+def test_the_looped_table_names_the_process_and_may_be_cut_off():
     (gpu,) = read(tables()[:-100]).gpus
 
     assert (gpu.name, gpu.samples, gpu.peak_bytes) == ("Some Card 24GB", 120, 23_280 * MIB)
     assert gpu.alerts[0].kind == "leak" and "python (PID 4242" in gpu.alerts[0].summary
 
 
-def test_an_alert_uses_nothing_that_comes_after_it():
+def test_an_alert_does_not_depend_on_later_samples():
     whole = read(log()).gpus[0].alerts
 
     for samples in range(10, 120, 7):
         assert read(log(samples=samples)).gpus[0].alerts == [a for a in whole if a.at_seconds < 5 * samples]
 
 
-def test_a_last_burst_is_caught_after_days_of_alarm():
+def test_a_final_spike_is_caught_after_thousands_of_samples_with_an_alert():
     rows = [f"{1_800_000_000 + 5 * row}, {23_900 if row == 8_990 else 22_000}, 24000\n" for row in range(9_000)]
 
     (gpu,) = read("timestamp, memory.used, memory.total\n" + "".join(rows)).gpus

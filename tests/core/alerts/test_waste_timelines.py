@@ -6,14 +6,14 @@ from gpuroom_core.wire.report import Vitals
 from support.timeline import EPOCH, Job, Timeline
 
 
-def test_a_hung_job_is_named_after_an_hour_and_cleared_when_it_works_again():
+def test_a_hung_job_alerts_after_an_hour_and_resolves_when_it_works_again():
     hung = Job(lambda _: 9_000, busy=lambda age_s: not 600 < age_s < 2 * HOUR_S)
 
-    named, cleared = Timeline(hung).run(3 * HOUR_S, 30).told("idle_holder")
+    fired, resolved = Timeline(hung).run(3 * HOUR_S, 30).changes_of("idle_holder")
 
-    assert (named.at_s, named.severity, named.finding.user) == (600 + HOUR_S, "warning", "trainer")
-    assert "kill 100" in named.finding.action
-    assert (cleared.at_s, cleared.severity) == (2 * HOUR_S, None)
+    assert (fired.at_s, fired.severity, fired.finding.user) == (600 + HOUR_S, "warning", "trainer")
+    assert "kill 100" in fired.finding.action
+    assert (resolved.at_s, resolved.severity) == (2 * HOUR_S, None)
 
 
 @pytest.mark.parametrize(
@@ -24,15 +24,15 @@ def test_a_hung_job_is_named_after_an_hour_and_cleared_when_it_works_again():
         pytest.param(Job(lambda _: 9_000, busy=lambda _: None), id="the driver does not say"),
     ],
 )
-def test_no_idle_holder_where_it(job):
+def test_jobs_that_are_not_idle_holders(job):
     assert Timeline(job).run(3 * HOUR_S, 60).changes == []
 
 
-def test_a_stray_context_is_named_once_with_the_fix_though_its_job_pauses():
+def test_a_stray_context_alerts_once_with_the_fix_even_if_its_job_pauses():
     worker = Job(lambda _: 9_000, gpu=1, busy=lambda age_s: age_s % 900 < 500)
     stray = Job(lambda _: 400, gpu=0, busy=lambda _: False)
 
-    (change,) = Timeline(worker, stray, gpus=2).run(HOUR_S, 20).told("stray_context")
+    (change,) = Timeline(worker, stray, gpus=2).run(HOUR_S, 20).changes_of("stray_context")
 
     assert (change.at_s, change.finding.gpu, change.finding.pid) == (120, 0, 100)
     assert "CUDA_VISIBLE_DEVICES=1" in change.finding.action
@@ -45,7 +45,7 @@ def test_a_stray_context_is_named_once_with_the_fix_though_its_job_pauses():
         pytest.param(Job(lambda _: 400), id="in use"),
     ],
 )
-def test_a_small_context_is_not_stray_if_it_is(small):
+def test_small_contexts_that_are_not_stray(small):
     assert Timeline(Job(lambda _: 9_000, gpu=1), small, gpus=2).run(600, 20).changes == []
 
 
@@ -59,15 +59,15 @@ def wasting(kind, busy, mib=None):
 @pytest.mark.parametrize("kind", ["idle_holder", "stray_context"])
 @pytest.mark.parametrize("gap_s", [30, 1_800])
 @pytest.mark.parametrize(("works_at_s", "ends_at_s"), [(6_000, 6_060), (6_600, 6_600), (10_200, 10_200)])
-def test_a_gap_in_what_the_driver_says_ends_no_alert_but_work_after_it_does(kind, gap_s, works_at_s, ends_at_s):
+def test_a_gap_in_activity_data_does_not_resolve_an_alert_but_later_work_does(kind, gap_s, works_at_s, ends_at_s):
     timeline = wasting(kind, lambda age_s: None if 6_000 - gap_s <= age_s < 6_000 else age_s >= works_at_s)
 
-    _, ended = timeline.run(ends_at_s, 30).told(kind)
+    _, ended = timeline.run(ends_at_s, 30).changes_of(kind)
 
     assert (ended.at_s, ended.severity) == (ends_at_s, None)
 
 
-def test_an_idle_holder_ends_once_its_gpu_has_long_worked_for_nobody_in_particular():
+def test_an_idle_holder_resolves_after_ten_minutes_of_unattributed_gpu_activity():
     timeline = wasting("idle_holder", lambda age_s: False if age_s <= 4_200 else None).run(4_200, 30)
     timeline.send(VitalsSample(EPOCH + 4_200, 0, Vitals(utilization_ratio=0.9)))
 
@@ -78,7 +78,7 @@ def test_an_idle_holder_ends_once_its_gpu_has_long_worked_for_nobody_in_particul
 def test_a_new_size_ends_the_alert_whatever_else_is_unknown(kind, before, after):
     timeline = wasting(kind, lambda at: False if at < 4_200 else None, lambda at: before if at < 4_500 else after)
 
-    assert timeline.run(4_800, 30).told(kind)[1].at_s == 4_500
+    assert timeline.run(4_800, 30).changes_of(kind)[1].at_s == 4_500
 
 
 def test_a_stray_context_stays_while_its_jobs_own_gpu_cannot_be_read():

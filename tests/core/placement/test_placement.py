@@ -33,21 +33,21 @@ def node(*gpus, claims=(), managed=False):
     return node_capacity("node", Reading(list(gpus), managed=managed), claims, {})
 
 
-def wish(gib=None, **more):
+def request_for(gib=None, **more):
     return PlacementRequest(gib and Size(gib * GIB), **more)
 
 
 def claim(name, gib, index=0, at=0, **more):
     held = {f"GPU-{index}-None": gib * GIB}
-    return Claim(name, wish(gib), "trainer", at, at + 60, 60, held_bytes=held, **more)
+    return Claim(name, request_for(gib), "trainer", at, at + 60, 60, held_bytes=held, **more)
 
 
-def chosen(wanted, *gpus, earlier=(), **more):
-    decision = decide(wanted, [node(*gpus, **more)], earlier)
+def chosen(request, *gpus, earlier=(), **more):
+    decision = decide(request, [node(*gpus, **more)], earlier)
     return decision.refusal or [capacity.gpu.device.label for capacity in decision.gpus]
 
 
-def test_room_goes_by_peaks_growth_unlisted_memory_claims_and_margin():
+def test_room_subtracts_peaks_growth_unlisted_memory_claims_and_margin():
     growing = process(1, 10, peak_gib=20, growth=Growth(bytes_per_s=MIB, seen_s=512, oom_in_s=1e5))
     (capacity,) = node(gpu(0, growing, unlisted=2 * GIB), claims=[claim("c", 5, earlier_process_ids=("p1",))]).gpus
     assert capacity.room_bytes == ROOM_WHEN_EMPTY - (20 + 1 + 2 + 5) * GIB
@@ -60,80 +60,80 @@ def test_a_job_counts_as_the_larger_of_its_claim_and_its_peak(job_gib, counted_g
 
 
 def test_spreading_prefers_idle_then_room_then_the_highest_index():
-    assert chosen(wish(5), gpu(0, total_gib=16), gpu(1, process(1, 1))) == ["0"]
-    assert chosen(wish(5), gpu(0, process(1, 5)), gpu(1, process(2, 30))) == ["0"]
-    assert chosen(wish(5), gpu(0), gpu(1, unlisted=20 * MIB)) == ["1"]
+    assert chosen(request_for(5), gpu(0, total_gib=16), gpu(1, process(1, 1))) == ["0"]
+    assert chosen(request_for(5), gpu(0, process(1, 5)), gpu(1, process(2, 30))) == ["0"]
+    assert chosen(request_for(5), gpu(0), gpu(1, unlisted=20 * MIB)) == ["1"]
 
 
 def test_packing_takes_the_tightest_fit():
-    assert chosen(wish(10, policy="pack"), gpu(0, process(1, 75)), gpu(1, process(2, 60)), gpu(2)) == ["1"]
+    assert chosen(request_for(10, policy="pack"), gpu(0, process(1, 75)), gpu(1, process(2, 60)), gpu(2)) == ["1"]
 
 
 def test_a_desktop_uses_room_but_does_not_make_a_gpu_busy():
     desktop = gpu(0, process(1, 2, graphics_only=True))
-    assert chosen(wish(policy="exclusive"), desktop, gpu(1, process(2, 1))) == ["0"]
-    assert chosen(wish(79, policy="exclusive"), desktop) == "no_room"
+    assert chosen(request_for(policy="exclusive"), desktop, gpu(1, process(2, 1))) == ["0"]
+    assert chosen(request_for(79, policy="exclusive"), desktop) == "no_room"
 
 
-def test_without_a_size_half_the_card_must_be_free():
-    assert chosen(wish(), gpu(0, process(1, 30))) == ["0"]
-    assert chosen(wish(), gpu(0, process(1, 45))) == "no_room"
+def test_without_a_size_half_the_gpu_must_be_free():
+    assert chosen(request_for(), gpu(0, process(1, 30))) == ["0"]
+    assert chosen(request_for(), gpu(0, process(1, 45))) == "no_room"
 
 
 def test_several_gpus_are_nvlink_neighbours_first():
     gpus = [gpu(0, group=0), gpu(1, process(1, 20), group=0), gpu(2, process(2, 75), group=2), gpu(3, group=2)]
-    assert chosen(wish(10, count=2), *gpus) == ["0", "1"]
-    assert chosen(wish(10, count=3), *gpus) == ["0", "1", "3"]
+    assert chosen(request_for(10, count=2), *gpus) == ["0", "1"]
+    assert chosen(request_for(10, count=3), *gpus) == ["0", "1", "3"]
 
 
 def test_compute_modes():
-    assert chosen(wish(1), gpu(0, mode="prohibited")) == "no_room"
-    assert chosen(wish(1), gpu(0, mode="exclusive_process")) == ["0"]
-    assert chosen(wish(1), gpu(0, process(1, 1), mode="exclusive_process")) == "no_room"
-    assert chosen(wish(1), gpu(0, mode="exclusive_process"), claims=[claim("c", 1)]) == "no_room"
+    assert chosen(request_for(1), gpu(0, mode="prohibited")) == "no_room"
+    assert chosen(request_for(1), gpu(0, mode="exclusive_process")) == ["0"]
+    assert chosen(request_for(1), gpu(0, process(1, 1), mode="exclusive_process")) == "no_room"
+    assert chosen(request_for(1), gpu(0, mode="exclusive_process"), claims=[claim("c", 1)]) == "no_room"
 
 
 def test_a_job_gets_one_mig_instance_and_never_the_parent():
     gpus = [gpu(0, partitioned=True), gpu(0, total_gib=10, mig_index=0), gpu(0, total_gib=20, mig_index=1)]
-    assert chosen(wish(15), *gpus) == ["0:1"]
-    assert chosen(wish(30), *gpus) == "never_fits"
-    assert chosen(wish(5, count=2), *gpus) == "never_fits"
+    assert chosen(request_for(15), *gpus) == ["0:1"]
+    assert chosen(request_for(30), *gpus) == "never_fits"
+    assert chosen(request_for(5, count=2), *gpus) == "never_fits"
 
 
 def test_a_model_is_found_however_it_is_spelled():
-    assert chosen(wish(1, model="rtx4090"), gpu(0, name="NVIDIA GeForce RTX 4090"), gpu(1)) == ["0"]
+    assert chosen(request_for(1, model="rtx4090"), gpu(0, name="NVIDIA GeForce RTX 4090"), gpu(1)) == ["0"]
 
 
 def test_a_managed_node_is_advised_only_within_the_callers_uuids():
-    assert chosen(wish(1), gpu(0), gpu(1), managed=True) == "never_fits"
-    assert chosen(wish(1, uuids=frozenset({"GPU-0-None"})), gpu(0), gpu(1), managed=True) == ["0"]
+    assert chosen(request_for(1), gpu(0), gpu(1), managed=True) == "never_fits"
+    assert chosen(request_for(1, uuids=frozenset({"GPU-0-None"})), gpu(0), gpu(1), managed=True) == ["0"]
 
 
-def test_the_headline_blames_the_scheduler_only_if_its_gpus_would_do():
+def test_the_headline_names_the_scheduler_only_if_its_gpus_could_fit():
     cluster = [node(gpu(0), managed=True), node(gpu(0, total_gib=16))]
-    assert decide(wish(20), cluster).reasons[0].startswith("Slurm or Kubernetes hands out")
-    assert "can never fit" in decide(wish(200), cluster).reasons[0]
+    assert decide(request_for(20), cluster).reasons[0].startswith("Slurm or Kubernetes hands out")
+    assert "can never fit" in decide(request_for(200), cluster).reasons[0]
 
 
-def test_80g_on_an_80gb_card_points_to_exclusive():
-    decision = decide(wish(80), [node(gpu(0))])
+def test_80g_on_an_80gb_gpu_suggests_exclusive():
+    decision = decide(request_for(80), [node(gpu(0))])
     assert decision.refusal == "never_fits"
     assert "--exclusive" in decision.reasons[0]
-    assert "--exclusive" not in decide(wish(200), [node(gpu(0))]).reasons[0]
+    assert "--exclusive" not in decide(request_for(200), [node(gpu(0))]).reasons[0]
 
 
 def test_the_head_of_the_queue_reserves_a_gpu_and_leaves_the_rest_to_small_jobs():
     gpus = [gpu(0, process(1, 30)), gpu(1, process(2, 50))]
-    large, _ = try_grant(Claim("large", wish(70), "first", 0, 15, 30), [node(*gpus)], [], 0)
+    large, _ = try_grant(Claim("large", request_for(70), "first", 0, 15, 30), [node(*gpus)], [], 0)
     assert large.waiting
-    assert chosen(wish(10), *gpus, earlier=[large]) == ["1"]
-    assert chosen(wish(40), *gpus, earlier=[large]) == "no_room"
+    assert chosen(request_for(10), *gpus, earlier=[large]) == ["1"]
+    assert chosen(request_for(40), *gpus, earlier=[large]) == "no_room"
 
 
 def test_room_that_appears_goes_to_the_oldest_waiting_claim():
-    older = Claim("older", wish(50), "first", 0, 15, 30)
-    assert chosen(wish(50), gpu(0), earlier=[older]) == "no_room"
-    assert chosen(wish(20), gpu(0), earlier=[older]) == ["0"]
+    older = Claim("older", request_for(50), "first", 0, 15, 30)
+    assert chosen(request_for(50), gpu(0), earlier=[older]) == "no_room"
+    assert chosen(request_for(20), gpu(0), earlier=[older]) == ["0"]
 
 
 @given(
@@ -142,10 +142,10 @@ def test_room_that_appears_goes_to_the_oldest_waiting_claim():
         st.tuples(st.none() | st.integers(1, 80), st.integers(1, 3), st.sampled_from(["spread", "pack", "exclusive"]))
     ),
 )
-def test_no_run_of_claims_overbooks_a_gpu(held_gib, requests):
+def test_no_sequence_of_claims_overbooks_a_gpu(held_gib, requests):
     gpus, claims = [gpu(index, *[process(index + 1, gib)] * bool(gib)) for index, gib in enumerate(held_gib)], []
     for number, (gib, count, policy) in enumerate(requests):
-        asked = Claim(str(number), wish(gib, count=count, policy=policy), "trainer", 0, 0, 60)
+        asked = Claim(str(number), request_for(gib, count=count, policy=policy), "trainer", 0, 0, 60)
         placed, decision = try_grant(asked, [node(*gpus, claims=claims)], [], 0)
         assert len(decision.reasons) == 1 + len(gpus)
         claims += [] if placed.waiting else [placed]
@@ -156,7 +156,7 @@ def test_no_run_of_claims_overbooks_a_gpu(held_gib, requests):
 def test_processes_are_matched_by_environment_then_ancestry_then_arrival():
     claims = [
         claim("env", 1),
-        claim("elder", 1, pid=50),
+        claim("ancestor", 1, pid=50),
         claim("first", 1, at=1, earlier_process_ids=("p9",)),
         claim("second", 1, at=2, earlier_process_ids=("p9",)),
     ]
@@ -169,7 +169,7 @@ def test_processes_are_matched_by_environment_then_ancestry_then_arrival():
         process(5, 1, age_s=20, user="stranger"),
         process(6, 1, age_s=10),
     ]
-    expected = {"p1": "env", "p2": "elder", "p3": "first", "p4": "first", "p6": "second"}
+    expected = {"p1": "env", "p2": "ancestor", "p3": "first", "p4": "first", "p6": "second"}
     assert match_processes(gpu(0, *processes), claims) == expected
 
 
@@ -189,20 +189,20 @@ def test_sizes_are_learned_only_from_runs_that_show_the_need():
         st.lists(st.tuples(st.integers(0, 80), st.none() | st.integers(0, 1)), min_size=1, max_size=4), min_size=1
     ),
     st.builds(
-        wish,
+        request_for,
         st.none() | st.integers(1, 80),
         count=st.integers(1, 3),
         policy=st.sampled_from(["spread", "pack", "exclusive"]),
     ),
 )
-def test_passing_over_nodes_at_a_glance_never_misses_the_best(cluster, wanted):
+def test_skipping_nodes_by_their_rank_bound_never_misses_the_best(cluster, request):
     nodes = [
         node(*(gpu(at, *[process(1, gib)] * bool(gib), group=group) for at, (gib, group) in enumerate(gpus)))
         for gpus in cluster
     ]
-    best = max((choice[0] for each in nodes if (choice := choose(wanted, each))), default=None)
-    found = decide(wanted, nodes).node
-    assert (found and choose(wanted, found)[0]) == best
+    best = max((choice[0] for each in nodes if (choice := choose(request, each))), default=None)
+    found = decide(request, nodes).node
+    assert (found and choose(request, found)[0]) == best
 
 
 @pytest.mark.parametrize(
@@ -218,13 +218,13 @@ def test_passing_over_nodes_at_a_glance_never_misses_the_best(cluster, wanted):
     ],
 )
 def test_a_models_number_must_be_whole(model, name, matches):
-    assert chosen(wish(1, model=model), gpu(0, name=name)) == (["0"] if matches else "never_fits")
+    assert chosen(request_for(1, model=model), gpu(0, name=name)) == (["0"] if matches else "never_fits")
 
 
-def test_a_waiter_blocked_by_a_job_without_a_claim_idles_nothing_for_long():
+def test_a_claim_blocked_by_an_unclaimed_job_reserves_only_that_gpu_for_a_limited_time():
     gpus, waiter = (
         [gpu(0, process(1, 2)), gpu(1), gpu(2)],
-        Claim("all", wish(count=3, policy="exclusive"), "first", 0, 15, 30),
+        Claim("all", request_for(count=3, policy="exclusive"), "first", 0, 15, 30),
     )
     assert try_grant(waiter, [node(*gpus)], [], 0)[0].reserved == ("GPU-0-None",)
     assert try_grant(waiter, [node(*gpus)], [], 3600)[0].reserved == ()
@@ -234,5 +234,5 @@ def test_a_waiter_blocked_by_a_job_without_a_claim_idles_nothing_for_long():
 
 def test_a_lost_gpu_is_worth_waiting_for_only_if_it_could_fit():
     lost = Gpu(gpu(1).device, fault="lost")
-    assert chosen(wish(10, count=2, uuids=frozenset({"GPU-0-None"})), gpu(0), lost) == "no_room"
-    assert chosen(wish(200), gpu(0), lost) == "never_fits"
+    assert chosen(request_for(10, count=2, uuids=frozenset({"GPU-0-None"})), gpu(0), lost) == "no_room"
+    assert chosen(request_for(200), gpu(0), lost) == "never_fits"

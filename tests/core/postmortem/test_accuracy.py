@@ -1,6 +1,6 @@
 """Verdicts on seeded job endings, played through the real tracker. Run with -s to see the figures.
 
-Only failed jobs are scored. Exit status 0 settles a clean exit, so counting those would inflate the accuracy.
+Only failed jobs are scored. Exit status 0 alone decides a clean exit, so counting those would inflate the accuracy.
 """
 
 import functools
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.xdist_group("accuracy")
 
 
 @dataclass
-class Story:
+class Scenario:
     verdict: str
     status: int
     job: Job | None
@@ -47,7 +47,7 @@ def rising(rng, from_mib, to_mib, life_s):
     return lambda age_s: from_mib + (to_mib - from_mib) * math.ceil(age_s / life_s * steps) / steps
 
 
-def bystander(rng, total):
+def small_neighbour(rng, total):
     mib = rng.choice((0, 0, rng.uniform(0.03, 0.15) * total))
     return ((Job(steady(rng, mib), pid=200, user="tuner"),) if mib else ()), total - mib
 
@@ -59,19 +59,19 @@ def last_request(rng, room):
 
 
 def leak(rng, total, life_s):
-    others, room = bystander(rng, total)
+    others, room = small_neighbour(rng, total)
     asked, held = last_request(rng, room)
-    return Story("leak", 1, job(rising(rng, room * rng.uniform(0.2, 0.7), held, life_s), life_s), others, "", asked)
+    return Scenario("leak", 1, job(rising(rng, room * rng.uniform(0.2, 0.7), held, life_s), life_s), others, "", asked)
 
 
 def spike(rng, total, life_s):
-    others, room = bystander(rng, total)
+    others, room = small_neighbour(rng, total)
     level, lasts_s = steady(rng, room * rng.uniform(0.3, 0.75)), rng.choice((0.3, 1, 4))
     asked, held = last_request(rng, room)
-    if rng.random() < 0.15:  # one request for the whole burst, which leaves no mark
+    if rng.random() < 0.15:  # one allocation for the whole spike, which the curve does not show
         asked, lasts_s = room, 0
     burst = job(lambda age_s: held if age_s >= life_s - lasts_s else level(age_s), life_s)
-    return Story("spike", 1, burst, others, "", asked)
+    return Scenario("spike", 1, burst, others, "", asked)
 
 
 def squeezed(rng, total, life_s):
@@ -81,44 +81,44 @@ def squeezed(rng, total, life_s):
         other = Job(lambda age_s: held, start_s=600 + life_s - rng.uniform(2, 100), pid=200, user="tuner")
     else:
         other = Job(rising(rng, held / 3, held, 600 + life_s), pid=200, user="tuner")
-    return Story("neighbour", 1, job(steady(rng, own), life_s), (other,), "", asked)
+    return Scenario("neighbour", 1, job(steady(rng, own), life_s), (other,), "", asked)
 
 
 def crowded(rng, total, life_s):
     taken, life_s = total * rng.uniform(0.4, 0.9), rng.uniform(10, 60)
     asked, held = last_request(rng, total - taken)
     other = Job(steady(rng, taken), pid=200, user="tuner", listed=rng.random() < 0.7)
-    return Story("neighbour", 1, job(lambda age_s: held * age_s / life_s, life_s), (other,), "", asked)
+    return Scenario("neighbour", 1, job(lambda age_s: held * age_s / life_s, life_s), (other,), "", asked)
 
 
 def too_big(rng, total, life_s):
     life_s, (asked, held) = rng.uniform(10, 150), last_request(rng, total)
     loaded_s, weights = life_s * rng.uniform(0.3, 0.9), rng.uniform(0.4, 0.9) * held
     loading = job(lambda age_s: held if age_s > life_s - 2 else weights * min(1, age_s / loaded_s), life_s)
-    return Story("too_big", 1, loading, (), "", asked)
+    return Scenario("too_big", 1, loading, (), "", asked)
 
 
 def wrong_gpu(rng, total, life_s):
-    return Story("wrong_gpu", 1, None, log="RuntimeError: CUDA error: invalid device ordinal")
+    return Scenario("wrong_gpu", 1, None, log="RuntimeError: CUDA error: invalid device ordinal")
 
 
 def healthy(rng, total, life_s):
-    others, room = bystander(rng, total)
+    others, room = small_neighbour(rng, total)
     level, high = steady(rng, room * rng.uniform(0.1, 0.8)), room * rng.uniform(0.8, 0.98)
     curves = (
         level,
         level,
         lambda age_s: room * 0.92,  # preallocated
         lambda age_s: high if age_s % 20 < 8 else high / 3,
-        rising(rng, room * 0.3, room * rng.uniform(0.5, 0.98), life_s),  # a leak that the job outran
+        rising(rng, room * 0.3, room * rng.uniform(0.5, 0.98), life_s),  # a leak, but the job ends in time
         lambda age_s: high if age_s > life_s - 10 else level(age_s),  # a last evaluation
     )
-    return Story("not_memory", 0, job(rng.choice(curves), rng.choice((life_s, life_s, 40))), others)
+    return Scenario("not_memory", 0, job(rng.choice(curves), rng.choice((life_s, life_s, 40))), others)
 
 
-def other_death(rng, total, life_s):
-    story = healthy(rng, total, life_s)
-    story.status, story.log, story.xid = rng.choice(
+def other_failure(rng, total, life_s):
+    scenario = healthy(rng, total, life_s)
+    scenario.status, scenario.log, scenario.xid = rng.choice(
         (
             (137, "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch.", None),
             (137, "Killed", None),
@@ -127,33 +127,33 @@ def other_death(rng, total, life_s):
             (1, "RuntimeError: CUDA error: an illegal memory access was encountered", 31),
         )
     )
-    return story
+    return scenario
 
 
-def oom_line(rng, story, total):
-    end_s = story.job.end_s - 0.01
-    own = story.job.mib(end_s - story.job.start_s)
-    free = max(0, total - own - sum(other.mib(end_s - other.start_s) for other in story.others))
+def oom_line(rng, scenario, total):
+    end_s = scenario.job.end_s - 0.01
+    own = scenario.job.mib(end_s - scenario.job.start_s)
+    free = max(0, total - own - sum(other.mib(end_s - other.start_s) for other in scenario.others))
     return rng.choice(
         (
-            f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {story.asked_mib:.2f} MiB. GPU 0 has a "
+            f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {scenario.asked_mib:.2f} MiB. GPU 0 has a "
             f"total capacity of {total / 1024:.2f} GiB of which {free:.2f} MiB is free. Process 7 has {own:.2f} MiB "
             f"memory in use. Of the allocated memory {own * 0.9:.2f} MiB is allocated by PyTorch, and 20.00 MiB is "
             "reserved by PyTorch but unallocated.",
             "RuntimeError: CUDA error: out of memory",
-            f"RESOURCE_EXHAUSTED: Out of memory while trying to allocate {story.asked_mib * 2**20:.0f} bytes.",
+            f"RESOURCE_EXHAUSTED: Out of memory while trying to allocate {scenario.asked_mib * 2**20:.0f} bytes.",
         )
     )
 
 
-def play(story, total):
-    if story.job is None:
+def play(scenario, total):
+    if scenario.job is None:
         return None
-    end_s = story.job.end_s
-    timeline = Timeline(story.job, *story.others, total_mib=total)
+    end_s = scenario.job.end_s
+    timeline = Timeline(scenario.job, *scenario.others, total_mib=total)
     timeline.run(599, 20).run(end_s - 25, 10 if end_s > 800 else 2).run(end_s - 6, 1).run(end_s, 0.1, list_every=10)
-    if story.xid:
-        timeline.send(XidEvent(EPOCH + end_s, 0, story.xid))
+    if scenario.xid:
+        timeline.send(XidEvent(EPOCH + end_s, 0, scenario.xid))
     (ending,) = timeline.run(end_s + 2, 1).endings
     return ending
 
@@ -162,21 +162,21 @@ def play(story, total):
 def seeded_endings(seed, clean_exits=0):
     """100 failed jobs, and then the clean exits."""
     rng, endings = random.Random(seed), []
-    deaths = (leak, spike, squeezed, too_big, other_death, leak, spike, crowded, wrong_gpu, other_death)
-    for kind in (*deaths * 10, *[healthy] * clean_exits):
+    failures = (leak, spike, squeezed, too_big, other_failure, leak, spike, crowded, wrong_gpu, other_failure)
+    for kind in (*failures * 10, *[healthy] * clean_exits):
         total = rng.choice((6_000, 12_000, 24_000, 80_000))
-        story = kind(rng, total, rng.choice((300, 600, 1200, 3600)) * rng.uniform(1, 1.3))
-        failure = read_failure([story.log or oom_line(rng, story, total)])
-        endings.append((story, play(story, total), failure))
+        scenario = kind(rng, total, rng.choice((300, 600, 1200, 3600)) * rng.uniform(1, 1.3))
+        failure = read_failure([scenario.log or oom_line(rng, scenario, total)])
+        endings.append((scenario, play(scenario, total), failure))
     return endings
 
 
 def confusion_table(seed, given):
     """The number of failed jobs for each pair of a true cause and a verdict."""
     table = Counter()
-    for story, ending, failure in seeded_endings(seed):
-        known = {"status and log": (story.status, failure), "status": (story.status,), "neither": ()}[given]
-        table[story.verdict, explain(ending, *known).verdict] += 1
+    for scenario, ending, failure in seeded_endings(seed):
+        known = {"status and log": (scenario.status, failure), "status": (scenario.status,), "neither": ()}[given]
+        table[scenario.verdict, explain(ending, *known).verdict] += 1
     return table
 
 
@@ -218,7 +218,7 @@ def test_a_clean_exit_is_never_blamed_on_memory():
     assert {explain(ending, 0).verdict for _, ending, _ in endings} == {"not_memory"}
 
 
-def test_with_neither_status_nor_log_every_verdict_is_hedged():
+def test_without_status_and_log_every_memory_verdict_has_low_confidence():
     verdicts = [explain(ending) for _, ending, _ in seeded_endings(SEEDS[0], clean_exits=100)]
 
     blamed = [found for found in verdicts if found.verdict not in ("not_memory", "unknown")]

@@ -19,22 +19,28 @@ OLDEST = (
 )
 
 
-def new(holders, allocated="21.00 GiB", unallocated="100.00 MiB", asked="2.00 GiB"):
+def pytorch_oom(processes, allocated="21.00 GiB", unallocated="100.00 MiB", asked="2.00 GiB"):
     return (
         f"[rank3]: torch.cuda.OutOfMemoryError: CUDA out of memory. Tried to allocate {asked}. GPU 0 has a total "
-        f"capacty of 24.00 GiB of which 1.00 GiB is free. {holders} Of the allocated memory {allocated} is allocated "
+        f"capacty of 24.00 GiB of which 1.00 GiB is free. {processes} Of the allocated memory {allocated} is allocated "
         f"by PyTorch, and {unallocated} is reserved by PyTorch but unallocated."
     )
 
 
-ALONE = new("Process 77 has 23.00 GiB memory in use.")
+ALONE = pytorch_oom("Process 77 has 23.00 GiB memory in use.")
 LINES = [
     (OLD, "neighbour"),
     (OLDEST, "too_big"),
     (ALONE, "too_big"),
-    (new("Process 5 has 15.00 GiB memory in use. Process 77 has 8.00 GiB memory in use.", "7.00 GiB"), "neighbour"),
-    (new("Including non-PyTorch memory, this process has 8.00 GiB memory in use.", "7.00 GiB"), "neighbour"),
-    (new("this process has 8.00 GiB memory in use.", "7.00 GiB", asked="90.00 GiB"), "too_big"),
+    (
+        pytorch_oom("Process 5 has 15.00 GiB memory in use. Process 77 has 8.00 GiB memory in use.", "7.00 GiB"),
+        "neighbour",
+    ),
+    (
+        pytorch_oom("Including non-PyTorch memory, this process has 8.00 GiB memory in use.", "7.00 GiB"),
+        "neighbour",
+    ),
+    (pytorch_oom("this process has 8.00 GiB memory in use.", "7.00 GiB", asked="90.00 GiB"), "too_big"),
     ("RuntimeError: CUDA error: out of memory", "too_big"),
     ("RuntimeError: CUDA error:out of memory", "too_big"),
     ("RuntimeError: cuda runtime error (2) : out of memory at THCStorage.cu:58", "too_big"),
@@ -102,18 +108,20 @@ def test_process_n_can_be_the_job_itself():
 
 
 def test_a_large_unused_cache_is_fragmentation():
-    scattered = explain(None, 1, read_failure([new("this process has 23.00 GiB memory in use.", "16 GiB", "6 GiB")]))
+    postmortem = explain(
+        None, 1, read_failure([pytorch_oom("this process has 23.00 GiB memory in use.", "16 GiB", "6 GiB")])
+    )
 
-    assert "fragmentation" in scattered.summary
-    assert "expandable_segments" in scattered.suggestions[0]
+    assert "fragmentation" in postmortem.summary
+    assert "expandable_segments" in postmortem.suggestions[0]
     assert not read_failure([ALONE]).fragmented
 
 
-def test_the_most_telling_error_of_a_crash_counts():
+def test_the_most_informative_error_of_a_crash_is_used():
     assert read_failure([OLD, "CUDA error: out of memory", "Killed"]).requested_bytes == 512 * MIB
 
 
-def test_an_oom_that_the_job_outlived_yields_to_what_ended_it():
+def test_a_much_later_error_replaces_an_oom_that_the_job_survived():
     assert read_failure(itertools.chain([OLD], itertools.repeat("step", 2_000), ["Killed"])).kind == "killed"
 
 

@@ -31,5 +31,5 @@ def test_one_point_has_no_shape():
     assert shape_of([(0, MIB, MIB)], None) is None
 
 
-def test_a_value_holds_until_the_next_and_nothing_precedes_the_first():
+def test_a_value_applies_until_the_next_point_and_earlier_slices_are_none():
     assert slice_curve([(30, 1, 1), (10, 2, 9), (0, 3, 3)], 4, 40) == [None, (1, 1), (1, 1), (2, 9)]

@@ -22,7 +22,7 @@ def test_a_short_spike_is_the_gpus_peak_for_a_minute_and_the_jobs_for_life():
     assert timeline.process().peak_bytes == timeline.process().expected_peak_bytes == 11_000 * MIB
 
 
-def test_a_start_up_peak_is_forgiven_after_half_an_hour():
+def test_a_start_up_peak_expires_after_half_an_hour():
     timeline = Timeline(Job(spiking(4_000, 11_000, 20, 30)))
     assert timeline.run(30 * MINUTE_S, 10).process().expected_peak_bytes == 11_000 * MIB
 
@@ -31,13 +31,13 @@ def test_a_start_up_peak_is_forgiven_after_half_an_hour():
     assert (process.expected_peak_bytes, process.peak_bytes) == (4_000 * MIB, 11_000 * MIB)
 
 
-def test_a_later_peak_is_never_forgiven():
+def test_a_later_peak_never_expires():
     timeline = Timeline(Job(spiking(4_000, 11_000, 600, 30))).run(3 * HOUR_S, 30)
 
     assert timeline.process().expected_peak_bytes == 11_000 * MIB
 
 
-def test_a_spike_that_no_list_caught_is_shared_among_those_present():
+def test_a_spike_between_two_lists_is_divided_among_the_running_processes():
     jobs = Job(spiking(6_000, 14_000, 20.35, 0.3)), Job(lambda _: 2_000, pid=200), Job(lambda _: 500, 25, pid=300)
 
     timeline = Timeline(*jobs).run(35, 0.1, list_every=10)
@@ -45,7 +45,7 @@ def test_a_spike_that_no_list_caught_is_shared_among_those_present():
     assert [timeline.process(pid).peak_bytes // MIB for pid in (100, 200, 300)] == [12_000, 4_000, 500]
 
 
-def test_a_job_that_dies_in_a_spike_takes_the_spike_with_it():
+def test_a_spike_is_charged_to_the_job_that_died_in_it():
     dying = Job(spiking(6_000, 20_000, 20.35, 1), end_s=20.7)
 
     timeline = Timeline(dying, Job(lambda _: 2_000, pid=200)).run(30, 0.1, list_every=10)
@@ -54,14 +54,14 @@ def test_a_job_that_dies_in_a_spike_takes_the_spike_with_it():
     assert timeline.process(200).peak_bytes == 2_000 * MIB
 
 
-def test_without_a_list_the_gpus_recent_peak_stands_in():
+def test_without_a_list_the_gpus_recent_peak_counts_as_unlisted():
     gpu = Timeline(Job(spiking(4_000, 11_000, 60, 10)), lists=False).run(600).gpus[0]
 
     assert gpu.processes is None
     assert (gpu.unlisted_bytes, gpu.unlisted_peak_bytes) == (4_001 * MIB, 11_001 * MIB)
 
 
-def test_the_flight_recorder_keeps_the_life_the_last_minute_and_the_neighbours():
+def test_the_recording_has_the_whole_run_the_last_minute_and_the_neighbours():
     dying = Job(spiking(6_000, 15_000, HOUR_S - 0.55, 1), end_s=HOUR_S - 0.15)
     timeline = Timeline(dying, Job(lambda _: 3_000, start_s=HOUR_S - 30, pid=200, user="tuner"))
 
