@@ -17,7 +17,8 @@ from gpuroom_core.units import MIB
 from support.http import request
 from support.programs import eventually, free_port
 
-# Reported for real drivers. pynvml makes two calls for a list that is not empty, and each is charged in full.
+# Latencies reported for real drivers. pynvml makes two calls for a list that is not empty, and each gets the full
+# delay.
 _REAL_DELAYS_US = {"nvmlDeviceGetMemoryInfo": 12} | {
     f"nvmlDeviceGet{kind}RunningProcesses": 4500 for kind in ("Compute", "Graphics", "MPSCompute")
 }
@@ -32,13 +33,13 @@ class Load(NamedTuple):
 
 _seeded = random.Random(1)
 _STEADY = Load(4, None)
-_MOVING = Load(4, lambda turn: 10000 + turn % 7 * 300)
+_MOVING = Load(4, lambda step: 10000 + step % 7 * 300)
 # This one starts again after 150 s, before the GPU is full.
-_RISING = Load(10, lambda turn: 10000 + turn % 1500 * 40)
+_RISING = Load(10, lambda step: 10000 + step % 1500 * 40)
 _RANDOM = Load(10, lambda _: _seeded.randrange(10000, 50000))
 
 
-class Contest:
+class Comparison:
     def __init__(self, lab):
         self.lab, self.gpus, self.server = lab, busy_node(lab), lab.server("serve")
         self._counters = [lab.folder / name for name in ("our-calls", "peer-calls")]
@@ -61,18 +62,18 @@ class Contest:
             return [*(100 * cpu_s(process) for process in self.processes), *calls]
 
         before, started = meters(), time.monotonic()
-        for turn in range(seconds * load.changes_per_s):
-            if turn % (15 * load.changes_per_s) == 0:
+        for step in range(seconds * load.changes_per_s):
+            if step % (15 * load.changes_per_s) == 0:
                 request("GET", self.peer_url)
             if load.size_mib:
                 for gpu in self.gpus:
-                    gpu.procs[0].mib = load.size_mib(turn)
+                    gpu.procs[0].mib = load.size_mib(step)
                 self.lab.driver.set(self.gpus)
-            time.sleep(max(0, started + (turn + 1) / load.changes_per_s - time.monotonic()))
+            time.sleep(max(0, started + (step + 1) / load.changes_per_s - time.monotonic()))
         return [(now - then) / (time.monotonic() - started) for now, then in zip(meters(), before, strict=True)]
 
     def spikes_seen(self):
-        """Of twenty. The peer is scraped four times a second, so it misses only what it never read."""
+        """How many of 20 spikes each side saw. The peer is scraped at 4 Hz, so it misses only what it never read."""
         seeded, stop, peer_saw = random.Random(1), threading.Event(), set()
         heights_mib = seeded.sample(range(30000, 70000, 100), 20)
 
@@ -100,8 +101,8 @@ def report_cpu(table, condition, measured):
     table.ratio(f"Agent CPU, {condition}", *measured[:2], "nvitop-exporter", "% of a core")
 
 
-def report_spikes(table, what, contest):
-    ours, theirs = contest.spikes_seen()
+def report_spikes(table, what, comparison):
+    ours, theirs = comparison.spikes_seen()
     table.row(what, f"{ours} of 20", f"nvitop-exporter {theirs} of 20", "20 of 20", ours == 20)
 
 
@@ -116,23 +117,23 @@ def main():
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     table, peer = Table(), "nvitop-exporter"
     with open_lab() as lab:
-        contest = Contest(lab)
-        ours, theirs, our_calls, their_calls = contest.measure(options.seconds)
+        comparison = Comparison(lab)
+        ours, theirs, our_calls, their_calls = comparison.measure(options.seconds)
         table.ratio("Agent CPU", ours, theirs, peer, "% of a core", 0.5)
-        table.ratio("Agent memory (PSS)", *(pss_bytes(each) / MIB for each in contest.processes), peer, "MiB", 1.5)
+        table.ratio("Agent memory (PSS)", *(pss_bytes(each) / MIB for each in comparison.processes), peer, "MiB", 1.5)
         table.ratio("NVML calls", our_calls, their_calls, peer, "a second")
-        report_cpu(table, "memory moving on all GPUs", contest.measure(options.seconds // 2, _MOVING))
-        report_spikes(table, "300 ms spikes seen", contest)
-    # These get a node of their own, because their sizes in the history would pass for spikes.
+        report_cpu(table, "memory moving on all GPUs", comparison.measure(options.seconds // 2, _MOVING))
+        report_spikes(table, "300 ms spikes seen", comparison)
+    # These loads use a separate node, because their sizes in the history would be counted as spikes.
     with open_lab() as lab:
-        contest = Contest(lab)
-        report_cpu(table, "all GPUs rising by 400 MiB/s", contest.measure(options.seconds // 2, _RISING))
-        report_cpu(table, "random swings at 10 Hz on all GPUs", contest.measure(options.seconds // 2, _RANDOM))
+        comparison = Comparison(lab)
+        report_cpu(table, "all GPUs rising by 400 MiB/s", comparison.measure(options.seconds // 2, _RISING))
+        report_cpu(table, "random swings at 10 Hz on all GPUs", comparison.measure(options.seconds // 2, _RANDOM))
     with open_lab() as lab:
         lab.driver.delays_us = _REAL_DELAYS_US
-        contest = Contest(lab)
-        report_cpu(table, "real latencies", contest.measure(options.seconds // 2))
-        report_spikes(table, "300 ms spikes seen, real latencies", contest)
+        comparison = Comparison(lab)
+        report_cpu(table, "real latencies", comparison.measure(options.seconds // 2))
+        report_spikes(table, "300 ms spikes seen, real latencies", comparison)
     table.finish()
 
 

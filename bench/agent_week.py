@@ -15,13 +15,13 @@ _STEP_S = 10
 
 def script(gpu):
     """One job that lasts the week and swings, and one that is replaced every 20 minutes."""
-    lasting = Identity(gpu + 1, "user", "python", "python serve.py")
+    long_job = Identity(gpu + 1, "user", "python", "python serve.py")
 
     def jobs(at):
-        passing = Identity(100 + 8 * int(at // 1200) + gpu, f"user-{at // 1200 % 50}", "python", "python train.py")
+        short_job = Identity(100 + 8 * int(at // 1200) + gpu, f"user-{at // 1200 % 50}", "python", "python train.py")
         return [
-            SimulatedProcess(lasting, 20000 + 5000 * math.sin(at / 50)),
-            SimulatedProcess(passing, 1000 + at % 1200 * 10),
+            SimulatedProcess(long_job, 20000 + 5000 * math.sin(at / 50)),
+            SimulatedProcess(short_job, 1000 + at % 1200 * 10),
         ]
 
     return jobs

@@ -4,7 +4,7 @@
     alert_noise.py --traces FOLDER
 
 A message is an alert that begins at, or rises to, `warning` or `critical`. Recordings that ended in a real OOM are
-counted apart, and each must be warned of. Exit status 0 means that they all are.
+counted separately, and each must get a warning. Exit status 0 means that they all do.
 """
 
 import argparse
@@ -51,8 +51,8 @@ def main() -> int:
         else:
             group, healthy, ours, usual = "healthy", healthy + 1, ours + len(sent), usual + crossings
         if sent or crossings or group == "OOM":
-            told = ", ".join(f"{alert.kind} {alert.severity} at {alert.at_seconds:.0f} s" for alert in sent)
-            print(f"{group:8}{path.stem:20} {entry['seconds']:>6} s long, {crossings} over 90%; {told or 'nothing'}")
+            listed = ", ".join(f"{alert.kind} {alert.severity} at {alert.at_seconds:.0f} s" for alert in sent)
+            print(f"{group:8}{path.stem:20} {entry['seconds']:>6} s long, {crossings} over 90%; {listed or 'nothing'}")
     print(f"{healthy} healthy series: gpuroom sends {ours} messages, used/total > 0.9 sends {usual}")
     print(f"{len(warned)} of {len(ENDED_IN_OOM)} real OOMs had a near_oom of at least warning by their last sample")
     return 0 if warned == ENDED_IN_OOM else 1

@@ -15,7 +15,7 @@ from rig import Table
 
 TOTAL_MIB = 81_920
 TARGET_S_PER_ROW = 20 / 1_000_000
-# The MiB in use, from the share of the log that has passed.
+# The MiB in use, given the position in the log from 0 to 1.
 Usage = Callable[[float, random.Random], float]
 # Name: GPUs, seconds between samples, use.
 LOGS: dict[str, tuple[int, float, Usage]] = {
@@ -37,7 +37,7 @@ def write_log(path: Path, rows: int, gpus: int, every_s: float, usage: Usage) ->
 
 
 def measure(path: Path) -> tuple[float, float]:
-    """Seconds by the clock, and peak MiB resident."""
+    """Wall-clock seconds, and peak resident MiB."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "gpuroom", "analyze", str(path), "--json"]
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
@@ -57,10 +57,10 @@ def main() -> None:
             _, tenth_mib = measure(path)
             write_log(path, rows, *log)
             wall_s, peak_mib = measure(path)
-            most_s = rows * TARGET_S_PER_ROW
-            met = wall_s < most_s and peak_mib < 1.5 * tenth_mib
+            target_s = rows * TARGET_S_PER_ROW
+            met = wall_s < target_s and peak_mib < 1.5 * tenth_mib
             figures, beside = f"{wall_s:.1f} s, {peak_mib:.0f} MiB", f"a tenth of the rows: {tenth_mib:.0f} MiB"
-            table.row(f"analyze, {name}", figures, beside, f"{most_s:g} s, flat memory", met)
+            table.row(f"analyze, {name}", figures, beside, f"{target_s:g} s, flat memory", met)
     table.finish()
 
 

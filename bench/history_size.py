@@ -1,4 +1,4 @@
-"""History at full retention, through the real journal, folding and pruning: its size, and a 30-day query."""
+"""History at full retention, through the real journal, compaction and pruning: its size, and a 30-day query."""
 
 import random
 import statistics
@@ -13,12 +13,12 @@ from gpuroom_service.store import history
 from support.story import Story, card
 
 _GPUS = 8
-# How far back, and how many seconds apart the readings must be to fill every slot of the tier that reaches there.
+# For each tier: how far back it reaches, and the seconds between readings that fill it completely.
 _SPANS_S = ((400 * DAY_S, HOUR_S), (31 * DAY_S, MINUTE_S), (7 * HOUR_S, 1))
 
 
 def fill(story):
-    """Every value is random to the byte, which packs far worse than any real curve."""
+    """Every value is random to the byte, so it compresses much worse than any real curve."""
     seeded, service, end = random.Random(1), story.service, int(story.now)
     for span_s, step_s in _SPANS_S:
         for start in range(end - span_s, end, 300 * step_s):

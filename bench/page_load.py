@@ -10,9 +10,10 @@ from support.chromium import open_chromium
 from support.programs import eventually
 
 _NODES = 1250
-_TURNS = 5
+_REPEATS = 5
 _STALE_AFTER_S = max(REUSE_S) + 0.5  # so that each request finds the shared overview too old, and waits for a new one
-# From the key to the frame after the redraw. The digit keeps a few hundred tiles, and deleting it brings all back.
+# Measures from the key press to the frame after the redraw. Typing the digit leaves a few hundred tiles, and deleting
+# it restores all.
 _TYPE = """async (input, text) => {
   const started = performance.now();
   input.value = text;
@@ -55,8 +56,8 @@ def main():
         server = lab.server("serve")
         lab.start("simulate", "--url", server.url, "--nodes", _NODES, "--duration", "5m")
         eventually(lambda: len(server.get("nodes?limit=10000")["nodes"]) == _NODES, 60)
-        fetch_s, sizes_bytes = zip(*(fetch_overview(browser, server) for _ in range(_TURNS)), strict=True)
-        open_s, redraw_s = zip(*(open_and_filter(browser, server) for _ in range(_TURNS)), strict=True)
+        fetch_s, sizes_bytes = zip(*(fetch_overview(browser, server) for _ in range(_REPEATS)), strict=True)
+        open_s, redraw_s = zip(*(open_and_filter(browser, server) for _ in range(_REPEATS)), strict=True)
     table.row("The page's overview at 10,000 GPUs, compressed", f"{max(sizes_bytes) / 1e6:.2f} MB")
     table.row("Making and fetching it", spread(fetch_s))
     table.row("From opening the page to the map", spread(open_s))

@@ -1,4 +1,4 @@
-"""`gpuroom pick` beside `nvisel -n 1`, as whole processes, in turns."""
+"""Compare the run time of `gpuroom pick` and `nvisel -n 1`, as whole processes that run alternately."""
 
 import statistics
 import subprocess
@@ -9,7 +9,7 @@ from rig import PEERS, Table, busy_node, open_lab
 
 from support.lab import GPUROOM
 
-_TURNS = 40
+_REPEATS = 40
 
 
 def main():
@@ -22,7 +22,7 @@ def main():
             "python": [sys.executable, "-c", "pass"],
         }
         times_ms = {name: [] for name in commands}
-        for _ in range(_TURNS):
+        for _ in range(_REPEATS):
             for name, command in commands.items():
                 started = time.perf_counter()
                 subprocess.run(command, env=lab.env, check=True, capture_output=True)

@@ -15,7 +15,7 @@ _NODES = 250
 
 
 def start_prometheus(lab, page):
-    """It scrapes as many nodes, as often, each with the series that gpuroom has for one."""
+    """Prometheus scrapes the same number of nodes at the same rate, each with the series that gpuroom has for one."""
     scrapes = []
 
     class Exporter(http.server.BaseHTTPRequestHandler):
@@ -55,7 +55,7 @@ def main():
             reports = re.search(r"^gpuroom_reports_total (\S+)", server.get("/metrics?shards=1024"), re.M)[1]
             return total_cpu_s(server.process), float(reports), total_cpu_s(prometheus), len(scrapes)
 
-        time.sleep(seconds / 4)  # The first folds begin after 300 s, and are over within 70 more.
+        time.sleep(seconds / 4)  # The first compactions start after 300 s, and finish within another 70 s.
         before = meters()
         time.sleep(seconds)
         our_s, reports, their_s, scraped = (now - then for now, then in zip(meters(), before, strict=True))

@@ -36,24 +36,26 @@ def busy_node(lab):
     return gpus
 
 
-def _family(process):
+def _process_tree(process):
     parent = psutil.Process(process.pid)
     return [parent, *parent.children(recursive=True)]
 
 
 def cpu_s(process):
-    """Of it and its children. From the scheduler's own count, since clock ticks are too coarse for a light process."""
-    threads = (path for member in _family(process) for path in Path(f"/proc/{member.pid}/task").glob("*/schedstat"))
+    """CPU time of the process and its children. Uses schedstat, as clock ticks are too coarse for a light process."""
+    threads = (
+        path for member in _process_tree(process) for path in Path(f"/proc/{member.pid}/task").glob("*/schedstat")
+    )
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
 def total_cpu_s(process):
-    """In clock ticks, but with the threads that have ended, which a server's pool has."""
+    """CPU time at the resolution of clock ticks. It includes threads that have ended, as in a server's thread pool."""
     return sum(psutil.Process(process.pid).cpu_times()[:2])
 
 
 def pss_bytes(process):
-    return sum(member.memory_full_info().pss for member in _family(process))
+    return sum(member.memory_full_info().pss for member in _process_tree(process))
 
 
 class Table:

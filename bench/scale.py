@@ -24,7 +24,7 @@ from support.programs import eventually
 
 _SCRAPE_EVERY_S = 15
 _RUNS_PER_NODE = 2
-# Short enough that deleting runs all through a benchmark.
+# Short enough that old data is deleted throughout the benchmark.
 _CONFIG = '[retention]\nseconds = "1m"\nprocesses = "1m"\n'
 
 
@@ -33,7 +33,7 @@ def p99_ms(times_s):
 
 
 class Users:
-    """What goes on beside the reports. Each kind has a thread, and notes how long its answers took."""
+    """The load besides the reports. Each kind of request has a thread, and records its response times."""
 
     def __init__(self, lab, servers, webhook, runs):
         self._runs = itertools.cycle(runs)
@@ -41,8 +41,13 @@ class Users:
         self.times_s = {"advice": [], "claim": [], "scrape": [], "alert": []}
         self.journal_age_s = self.rss_bytes = 0
         self._lab, self._servers, self._webhook, self._stop = lab, servers, webhook, threading.Event()
-        turns = ((self._ask, 0.2), (self._scrape, _SCRAPE_EVERY_S), (self._cross, 3), (self._renew, renew_every_s))
-        self._threads = [threading.Thread(target=self._repeat, args=turn) for turn in turns]
+        tasks = (
+            (self._advise_and_claim, 0.2),
+            (self._scrape, _SCRAPE_EVERY_S),
+            (self._trigger_alert, 3),
+            (self._renew, renew_every_s),
+        )
+        self._threads = [threading.Thread(target=self._repeat, args=task) for task in tasks]
         for thread in self._threads:
             thread.start()
 
@@ -52,11 +57,11 @@ class Users:
         for thread in self._threads:
             thread.join()
 
-    def _repeat(self, act, every_s):
+    def _repeat(self, action, every_s):
         due_at = time.monotonic() + every_s
         while not self._stop.wait(max(0, due_at - time.monotonic())):
             due_at = time.monotonic() + every_s
-            act(self._servers[-1])
+            action(self._servers[-1])
 
     @contextlib.contextmanager
     def _timed(self, kind):
@@ -64,8 +69,8 @@ class Users:
         yield
         self.times_s[kind].append(time.perf_counter() - started)
 
-    def _ask(self, server):
-        """Over the whole cluster, which is the dearest way to ask."""
+    def _advise_and_claim(self, server):
+        """Ask about the whole cluster, which is the most expensive kind of request."""
         with self._timed("advice"):
             assert server.call("GET", "advice?mem=10G").status == 200
         with self._timed("claim"):
@@ -83,7 +88,7 @@ class Users:
         self.journal_age_s = max(self.journal_age_s, age_s)
         self.rss_bytes = max(self.rss_bytes, psutil.Process(server.process.pid).memory_info().rss)
 
-    def _cross(self, _):
+    def _trigger_alert(self, _):
         """A real agent's GPU fills, and later empties."""
         for mib, status in ((9900, "firing"), (0, "resolved")):
             count = len(self._webhook.bodies)
@@ -96,7 +101,7 @@ class Users:
 
 
 def start_runs(server):
-    """The claims of jobs under `gpuroom run`. They are long, so that none lapses while the others are taken."""
+    """The claims of jobs under `gpuroom run`. Their TTL is long, so that none expires while the others are created."""
     names = [node["node"] for node in server.get("nodes?limit=10000")["nodes"]]
     requests = ({"mem": "1G", "node": name, "user": name, "pid": 1, "ttl_seconds": 3600} for name in names)
     answers = [server.call("POST", "claims", request) for request in requests for _ in range(_RUNS_PER_NODE)]

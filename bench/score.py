@@ -3,7 +3,7 @@
 
     score.py GPUROOM --traces FOLDER [--seed N] [--verbose]
 
-Healthy cases are the recordings not labelled as leaks. Leak cases lay a seeded leak, smooth or in steps, over the
+Healthy cases are the recordings not labelled as leaks. Leak cases add a seeded leak, smooth or in steps, to the
 settled half of a one-job recording, and end when memory reaches the total. Exit status 0 means the targets hold.
 """
 
@@ -27,7 +27,7 @@ from pathlib import Path
 STAMP = "%Y/%m/%d %H:%M:%S.%f"
 HEADER = "timestamp, index, memory.used [MiB], memory.total [MiB], utilization.gpu [%]"
 LEAK_SECONDS = (900, 1800, 7200, 43200, 259200)
-Alert = tuple[float, float | None]  # when it fired, and the seconds it said were left
+Alert = tuple[float, float | None]  # when it fired, and its predicted seconds until the OOM
 
 
 @dataclass
@@ -52,7 +52,7 @@ def recordings(folder: Path) -> list[tuple[str, Case]]:
 
 def leaking(base: Case, seconds: int, rng: random.Random) -> Case:
     settled = base.used_mib[len(base.used_mib) // 2 :]
-    texture = settled + settled[::-1]
+    base_curve = settled + settled[::-1]
     peak_mib = base.total_mib * rng.uniform(0.25, 0.7)
     scale = peak_mib / max(settled)
     leak_from = rng.choice((0, 0.5)) * seconds
@@ -62,7 +62,9 @@ def leaking(base: Case, seconds: int, rng: random.Random) -> Case:
         now = len(case.times) * max(5, seconds / 1440)
         share = max(0, now - leak_from) / seconds
         leaked_mib = (math.floor(share * steps) / steps if steps else share) * (base.total_mib - peak_mib)
-        case.used_mib.append(min(base.total_mib, round(texture[len(case.times) % len(texture)] * scale + leaked_mib)))
+        case.used_mib.append(
+            min(base.total_mib, round(base_curve[len(case.times) % len(base_curve)] * scale + leaked_mib))
+        )
         case.times.append(now)
     return case
 
@@ -111,11 +113,11 @@ def score(results: list[tuple[Case, list[Alert]]], verbose: bool = False) -> tup
             right = not alerts
         else:
             end = case.times[-1]
-            at, said_left = next((alert for alert in alerts if alert[0] >= case.leak_from), (end, None))
+            at, predicted_s = next((alert for alert in alerts if alert[0] >= case.leak_from), (end, None))
             right = end - at >= (end - case.leak_from) / 4
             early.append(right)
             if at < end:
-                errors.append(math.inf if said_left is None else abs(said_left / (end - at) - 1))
+                errors.append(math.inf if predicted_s is None else abs(predicted_s / (end - at) - 1))
         if verbose and not right:
             print(f"wrong on {case.name}: {alerts[:3]}")
     return false, statistics.mean(early), statistics.median(errors or [math.inf])
@@ -133,14 +135,14 @@ def main() -> int:
     with ThreadPoolExecutor(2) as pool:
         alerts = list(pool.map(lambda case: analyze(options.gpuroom, case), both))
     ours = score(list(zip(both, alerts, strict=True)), options.verbose)
-    usual = score([(case, predict_linear(case)) for case in both])
+    baseline = score([(case, predict_linear(case)) for case in both])
     line = "{}: {} false alerts, {:.0%} early, time left off by {:.0%}"
     print(
         f"{len(healthy)} healthy, {len(leaks)} leaks;",
         line.format("gpuroom", *ours) + ";",
-        line.format("predict_linear", *usual),
+        line.format("predict_linear", *baseline),
     )
-    return 0 if ours[0] <= usual[0] / 10 and ours[1] >= 0.95 and ours[2] <= 0.15 else 1
+    return 0 if ours[0] <= baseline[0] / 10 and ours[1] >= 0.95 and ours[2] <= 0.15 else 1
 
 
 if __name__ == "__main__":

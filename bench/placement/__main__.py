@@ -12,7 +12,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 import policies
-from workload import CARD_MIB, DAY_S, GPUS, day
+from workload import DAY_S, GPU_MIB, GPUS, day
 
 CAUSES = ("collision", "peak seen", "peak unseen", "under-asked", "leak")
 
@@ -26,29 +26,29 @@ class Result:
     in_use: float = 0.0
 
 
-def overlooked(task, others):
-    """Why the jobs cannot all have what they asked for, judged at the moment of placing; None if they can."""
-    if task.asked_mib + sum(other.asked_mib for other in others) <= CARD_MIB:
+def overbooking_cause(task, others):
+    """At placement time: why the jobs cannot all get what they asked for, or None if they can."""
+    if task.asked_mib + sum(other.asked_mib for other in others) <= GPU_MIB:
         return None
-    if task.asked_mib + sum(other.seen_mib for other in others) > CARD_MIB:
+    if task.asked_mib + sum(other.seen_mib for other in others) > GPU_MIB:
         return "peak seen"
     return "collision" if any(not other.seen_mib for other in others) else "peak unseen"
 
 
 def cause_of(tasks, demands):
-    if sum(min(demands[task], task.asked_mib) for task in tasks) > CARD_MIB:
-        return next(task.doomed_by for task in reversed(tasks) if task.doomed_by)
+    if sum(min(demands[task], task.asked_mib) for task in tasks) > GPU_MIB:
+        return next(task.overbooked_by for task in reversed(tasks) if task.overbooked_by)
     over = max(tasks, key=lambda task: demands[task] - task.asked_mib)
     return "leak" if over.kind == "leaking" else "under-asked"
 
 
 def allocate(tasks, now, result):
-    """Those who hold memory keep it. Whoever asks for more than is left dies."""
+    """Jobs keep the memory that they hold. A job that asks for more than is free dies."""
     demands = {task: task.demand_mib(now) for task in tasks}
     for task in sorted(tasks, key=lambda task: demands[task] - task.used_mib):
         if demands[task] == task.used_mib:
             continue
-        if sum(other.used_mib for other in tasks) - task.used_mib + demands[task] > CARD_MIB:
+        if sum(other.used_mib for other in tasks) - task.used_mib + demands[task] > GPU_MIB:
             result.ooms[cause_of(tasks, demands)] += 1
             result.bystanders += demands[task] <= task.asked_mib
             tasks.remove(task)
@@ -67,11 +67,11 @@ def replay(policy, arrivals):
                 result.finished += 1
             allocate(tasks, now, result)
         for task, gpu in policy(waiting, gpus, now):
-            task.started_at, task.doomed_by = now, overlooked(task, gpus[gpu])
+            task.started_at, task.overbooked_by = now, overbooking_cause(task, gpus[gpu])
             gpus[gpu].append(task)
             waiting.remove(task)
         result.in_use += sum(task.used_mib for tasks in gpus for task in tasks) * policies.STEP_S
-    result.in_use /= GPUS * CARD_MIB * DAY_S
+    result.in_use /= GPUS * GPU_MIB * DAY_S
     # A job that never started has waited until the end of the day.
     result.waits_s = [
         max(0, (DAY_S if task.started_at is None else task.started_at) - task.arrives_at) for task in arrivals

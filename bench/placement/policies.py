@@ -3,7 +3,7 @@
 `Gpuroom` and `always_gpu0` keep a job on the node that it was started on. The others choose among all nodes.
 """
 
-from workload import CARD_MIB, GPUS, GPUS_PER_NODE
+from workload import GPU_MIB, GPUS, GPUS_PER_NODE
 
 from gpuroom_agent.sources.simulation.node import SimulatedNode
 from gpuroom_agent.sources.simulation.source import SimulatedGpu, SimulatedProcess
@@ -18,7 +18,7 @@ RETRY_S = 30
 
 
 def _free_mib(tasks):
-    return CARD_MIB - sum(task.used_mib for task in tasks)
+    return GPU_MIB - sum(task.used_mib for task in tasks)
 
 
 def _first_gpu_of_own_node(task):
@@ -27,7 +27,7 @@ def _first_gpu_of_own_node(task):
 
 
 def _retrying(waiting, now):
-    """Each script looks again every half minute, in its own rhythm, as `until nvisel ...; do sleep 30; done` would."""
+    """Each script retries every 30 s, counted from its arrival, as `until nvisel ...; do sleep 30; done` would."""
     return [task for task in waiting if (now - task.arrives_at) % RETRY_S < STEP_S]
 
 
@@ -39,19 +39,19 @@ def most_free_now(waiting, gpus, now, tie=lambda task, gpu: gpu):
 
 
 def most_free_ties_spread(waiting, gpus, now):
-    """A kinder rival: jobs that see the same figures do not all draw the same GPU."""
+    """A stronger baseline: jobs that see the same figures do not all choose the same GPU."""
     return most_free_now(waiting, gpus, now, lambda task, gpu: (task.number + gpu) % GPUS)
 
 
 def first_idle(waiting, gpus, now):
     for task in _retrying(waiting, now):
-        idle = next((gpu for gpu in range(GPUS) if _free_mib(gpus[gpu]) == CARD_MIB), None)
+        idle = next((gpu for gpu in range(GPUS) if _free_mib(gpus[gpu]) == GPU_MIB), None)
         if idle is not None:
             yield task, idle
 
 
 def one_job_per_gpu(waiting, gpus, now):
-    """First idle GPU with a lock, as a batch scheduler hands out whole cards."""
+    """The first idle GPU, with a lock, as when a batch scheduler assigns whole GPUs."""
     yield from zip(list(waiting), [gpu for gpu in range(GPUS) if not gpus[gpu]], strict=False)
 
 
@@ -73,10 +73,10 @@ class Gpuroom:
         for node in self._nodes.values():
             node.sample(now)
         yield from most_free_now([task for task in waiting if not task.claims], gpus, now)
-        living = {task for tasks in gpus for task in tasks}
-        # To save time, the queues ask only when a job has come or gone, and otherwise once a minute.
-        if (living, len(waiting)) != self._seen or now % 60 < STEP_S:
-            self._claims = {task: claim for task, claim in self._claims.items() if claim.waiting or task in living}
+        running = {task for tasks in gpus for task in tasks}
+        # To save time, serve the queues only when a job has arrived or ended, and otherwise once a minute.
+        if (running, len(waiting)) != self._seen or now % 60 < STEP_S:
+            self._claims = {task: claim for task, claim in self._claims.items() if claim.waiting or task in running}
             for first, node in self._nodes.items():
                 queue = [task for task in waiting if task.claims and _first_gpu_of_own_node(task) == first]
                 yield from self._serve_queue(node, queue, now)
@@ -84,18 +84,18 @@ class Gpuroom:
 
     def _serve_queue(self, node, queue, now):
         reading = node.report(now).reading
-        earlier, capacity, most_bytes = [], None, None
+        earlier, capacity, max_room_bytes = [], None, None
         for task in queue:
             if capacity is None:
                 held = [claim for claim in self._claims.values() if claim.node == node.name]
                 capacity = node_capacity(node.name, reading, held, {})
             request = PlacementRequest(Size(task.asked_mib * MIB), node=node.name)
             claim = self._claims.get(task) or Claim(str(task.number), request, "user", now, now, 30)
-            # Far back in the queue, a claim that is larger than any unreserved room has nothing to ask.
-            if len(earlier) < 4 or most_bytes is None or request.size.fixed_bytes <= most_bytes:
+            # Far back in the queue, skip a claim that is larger than any unreserved room.
+            if len(earlier) < 4 or max_room_bytes is None or request.size.fixed_bytes <= max_room_bytes:
                 claim, decision = try_grant(claim, [capacity], earlier, now)
                 reserved = {uuid for other in (*earlier, claim) for uuid in other.reserved}
-                most_bytes = max(each.room_bytes for each in capacity.gpus if each.gpu.device.uuid not in reserved)
+                max_room_bytes = max(each.room_bytes for each in capacity.gpus if each.gpu.device.uuid not in reserved)
             self._claims[task] = claim
             if claim.waiting:
                 earlier.append(claim)
@@ -114,5 +114,7 @@ class Gpuroom:
                 if task.used_mib
             ]
 
-        cards = [SimulatedGpu("simulated", CARD_MIB, script(gpu)) for gpu in range(first, first + GPUS_PER_NODE)]
-        return SimulatedNode(str(first), cards, 0)
+        simulated_gpus = [
+            SimulatedGpu("simulated", GPU_MIB, script(gpu)) for gpu in range(first, first + GPUS_PER_NODE)
+        ]
+        return SimulatedNode(str(first), simulated_gpus, 0)

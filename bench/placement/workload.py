@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-GPUS, GPUS_PER_NODE, CARD_MIB = 32, 8, 81920
+GPUS, GPUS_PER_NODE, GPU_MIB = 32, 8, 81920
 DAY_S = 86400
 # Peak memory times run time, as a share of what the cluster has in a day.
 OFFERED_LOAD = 1.1
@@ -25,7 +25,7 @@ class Task:
     started_at: float | None = None
     seen_mib: int = 0  # the most that it has held so far
     used_mib: int = 0
-    doomed_by: str | None = None  # what its placement overlooked
+    overbooked_by: str | None = None  # why its placement overbooked the GPU
 
     @property
     def asked_mib(self) -> int:
@@ -49,14 +49,14 @@ def day(seed: int, outsiders: float = 0.0, *, unforeseen_leaks: bool = False) ->
     """
     asked_ratios = {"under-asking": 0.7, "leaking": _LEAK_START_RATIO if unforeseen_leaks else 1}
     seeded, tasks, offered = random.Random(seed), [], 0.0
-    while offered < OFFERED_LOAD * GPUS * CARD_MIB * DAY_S:
+    while offered < OFFERED_LOAD * GPUS * GPU_MIB * DAY_S:
         burst_at = seeded.uniform(0, DAY_S) if tasks else 0
         for _ in range(seeded.randint(1, 24)):
             task = Task(
                 len(tasks) + 1,
                 kind := seeded.choice(_KINDS),
                 arrives_at=burst_at + seeded.uniform(0, 60),
-                peak_mib=round(CARD_MIB * seeded.uniform(0.1, 0.9)),
+                peak_mib=round(GPU_MIB * seeded.uniform(0.1, 0.9)),
                 delay_s=seeded.uniform(10, 180),
                 run_s=seeded.uniform(600, 10800),
                 period_s=seeded.uniform(30, 600),

@@ -9,6 +9,6 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from . import cluster, node, users
 
 folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1] / "grafana"
-for board in (cluster.board(), node.board(), users.board()):
-    model = board.build()
+for builder in (cluster.dashboard(), node.dashboard(), users.dashboard()):
+    model = builder.build()
     (folder / f"{model.uid}.json").write_text(json.dumps(model, cls=JSONEncoder, indent=2) + "\n")

@@ -1,17 +1,17 @@
-"""The overview: where is room, and what is at risk."""
+"""The cluster dashboard: which GPUs have room, and which are at risk."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
 from . import panels, queries
-from .frame import any_of, framed
+from .frame import any_of, make_dashboard
 from .panels import Column, chart, figure, listing, sorted_by
 from .queries import per_device, with_model
 
 
-def board() -> Dashboard:
+def dashboard() -> Dashboard:
     where = queries.picked("node")
     room = per_device("memory_room_bytes", where)
-    loud_alerts = queries.alerts(f'severity!="info", {where}')
+    severe_alerts = queries.alerts(f'severity!="info", {where}')
     nodes_up = queries.series("node_up", "node", where)
     gpu = ("node", "gpu", "name")
     fullest = Column(
@@ -26,7 +26,7 @@ def board() -> Dashboard:
         figure(
             "Alerts",
             "Warnings and critical alerts. A dash if nothing is scraped.",
-            f"count({loud_alerts}) or 0 * count({nodes_up})",
+            f"count({severe_alerts}) or 0 * count({nodes_up})",
             steps=panels.NONE_IS_GOOD,
         ),
         figure(
@@ -71,4 +71,4 @@ def board() -> Dashboard:
         ),
     )
     pickers = [any_of("node", "Node", "gpuroom_node_up")]
-    return framed("cluster", "Where is room, and what is at risk.", pickers, contents)
+    return make_dashboard("cluster", "Where is room, and what is at risk.", pickers, contents)

@@ -1,4 +1,4 @@
-"""What surrounds the panels: title, pickers and links."""
+"""The parts of a dashboard other than its panels: title, pickers and links."""
 
 from collections.abc import Sequence
 
@@ -9,14 +9,14 @@ from grafana_foundation_sdk.models import table
 from .panels import SOURCE, Panel
 
 
-def framed(
+def make_dashboard(
     name: str,
     description: str,
     pickers: Sequence[dashboard.QueryVariable],
     panels: Sequence[Panel],
 ) -> dashboard.Dashboard:
     siblings = dashboard.DashboardLink("gpuroom").type(model.DashboardLinkType.DASHBOARDS).tags(["gpuroom"])
-    board = (
+    builder = (
         dashboard.Dashboard(f"gpuroom: {name}")
         .uid(f"gpuroom-{name}")
         .description(description)
@@ -28,16 +28,16 @@ def framed(
         .variables([dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus"), *pickers])
     )
     for number, panel in enumerate(panels, 1):
-        board.with_panel(panel.id(number))
-    _drop_stray_defaults(board.build())
-    return board
+        builder.with_panel(panel.id(number))
+    _drop_stray_defaults(builder.build())
+    return builder
 
 
-def _drop_stray_defaults(board: model.Dashboard) -> None:
+def _drop_stray_defaults(built: model.Dashboard) -> None:
     """The SDK fills these in, but Grafana's current schema does not have them."""
-    for variable in board.templating.list_val or ():
+    for variable in built.templating.list_val or ():
         variable.auto = variable.auto_min = variable.auto_count = None
-    for panel in board.panels or ():
+    for panel in built.panels or ():
         if isinstance(panel, model.Panel) and isinstance(panel.options, table.Options):
             panel.options.footer = None
 

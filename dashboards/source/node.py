@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders import timeseries
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
 from . import panels, queries
-from .frame import any_of, framed, one_of
+from .frame import any_of, make_dashboard, one_of
 from .panels import Column, chart, figure, listing, sorted_by
 from .queries import per_device, per_gpu
 
@@ -16,7 +16,7 @@ _VITALS = (
 )
 
 
-def board() -> Dashboard:
+def dashboard() -> Dashboard:
     node, where = queries.picked("node"), queries.picked("node", "gpu")
     time_left = per_gpu("oom_eta_seconds", where)
     columns = [
@@ -60,7 +60,7 @@ def board() -> Dashboard:
         ),
     )
     pickers = [one_of("node", "Node", "gpuroom_node_up"), any_of("gpu", "GPU", f"gpuroom_gpu_info{{{node}}}")]
-    return framed("node", "One node's GPUs: use and peaks, processes, and time left.", pickers, contents)
+    return make_dashboard("node", "One node's GPUs: use and peaks, processes, and time left.", pickers, contents)
 
 
 def _memory_band(where: str) -> timeseries.Panel:

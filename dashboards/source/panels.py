@@ -20,7 +20,7 @@ FULLNESS: Steps = [("green", None), ("orange", 0.9), ("red", 0.97)]
 TIME_LEFT: Steps = [("text", None), ("red", 0), ("orange", 600), ("text", 3600)]
 
 _HEADINGS = {"gpu": "GPU", "pid": "PID", "slurm_job": "Slurm job"}
-_LINKED_BOARDS = {"node": "gpuroom-node", "user": "gpuroom-users"}
+_LINKED_DASHBOARDS = {"node": "gpuroom-node", "user": "gpuroom-users"}
 _SEVERITY_COLOURS = {"critical": "red", "warning": "orange", "info": "blue"}
 _COLOURED = {"custom_cellOptions": {"type": "color-text"}}
 
@@ -57,7 +57,7 @@ def origin(where: str) -> stat.Panel:
 
 
 def chart(title: str, description: str, unit: str, lines: Mapping[str, str]) -> timeseries.Panel:
-    """`lines` are queries by their legends."""
+    """`lines` maps each legend to its query."""
     targets = [_target(n, query).range().legend_format(legend) for n, (legend, query) in enumerate(lines.items())]
     legend = common.VizLegendOptions().show_legend(True).display_mode(styles.LegendDisplayMode.LIST)
     return (
@@ -102,9 +102,9 @@ def listing(
         if column.heading:
             style(panel, column.heading, unit=column.unit, thresholds=_thresholds(column.steps).build(), **_COLOURED)
     for label in labels:
-        if board := _LINKED_BOARDS.get(label):
+        if uid := _LINKED_DASHBOARDS.get(label):
             kept = "${datasource:queryparam}&${__url_time_range}"
-            url = f"/d/{board}?var-{label}=${{__value.raw:percentencode}}&{kept}"
+            url = f"/d/{uid}?var-{label}=${{__value.raw:percentencode}}&{kept}"
             style(panel, headings[label], links=[{"title": f"Show this {label}", "url": url}])
     return panel.span(12).height(8)
 

@@ -23,13 +23,13 @@ def per_device(metric: str, where: str) -> str:
 
 
 def peak_per_step(where: str) -> str:
-    """Zoomed out, a step is longer than the metric's own minute, and a spike would fall between two points."""
+    """When zoomed out, a step is longer than the metric's one-minute window, so take the maximum over the step."""
     peak = f"gpuroom_gpu_memory_peak_bytes{{{where}}}"
     return f"max by (node, gpu) (max_over_time({peak}[$__interval]) or {peak})"
 
 
 def peak_ratio(where: str) -> str:
-    """Against what jobs can have, which is used plus free: the total less the driver's reserve."""
+    """The peak as a share of usable memory. That is used plus free, or the total minus the driver's reserve."""
     usable = f"({per_gpu('memory_used_bytes', where)} + {per_gpu('memory_free_bytes', where)})"
     return f"{per_device('memory_peak_bytes', where)} / {usable}"
 

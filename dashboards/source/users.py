@@ -1,13 +1,13 @@
-"""Who holds what."""
+"""The users dashboard: how much memory each user holds, and where."""
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
 from . import panels, queries
-from .frame import any_of, framed
+from .frame import any_of, make_dashboard
 from .panels import Column, chart, figure, listing, sorted_by
 
 
-def board() -> Dashboard:
+def dashboard() -> Dashboard:
     node, where = queries.picked("node"), queries.picked("node", "user")
     held = f"sum by (user) ({queries.per_user(where)})"
     on_gpus = queries.named(f"sum by (node, gpu, user) ({queries.per_process(where)})")
@@ -43,4 +43,4 @@ def board() -> Dashboard:
         any_of("node", "Node", "gpuroom_node_up"),
         any_of("user", "User", f"gpuroom_user_memory_bytes{{{node}}}"),
     ]
-    return framed("users", "Who holds how much GPU memory, and where.", pickers, contents)
+    return make_dashboard("users", "Who holds how much GPU memory, and where.", pickers, contents)
