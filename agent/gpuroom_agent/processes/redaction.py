@@ -10,8 +10,7 @@ from gpuroom_core.wire.report import MAX_TEXT_CHARS
 HIDDEN = "***"
 _SCANNED_CHARS = 4 * MAX_TEXT_CHARS
 
-# The last word decides whether a name is secret: `--hf-token` and `apiKey` are, `--max-tokens` and `--tokenizer` are
-# not.
+# A name's last word decides if it is secret: `--hf-token` and `apiKey` are, `--max-tokens` and `--tokenizer` are not.
 _LAST_WORD = (
     r"(?:token|secrets?|password|passwd|passphrase|credentials?|authorization|(?<!mon)(?<!don)(?<!tur)keys?"
     r"|(?:(?<![a-z])|(?-i:(?=[A-Z][a-z])))(?:pass|pwd|auth|pat|sig|signature|dsn|cookie|webhook|session))"

@@ -77,8 +77,7 @@ def _find_reason(
     xids = ending.recording.xids if ending and ending.recording else ()
     if any(breaks_gpu(xid.code) for xid in xids):
         return "broken_gpu", "medium" if status is None else "high"
-    # A GPU OOM raises an error in the program and sends no signal. It causes a kill only if the GPU uses the host's
-    # RAM.
+    # A GPU OOM raises an error and sends no signal. It causes a kill only if the GPU uses the host's RAM.
     if status == wording.KILLED and not (ending and ending.device.unified):
         return "killed", "medium"
     if status in wording.STOP_SIGNALS:
