@@ -43,7 +43,7 @@ def start_prometheus(lab, page):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=300, help="300 takes in one fold of each node's history.")
+    parser.add_argument("--seconds", type=int, default=300, help="300 includes one compaction of each node's history.")
     seconds = parser.parse_args().seconds
     with open_lab() as lab:
         server = lab.server("serve")

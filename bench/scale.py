@@ -145,7 +145,7 @@ def measure(table, gpus, seconds, replicas):
         f"CPU {cpu_s / seconds:.0%} of a core; {users.rss_bytes / MIB:.0f} MiB; advice p99 {advice_ms:.0f} ms; "
         f"claim p99 {claim_ms:.0f} ms; slowest alert {alert_s:.2f} s; "
         f"slowest scrape {max(users.times_s['scrape']):.2f} s; "
-        f"reports at most {behind_s:.2f} s behind, {failed} failed; oldest unfolded history {users.journal_age_s:.0f} s"
+        f"reports at most {behind_s:.2f} s behind, {failed} failed; oldest journal row {users.journal_age_s:.0f} s"
     )
     keeps_up = not failed and behind_s < 5 and users.journal_age_s < 2 * COMPACT_AFTER_S
     met = keeps_up and users.rss_bytes < GIB and max(advice_ms, claim_ms) < 100 and alert_s < 2

@@ -32,7 +32,7 @@ class ReportSender:
         self._send_one_by_one = 0  # how many spooled reports to send separately, to find a bad one
         self._last_error: str | None = None
         self._lock, self._wake, self._closing = threading.Lock(), threading.Event(), False
-        self._thread = threading.Thread(target=self._run, name="courier", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="report sender", daemon=True)
 
     def start(self) -> None:
         self._thread.start()

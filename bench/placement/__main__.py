@@ -108,7 +108,7 @@ def main():
     oom_ratio = ours.ooms.total() / results["most free memory now"].ooms.total()
     use_ratio = ours.in_use / results["first idle GPU"].in_use
     print(f"\nOOMs from a collision or a peak already seen: {avoidable} (target 0)")
-    print(f"OOMs beside most free memory now: {oom_ratio:.2f} x (target at most 0.1)")
+    print(f"OOMs beside most free memory now: {oom_ratio:.3f} x (target at most 0.1)")
     print(f"Memory in use beside first idle GPU: {use_ratio:.2f} x (target at least 1.3)")
     return 0 if avoidable == 0 and oom_ratio <= 0.1 and use_ratio >= 1.3 else 1
 

@@ -1,6 +1,6 @@
 """The ways of choosing a GPU. Each yields (task, GPU) for the waiting tasks that it starts now.
 
-`Gpuroom` and `always_gpu0` keep a job on the node that it was started on. The others choose among all nodes.
+A job stays on the node that it was started on. Only `one_job_per_gpu`, a batch scheduler, chooses among all nodes.
 """
 
 from workload import GPU_MIB, GPUS, GPUS_PER_NODE
@@ -26,6 +26,11 @@ def _first_gpu_of_own_node(task):
     return task.number % (GPUS // GPUS_PER_NODE) * GPUS_PER_NODE
 
 
+def _own_gpus(task):
+    first = _first_gpu_of_own_node(task)
+    return range(first, first + GPUS_PER_NODE)
+
+
 def _retrying(waiting, now):
     """Each script retries every 30 s, counted from its arrival, as `until nvisel ...; do sleep 30; done` would."""
     return [task for task in waiting if (now - task.arrives_at) % RETRY_S < STEP_S]
@@ -33,19 +38,21 @@ def _retrying(waiting, now):
 
 def most_free_now(waiting, gpus, now, tie=lambda task, gpu: gpu):
     for task in _retrying(waiting, now):
-        best = max(range(GPUS), key=lambda gpu, task=task: (_free_mib(gpus[gpu]), tie(task, gpu)))
+        best = max(_own_gpus(task), key=lambda gpu, task=task: (_free_mib(gpus[gpu]), tie(task, gpu)))
         if _free_mib(gpus[best]) >= task.asked_mib:
             yield task, best
 
 
 def most_free_ties_spread(waiting, gpus, now):
     """A stronger baseline: jobs that see the same figures do not all choose the same GPU."""
-    return most_free_now(waiting, gpus, now, lambda task, gpu: (task.number + gpu) % GPUS)
+    return most_free_now(
+        waiting, gpus, now, lambda task, gpu: (task.number // (GPUS // GPUS_PER_NODE) + gpu) % GPUS_PER_NODE
+    )
 
 
 def first_idle(waiting, gpus, now):
     for task in _retrying(waiting, now):
-        idle = next((gpu for gpu in range(GPUS) if _free_mib(gpus[gpu]) == GPU_MIB), None)
+        idle = next((gpu for gpu in _own_gpus(task) if _free_mib(gpus[gpu]) == GPU_MIB), None)
         if idle is not None:
             yield task, idle
 

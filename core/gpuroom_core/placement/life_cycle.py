@@ -46,6 +46,8 @@ def place(store: ClaimStore, claim: Claim, now: float, *, may_wait: bool) -> Gra
         placed, confirmed = try_grant(claim, [store.lock_node(placed.node)], earlier, now)
         if placed.waiting:
             decision = structs.replace(confirmed, refusal="no_room")
+        elif list(placed.held_bytes) != [capacity.gpu.device.uuid for capacity in decision.gpus]:
+            decision = confirmed
     if decision.refusal and not (may_wait and decision.refusal == "no_room"):
         raise NoRoom(decision.refusal, decision.reasons)
     return grant_view(placed, store.save(placed), now, decision.reasons)
