@@ -19,7 +19,7 @@ __all__ = ["GpuroomError", "NoRoom", "Placement", "__version__", "claim", "pick"
 
 
 def __getattr__(name: str) -> Any:
-    # Every command imports this package, and most need none of this.
+    # Import lazily: every command imports this package, and most do not need the Python API.
     if name not in __all__:
         raise AttributeError(f"module 'gpuroom' has no attribute {name!r}")
     from gpuroom.launch import python_api

@@ -41,18 +41,18 @@ class _Commands(click.Group):
 @click.group("gpuroom", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="gpuroom %(version)s")
 def cli() -> None:
-    """Which GPU has room, what is about to run out, and why a job died."""
+    """Find a GPU with room, get OOM warnings, and see why a job died."""
 
 
 def main() -> None:
-    # Importing makes many objects and no garbage, so collecting meanwhile only slows the start.
+    # Imports create many objects and no garbage, so frequent garbage collection would only slow the start.
     gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # Not every locale has our bars, or the letters of every name.
+        sys.stdout.reconfigure(errors="replace")  # Some locales cannot encode the bar characters or user names.
     try:
         cli(prog_name="gpuroom")
     except GpuroomError as error:
         click.echo(f"gpuroom: {printable(str(error))}", err=True)
         sys.exit(1)
     finally:
-        gc.freeze()  # nor need the exit look at every object again
+        gc.freeze()  # Skip the garbage collection at exit too.

@@ -1,4 +1,4 @@
-"""For commands that work on the server's database directly."""
+"""Helpers for the commands that open the server's database directly."""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The demo: simulated nodes, reporting to a real server in a folder of its own."""
+"""The demo: simulated nodes that report to a real server with a temporary data folder."""
 
 import contextlib
 import tempfile
@@ -28,31 +28,31 @@ from gpuroom_service.service import Service
 from gpuroom_service.settings import Settings
 from gpuroom_service.store.endings import record_run
 
-_PAST_S = 2 * HOUR_S
+_HISTORY_S = 2 * HOUR_S
 
 
 def run_demo(**flags: Any) -> None:
     with tempfile.TemporaryDirectory(prefix="gpuroom-demo-") as folder:
         settings = build_settings(ConfigFile(data=folder), (), None, **flags)
-        # Whatever the environment says, simulated data goes to no real database and wakes nobody.
+        # Ignore the environment: simulated data must not reach a real database or send real alerts.
         settings.database_url, settings.routes = None, ()
         listener = listen(settings)
         click.echo("Everything in this demo is simulated. Filling in two hours of history...", err=True)
         zero_at = int(time.time())
         nodes = [SimulatedNode(name, cards(), zero_at) for name, cards in CLUSTER.items()]
-        _fill_past(settings.data_folder, nodes, zero_at - _PAST_S)
+        _generate_history(settings.data_folder, nodes, zero_at - _HISTORY_S)
         with open_service(settings) as service:
 
             def deliver(report: Report) -> None:
                 with contextlib.suppress(RequestError):
                     _deliver(service, [report])
 
-            click.echo(_invitation(settings), err=True)
+            click.echo(_getting_started_text(settings), err=True)
             serve(service, listener, lambda stop: play_present(nodes, deliver, stop))
 
 
-def _fill_past(folder: Path, nodes: Sequence[SimulatedNode], since: int) -> None:
-    """The same server code, on a clock that runs through the past."""
+def _generate_history(folder: Path, nodes: Sequence[SimulatedNode], since: int) -> None:
+    """Generate history by running the real server code with a clock that is set to past times."""
     now = float(since)
     service = Service(Settings(folder), lambda: now)
 
@@ -68,7 +68,7 @@ def _fill_past(folder: Path, nodes: Sequence[SimulatedNode], since: int) -> None
 
 
 def _deliver(service: Service, reports: Sequence[Report]) -> None:
-    """The jobs end as if `gpuroom run` had started them, so that their exit status is on record."""
+    """Store the reports, and record each job's exit status as `gpuroom run` would."""
     for report in reports:
         for ending in report.endings:
             process = ending.process
@@ -82,7 +82,7 @@ def _deliver(service: Service, reports: Sequence[Report]) -> None:
         future.result()
 
 
-def _invitation(settings: Settings) -> str:
+def _getting_started_text(settings: Settings) -> str:
     address = "" if settings.own_url == DEFAULT_URL else f"  export GPUROOM_URL={settings.own_url}\n"
     return (
         f"\nOpen {settings.own_url}, or try in another terminal:\n\n{address}"

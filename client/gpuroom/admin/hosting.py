@@ -1,4 +1,4 @@
-"""Run a server in this process, with whatever reports to it from the same process."""
+"""Run a server in this process, optionally with an agent or a simulation that reports to it."""
 
 import logging
 import signal
@@ -35,27 +35,25 @@ def open_service(settings: Settings) -> Iterator[Service]:
         path.unlink(missing_ok=True)
 
 
-def serve(
-    service: Service, listener: socket.socket, companion: Callable[[threading.Event], None] | None = None
-) -> None:
-    """Until SIGINT or SIGTERM. `companion` runs on a thread of its own until its event is set."""
+def serve(service: Service, listener: socket.socket, reporter: Callable[[threading.Event], None] | None = None) -> None:
+    """Serve until SIGINT or SIGTERM. `reporter` runs in its own thread until its event is set."""
     settings, server, stop = service.settings, build_server(service), threading.Event()
 
-    def leave(*_: object) -> None:
+    def request_exit(*_: object) -> None:
         server.should_exit = True
 
-    def accompany() -> None:
+    def run_reporter() -> None:
         try:
-            (companion or threading.Event.wait)(stop)
+            (reporter or threading.Event.wait)(stop)
         finally:
-            leave()
+            request_exit()
 
-    # uvicorn raises a signal again once it has stopped. That must not end us before the last report is stored.
+    # uvicorn raises the signal again after it stops. That must not end the process before the last report is stored.
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, leave)
+        signal.signal(number, request_exit)
     tune_process()
     service.start()
-    thread = threading.Thread(target=accompany, name="companion", daemon=True)
+    thread = threading.Thread(target=run_reporter, name="companion", daemon=True)
     thread.start()
     open_to = "this machine's users" if is_loopback(settings.host) else "all who can reach it"
     access = f"open to {open_to}" if settings.is_open else "a token is needed; `gpuroom token create` makes one"

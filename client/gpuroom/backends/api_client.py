@@ -1,4 +1,4 @@
-"""Reach the configured server."""
+"""Connect to the configured server."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,11 +11,11 @@ from gpuroom.config.schema import ConfigFile
 from gpuroom_core.addresses import is_loopback
 from gpuroom_core.errors import GpuroomError, RequestError
 
-_PAGE = 10_000
+_PAGE_ITEMS = 10_000
 
 
 def local_token_path(folder: Path, port: int) -> Path:
-    """Where a server keeps an admin token for the account that runs it, which could open its database anyway."""
+    """The file with an admin token for the account that runs the server. That account can open the database anyway."""
     return folder / f"local-token-{port}"
 
 
@@ -23,7 +23,7 @@ class ApiClient(HttpClient):
     def __init__(self, config: ConfigFile, token: str | None = None, timeout_s: float = 10) -> None:
         super().__init__(config.url or DEFAULT_URL, token or config.token, config.ca_file, timeout_s)
         self._config = config
-        # A config file's token is the one that all users of a node share. The server's own account may do more.
+        # All users of a node share the config file's token. If it is refused, the local admin token is tried.
         self._has_own_token = bool(token or secret_from_environment("GPUROOM_TOKEN"))
 
     def exchange(self, method: str, route: str, **request: Any) -> tuple[int, bytes]:
@@ -38,10 +38,10 @@ class ApiClient(HttpClient):
         return status, content
 
     def pages(self, route: str, page: type[Any], query: Mapping[str, object] | None = None) -> Iterator[Any]:
-        """Every item of a paged list, whose field is named as its route is."""
+        """Yield every item of a paged list. The list's field must have the same name as the route."""
         offset: int | None = 0
         while offset is not None:
-            answer = self.call("GET", route, page, query={**(query or {}), "offset": offset, "limit": _PAGE})
+            answer = self.call("GET", route, page, query={**(query or {}), "offset": offset, "limit": _PAGE_ITEMS})
             yield from getattr(answer, route)
             offset = answer.next_offset
 

@@ -53,7 +53,7 @@ class Backend(Protocol):
         """Empty if the node is not known."""
 
     def snapshot(self, node: str | None) -> Snapshot:
-        """Of one node, or of all."""
+        """Of one node, or of all nodes if `node` is None."""
 
     def history(self, gpu: api.GpuView, since_s: float) -> list[api.Point]:
         """The GPU's memory in the last `since_s` seconds."""

@@ -33,10 +33,10 @@ class BackendChooser:
         driver_fault: Fault | None = None,
         wait_for_slow_driver: bool = False,
     ) -> None:
-        """Give `driver_fault` if it is known already, so that the driver is not asked again."""
+        """Pass `driver_fault` if it is already known, so that the driver is not queried again."""
         self.server = ServerBackend(config)
         self.current: Backend = self.server  # the one that `ask` used last
-        self.server_error: GpuroomError | None = None  # why that was not the server
+        self.server_error: GpuroomError | None = None  # why `ask` did not use the server
         self._config, self._warn = config, warn
         self._driver_fault, self._wait_for_slow_driver = driver_fault, wait_for_slow_driver
         self._local: LocalBackend | None = None
@@ -59,7 +59,7 @@ class BackendChooser:
         return question(self.current)
 
     def ask_both(self, question: Callable[[Backend], T], node: str | None) -> tuple[T | None, T | None]:
-        """This node's answer and the server's, for records that either may hold. One of the two must answer."""
+        """Returns this node's answer and the server's, for records that may be in either. Raises if neither answers."""
         own = question(self._open_local()) if self.is_this_node(node) else None
         try:
             return own, question(self.server)

@@ -1,7 +1,7 @@
-"""Claims without a server: one file each, in a folder that all of a machine's users share.
+"""Claims without a server: one file for each, in a folder that all of a machine's users share.
 
-The folder is sticky, like /tmp, so nobody can change or remove another's claim. Anyone can put anything there, so
-nothing in it is trusted: a file must be plain, small and well formed, and its user is its owner.
+The folder is sticky, like /tmp, so nobody can change or remove another user's claim. Anyone can write there, so nothing
+in it is trusted: a file must be regular, small and well formed, and the claim's user is the file's owner.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ class ClaimFiles:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The folder itself is the lock, so every user can take it and none can remove it."""
+        """Lock the folder itself, so that every user can take the lock and there is no lock file to remove."""
         with self._folder() as folder:
             deadline = time.monotonic() + _LOCK_TIMEOUT_S
             while True:
@@ -48,7 +48,7 @@ class ClaimFiles:
             yield
 
     def live(self, now: float) -> list[Claim]:
-        """Oldest first. Clears away what has expired, where it may."""
+        """Oldest first. Also deletes claims that expired over an hour ago, if permissions allow it."""
         claims = []
         with self._folder() as folder:
             for name in [name for name in os.listdir(folder) if name.endswith(_SUFFIX)][:_MAX_FILES]:
@@ -61,17 +61,17 @@ class ClaimFiles:
         return sorted(claims, key=lambda claim: (claim.created_at, claim.id))
 
     def write(self, claim: Claim) -> None:
-        draft = f"{os.urandom(8).hex()}.draft"
+        temporary_name = f"{os.urandom(8).hex()}.draft"
         with self._folder() as folder:
-            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            descriptor = os.open(temporary_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
             try:
                 with open(descriptor, "wb") as file:
-                    os.fchmod(descriptor, 0o644)  # whatever the umask, since others must read it
+                    os.fchmod(descriptor, 0o644)  # regardless of the umask, because other users must read it
                     file.write(msgspec.json.encode(claim))
             except OSError:
-                os.unlink(draft, dir_fd=folder)
+                os.unlink(temporary_name, dir_fd=folder)
                 raise
-            os.replace(draft, claim.id + _SUFFIX, src_dir_fd=folder, dst_dir_fd=folder)
+            os.replace(temporary_name, claim.id + _SUFFIX, src_dir_fd=folder, dst_dir_fd=folder)
 
     def remove(self, claim_id: str) -> None:
         with self._folder() as folder, contextlib.suppress(FileNotFoundError):
@@ -85,7 +85,7 @@ class ClaimFiles:
             folder = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
                 status = os.fstat(folder)
-                # Open up only a folder that is ours and empty, never one that a variable was pointed at by mistake.
+                # Change the mode only of our own empty folder, because GPUROOM_CLAIMS_DIR may be set by mistake.
                 if status.st_uid == os.getuid() and stat.S_IMODE(status.st_mode) != 0o1777 and not os.listdir(folder):
                     os.fchmod(folder, 0o1777)
                 yield folder
@@ -109,7 +109,7 @@ def _read(folder: int, name: str) -> Claim | None:
         return None
     size = claim.request.size
     amounts = [*claim.held_bytes.values(), size.fixed_bytes if size else 0]
-    sound = all(0 <= amount <= MAX_BYTES for amount in amounts) and (not size or 0 <= size.card_ratio <= 1)
-    if not sound or claim.request.count < 1 or not 0 < claim.created_at < 1e10 or name != claim.id + _SUFFIX:
+    valid = all(0 <= amount <= MAX_BYTES for amount in amounts) and (not size or 0 <= size.card_ratio <= 1)
+    if not valid or claim.request.count < 1 or not 0 < claim.created_at < 1e10 or name != claim.id + _SUFFIX:
         return None
     return claim if status.st_uid == 0 else msgspec.structs.replace(claim, user=user_name(status.st_uid))

@@ -1,4 +1,4 @@
-"""This node's claim files, in the form that the placement code asks for."""
+"""Adapt this node's claim files to the ClaimStore interface of the placement code."""
 
 from msgspec import Struct
 

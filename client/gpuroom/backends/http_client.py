@@ -29,7 +29,7 @@ class Unreachable(GpuroomError):
 
 
 class Untrusted(Unreachable):
-    """The server's certificate was refused. `fault` is the message without its fix, for a caller with another."""
+    """The server's certificate is not trusted. `fault` is the message without the advice on how to fix it."""
 
     def __init__(self, fault: str) -> None:
         super().__init__(f"{fault} For a private CA, set GPUROOM_CA_FILE.")
@@ -37,7 +37,7 @@ class Untrusted(Unreachable):
 
 
 class HttpClient:
-    """One kept-alive connection. Not for use by several threads at once."""
+    """One keep-alive connection. Not thread-safe."""
 
     def __init__(self, url: str, token: str | None, ca_file: str | None = None, timeout_s: float = 10) -> None:
         try:
@@ -107,7 +107,7 @@ class HttpClient:
                 return response.status, response.read(_MAX_ANSWER_BYTES if response.length else None)
             except (OSError, UnicodeError, http.client.HTTPException) as error:
                 self._connection.close()
-                # The server may have closed an idle connection; that deserves one more try.
+                # The server may have closed an idle connection, so retry once with a new one.
                 if not reused or isinstance(error, TimeoutError):
                     raise _unreachable(self.url, error) from None
 
@@ -162,7 +162,7 @@ def _tls_connection(host: str, port: int, ca_file: str | None, timeout_s: float)
 
 
 def _proxy_for(scheme: str, host: str) -> tuple[tuple[str, int] | None, dict[str, str]]:
-    """Its address, and the header that logs in to it."""
+    """Returns the proxy's address and its authorization header."""
     # urllib.request is slow to import, and most machines have no proxy.
     if not any(name.lower() == f"{scheme}_proxy" for name in os.environ):
         return None, {}
@@ -172,14 +172,14 @@ def _proxy_for(scheme: str, host: str) -> tuple[tuple[str, int] | None, dict[str
     address = getproxies().get(scheme)
     if not address or proxy_bypass(host):
         return None, {}
-    # The login is cut off first: urlsplit would end it at a `#` or `/`, and quote the password in its complaint.
-    login, _, place = address.strip().split("://", 1)[-1].rpartition("@")
+    # Remove the login first: urlsplit would cut it at a `#` or `/`, and show the password in its error message.
+    login, _, host_and_port = address.strip().split("://", 1)[-1].rpartition("@")
     try:
-        parts = urlsplit(f"//{place}")
+        parts = urlsplit(f"//{host_and_port}")
         proxy = parts.hostname or "", parts.port or 80
     except ValueError:
         proxy = "", 0
-    if not proxy[0] or not place.isprintable() or " " in place:
+    if not proxy[0] or not host_and_port.isprintable() or " " in host_and_port:
         raise GpuroomError(f"{scheme}_proxy is not a URL. Write it like http://USER:PASSWORD@HOST:3128.")
     secret = b64encode(unquote_to_bytes(os.fsencode(login if ":" in login else f"{login}:"))).decode()
     return proxy, {"Proxy-Authorization": f"Basic {secret}"} if login else {}

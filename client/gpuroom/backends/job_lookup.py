@@ -11,17 +11,17 @@ from gpuroom_core.wire.report import Device, Gpu, Identity, Process
 
 def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
     try:
-        own, known = chooser.ask_both(lambda backend: backend.find_job(query), query.node)
+        own, on_server = chooser.ask_both(lambda backend: backend.find_job(query), query.node)
     except GpuroomError as error:
         if not is_outage(error):
             raise
         raise GpuroomError(f"`gpuroom run` has no record of such a job here. {error} Or give --log FILE.") from None
-    if own and known and known.claim_id == own.claim_id:
-        own.ending = own.ending or known.ending
+    if own and on_server and on_server.claim_id == own.claim_id:
+        own.ending = own.ending or on_server.ending
         return own
-    if own and query.job and not (known and known.running):
+    if own and query.job and not (on_server and on_server.running):
         return own
-    records = [record for record in (own, known) if record]
+    records = [record for record in (own, on_server) if record]
     if not records:
         job, user = query.job, query.user or my_name()
         wanted = f"No process, Slurm job or pod '{job}'" if job else f"No ended job of {user}"
@@ -30,7 +30,7 @@ def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
 
 
 def current_gpus(chooser: BackendChooser, node: str) -> list[Gpu]:
-    """The node's GPUs as they are now, which may show why a job never got onto one. Empty if that is not known."""
+    """The node's current GPUs, or an empty list if unknown. They may show why a job never started on a GPU."""
 
     def question(backend: Backend) -> list[api.GpuView]:
         if not (views := backend.gpus(node)):

@@ -30,7 +30,7 @@ _HISTORY_POINTS = 2 * 15 * MINUTE_S
 
 
 class LocalBackend:
-    """It starts to read the driver at the first question that needs it, and goes on until `close`."""
+    """Starts to read the driver at the first question that needs it, and continues until `close`."""
 
     def __init__(self, config: ConfigFile, *, wait_for_slow_driver: bool = False) -> None:
         self._config, self._node, self._wait_for_slow_driver = config, node_name(config), wait_for_slow_driver
@@ -42,7 +42,7 @@ class LocalBackend:
         self._history: dict[str, deque[tuple[int, int, int]]] = defaultdict(lambda: deque(maxlen=_HISTORY_POINTS))
 
     def driver_fault(self) -> str | None:
-        """Why no GPU at all can be read."""
+        """Why no GPU can be read, or None if at least one is listed."""
         reading = self._read(0).reading
         return None if reading.gpus else reading.driver_fault
 
@@ -84,7 +84,7 @@ class LocalBackend:
         return Snapshot(self._gpu_views(observation, claims), [], alerts, [claim_view(claim) for claim in claims], None)
 
     def history(self, gpu: api.GpuView, since_s: float) -> list[api.Point]:
-        """Only as far back as this process has read the driver."""
+        """Covers only the time since this process started to read the driver."""
         since = time.time() - since_s
         return [api.Point(api.to_datetime(at), low, high) for at, low, high in self._history[gpu.label] if at >= since]
 

@@ -14,8 +14,8 @@ def open_local_monitor(
     node: str, only: Collection[int] | None = None, *, wait_for_slow_driver: bool = False
 ) -> Monitor:
     source = NvmlSource(node, boot_epoch_s(), only, wait_for_slow_start=wait_for_slow_driver)
-    # Users may call this node by different names, but they must agree on the ids of its processes.
-    # No report is sent, so observations can be more frequent than an agent's.
+    # Use a fixed name, so that users who name this node differently still get the same process ids. No report is sent,
+    # so observations can be more frequent than an agent's.
     return Monitor(source, fresh_tracker("local"), every_s=1.0, urgent_every_s=0.0)
 
 

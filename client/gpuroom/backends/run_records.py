@@ -20,14 +20,14 @@ class RunRecord(msgspec.Struct):
     pids: list[int]
     slurm_job: str | None
     ending: Ending | None
-    gpus: list[Gpu]  # as they were at the end
+    gpus: list[Gpu]  # their state when the job ended
 
 
 def command_key(command: Sequence[str]) -> str:
-    """The same words in the same folder are the same command, for one user on any node.
+    """Identify a command by its arguments, folder and user. The key is the same on every node.
 
-    Others can read the key, and most of the command. A slow hash makes guessing the rest dear. A secret salt would
-    do more, but nodes need not share a home to keep it in.
+    Other users can read the key and most of the command. A slow hash makes it expensive to guess the rest. A secret
+    salt would be safer, but nodes may not share a home folder to store it in.
     """
     try:
         folder = os.getcwd()

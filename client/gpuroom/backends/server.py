@@ -14,7 +14,7 @@ from gpuroom_core.wire import api
 T = TypeVar("T")
 
 _READ_TIMEOUT_S = 5
-# This is longer than the server waits for its database. Otherwise it would grant claims to callers who have left.
+# Longer than the server's database timeout. Otherwise the server could grant a claim after the client has timed out.
 _CLAIM_TIMEOUT_S = 10
 
 

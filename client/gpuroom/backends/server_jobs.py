@@ -26,18 +26,18 @@ def find_job_on_server(client: ApiClient, wanted: JobQuery) -> JobRecord | None:
     if not found:
         return None
 
-    # The same PID turns up on many nodes, and again over time. Mine are the likeliest, then this node's.
-    def nearness(process: api.ProcessView) -> tuple[bool, bool]:
+    # The same PID occurs on many nodes and is reused over time. Prefer this user's processes, then this node's.
+    def preference(process: api.ProcessView) -> tuple[bool, bool]:
         return process.user == my_name(), str(process.pid) == job and process.node == os.uname().nodename
 
-    nearest = max(map(nearness, found))
-    found = [process for process in found if nearness(process) == nearest]
+    best = max(map(preference, found))
+    found = [process for process in found if preference(process) == best]
     if len(nodes := sorted({process.node for process in found if str(process.pid) == job})) > 1:
         raise GpuroomError(f"PID {job} is on record for several nodes: {', '.join(nodes[:8])}. Name one with --node.")
-    # A living process with that PID is the one meant. Of a Slurm job or pod, the part that has died matters more.
+    # For a PID, prefer a running process. For a Slurm job or a pod, prefer a process that has ended.
     ends = [p.ended_at.timestamp() if p.ended_at else math.inf if str(p.pid) == job else 0.0 for p in found]
     last = [process for process, end in zip(found, ends, strict=True) if end >= max(ends) - ONE_END_S]
-    # Without a name, processes that ended together may be separate jobs.
+    # If no job was named, processes that ended at the same time may belong to different jobs.
     if job is None:
         last = [p for p in last if job_key(p) == job_key(last[0])]
     process = max(last, key=lambda process: process.peak_bytes or 0)

@@ -22,9 +22,10 @@ from gpuroom_core.wire.report import Receipt
 @managed_option
 @config_option
 def command(url: str | None, node: str | None, data: str | None, managed: bool, config_file: str | None) -> None:
-    """Watch this machine's GPUs and report to a server.
+    """Monitor this machine's GPUs and report to a server.
 
-    Its token comes from GPUROOM_AGENT_TOKEN. On the server's own machine and account it needs none.
+    The token comes from GPUROOM_AGENT_TOKEN. No token is needed if the agent runs on the same machine and under the
+    same account as the server.
     """
     start_logging()
     config = load_config(config_file, url=url, node=node, data=data)
@@ -33,7 +34,7 @@ def command(url: str | None, node: str | None, data: str | None, managed: bool, 
     agent = Agent(settings, lambda batch: client.call("POST", "reports", Receipt, body=batch))
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        # From a thread, since the handler may interrupt a `stop.wait` that holds the event's lock.
+        # Set the event from a new thread, because the handler may interrupt a `stop.wait` that holds the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     logging.getLogger(__name__).info("Reporting to %s as '%s'.", client.url, settings.node)
     agent.run(stop)

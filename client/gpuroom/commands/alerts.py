@@ -21,7 +21,7 @@ from gpuroom_core.wire import api
 @config_option
 @click.pass_context
 def command(context: click.Context, node: str | None, as_json: bool, url: str | None, config_file: str | None) -> None:
-    """List the alerts that fire now, or test their delivery."""
+    """List the alerts that are firing, or test their delivery."""
     if context.invoked_subcommand:
         return
     alerts = list(ApiClient(load_config(config_file, url=url)).pages("alerts", api.Alerts, {"node": node}))
@@ -34,7 +34,7 @@ def command(context: click.Context, node: str | None, as_json: bool, url: str | 
 
 
 @command.command("test")
-@click.option("--user", metavar="NAME", help="The owner to reach, on routes that go to owners.")
+@click.option("--user", metavar="NAME", help="The user to notify, on routes that send to job owners.")
 @url_option
 @config_option
 def test(user: str | None, url: str | None, config_file: str | None) -> None:

@@ -1,4 +1,4 @@
-"""`gpuroom analyze`: judge an `nvidia-smi` log, with no server."""
+"""`gpuroom analyze`: apply the alert rules to an `nvidia-smi` log, without a server."""
 
 import io
 import re
@@ -25,7 +25,7 @@ from gpuroom_core.text import printable
 from gpuroom_core.units import DAY_S, MIB, parse_duration_s
 from gpuroom_core.wire.report import MAX_GPUS
 
-_WORTH_A_BAR_BYTES = 4 * MIB
+_PROGRESS_BAR_MIN_BYTES = 4 * MIB
 
 
 def _parse_interval_s(text: str) -> float:
@@ -41,7 +41,7 @@ def _parse_interval_s(text: str) -> float:
 @click.option("--columns", metavar="NAMES", help="For a log with no header: its columns, as given to --query-gpu.")
 @click.option("--interval", type=Parsed("duration", _parse_interval_s), help="The time between samples, such as 1s.")
 @click.option("--total", type=BYTES, help="Each GPU's memory, such as 24G.")
-@click.option("--gpus", type=click.IntRange(1, MAX_GPUS), help="How many GPUs take turns in rows that name none.")
+@click.option("--gpus", type=click.IntRange(1, MAX_GPUS), help="The number of GPUs, if the rows do not name their GPU.")
 @click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read dates such as 01/02/2026.")
 @click.option("--encoding", default="utf-8-sig", metavar="NAME", help="The log's text encoding. [default: UTF-8]")
 @json_option
@@ -57,16 +57,17 @@ def command(
     as_json: bool,
     config_file: str | None,
 ) -> None:
-    """Find leaks and near misses in an nvidia-smi log.
+    """Find leaks and near-OOM periods in an nvidia-smi log.
 
-    LOG holds the output of `nvidia-smi --query-gpu=... --format=csv`, of `nvidia-smi dmon`, or of plain `nvidia-smi`
-    in a loop; - is standard input. It is replayed through the same rules as a live GPU. No server is needed.
+    LOG contains the output of `nvidia-smi --query-gpu=... --format=csv`, of `nvidia-smi dmon`, or of plain `nvidia-smi`
+    in a loop. Use - for standard input. The log is checked with the same alert rules as a live GPU. No server is
+    needed.
     """
-    hints = LogOptions(tuple(columns.split(",")) if columns else None, interval, total, gpus, date_order)
+    options = LogOptions(tuple(columns.split(",")) if columns else None, interval, total, gpus, date_order)
     policy = build_policy(load_config(config_file).alerts)
     try:
-        with _opened(log, encoding) as file:
-            analysis = analyze_log(file, hints, policy)
+        with _open_log(log, encoding) as file:
+            analysis = analyze_log(file, options, policy)
     except OSError as error:
         raise GpuroomError(f"Cannot read {printable(log)}: {error.strerror or error}.") from None
     except UnicodeError:
@@ -78,7 +79,7 @@ def command(
 
 
 @contextmanager
-def _opened(path: str, encoding: str) -> Iterator[TextIO]:
+def _open_log(path: str, encoding: str) -> Iterator[TextIO]:
     with ExitStack() as stack:
         file: BinaryIO = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
         if not file.seekable():
@@ -87,7 +88,7 @@ def _opened(path: str, encoding: str) -> Iterator[TextIO]:
             shutil.copyfileobj(pipe, file)
         size_bytes = file.seek(0, io.SEEK_END)
         file.seek(0)
-        if size_bytes > _WORTH_A_BAR_BYTES and sys.stderr.isatty():
+        if size_bytes > _PROGRESS_BAR_MIN_BYTES and sys.stderr.isatty():
             file = stack.enter_context(wrap_file(file, size_bytes, console=Console(stderr=True), transient=True))
         try:
             text = io.TextIOWrapper(file, encoding, errors="replace")

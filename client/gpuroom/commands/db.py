@@ -32,9 +32,10 @@ def backup(file: Path, **where: Any) -> None:
 @click.argument("target", metavar="TARGET_URL")
 @database_options
 def copy(target: str, **where: Any) -> None:
-    """Copy everything into an empty database, such as a new PostgreSQL one.
+    """Copy everything into an empty database, such as a PostgreSQL one.
 
-    Stop the server first: what it stores afterwards is not copied, while its agents keep their reports for the next.
+    Stop the server first, because data that it stores later is not copied. The agents keep their reports until a server
+    is running again.
     """
     from gpuroom_service.store.transfer import copy_database
 

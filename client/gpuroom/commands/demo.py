@@ -11,9 +11,9 @@ from gpuroom.terminal.messages import start_logging
 @port_option
 @access_option
 def command(host: str | None, port: int | None, access: str | None) -> None:
-    """Serve a simulated cluster that plays five real OOM stories.
+    """Serve a simulated cluster that replays five real OOM cases.
 
-    It needs no GPU, reads no config file and keeps nothing.
+    It needs no GPU, reads no config file and deletes its data when it stops.
     """
     from gpuroom.admin.demo import run_demo
 

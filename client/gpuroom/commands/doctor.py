@@ -31,7 +31,7 @@ Check = tuple[Literal["ok", "note", "FAIL"], str, str]
 @config_option
 @click.option("--has-driver", is_flag=True, hidden=True, help="Only exit with 0 if a driver is installed.")
 def command(url: str | None, config_file: str | None, has_driver: bool) -> None:
-    """Check driver, permissions, server and clock, and name each fix."""
+    """Check driver, permissions, server and clock, and suggest fixes."""
     config = load_config(config_file, url=url)
     build_policy(config.alerts)
     reading = read_once(node_name(config))
@@ -97,7 +97,7 @@ def _server(config: ConfigFile, reading: Reading) -> Iterator[Check]:
     elif reading.gpus:
         yield "FAIL", "agent", "none reports this machine's GPUs. Start `gpuroom agent`, and read its log."
     for node in [node for node in nodes if node.up]:
-        # The readings that this machine's driver refuses are listed above. A server of 512f7a3 sends no codes.
+        # Skip the missing readings that the driver check has already listed. A server of 512f7a3 sends no codes.
         for text, code in zip_longest(node.problems, node.problem_codes):
             if code not in reading.driver_gap_codes:
                 yield "note", "agent", f"{text}."

@@ -13,17 +13,17 @@ from gpuroom_core.wire import api
 @click.command("drain")
 @click.argument("node", type=NAME, required=False)
 @click.option("--gpu", type=NAME, metavar="INDEX", help="Only this GPU, by index or UUID.")
-@click.option("--reason", default="", help="Shown to those who are turned away.")
-@click.option("--release", is_flag=True, help="Also make the agent let go of the driver, so that a GPU can be reset.")
-@click.option("--undo", is_flag=True, help="Advise it again, and let the agent read the driver again.")
+@click.option("--reason", default="", help="Shown to users whose requests are refused.")
+@click.option("--release", is_flag=True, help="Also make the agent close the driver, so that a GPU can be reset.")
+@click.option("--undo", is_flag=True, help="Allow new jobs again, and let the agent reopen the driver.")
 @url_option
 @config_option
 def command(
     node: str | None, gpu: str | None, reason: str, release: bool, undo: bool, url: str | None, config_file: str | None
 ) -> None:
-    """Send no new job to a NODE (by default this one) or a GPU.
+    """Send no new jobs to a NODE (by default this one) or a GPU.
 
-    Running jobs are left alone.
+    Running jobs continue.
     """
     config = load_config(config_file, url=url)
     request = api.DrainRequest(node or node_name(config), gpu, not undo, printable(reason), release)

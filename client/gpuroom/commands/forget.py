@@ -13,6 +13,6 @@ from gpuroom.terminal.messages import print_stderr
 @url_option
 @config_option
 def command(node: str, url: str | None, config_file: str | None) -> None:
-    """Remove a node that is gone for good, and end its alerts."""
+    """Remove a node that is permanently offline, and end its alerts."""
     ApiClient(load_config(config_file, url=url)).call("DELETE", "nodes", type(None), query={"node": node})
     print_stderr(f"Forgot {node}. Its history stays until retention removes it.")

@@ -25,14 +25,16 @@ if TYPE_CHECKING:
     from gpuroom_service.store.database import Database
 
 _TOKEN_NAME = re.compile(r"(agent|user)-\d+@")
-_EVERY_ADDRESS = ("0.0.0.0", "::")
+_WILDCARD_ADDRESSES = ("0.0.0.0", "::")
 
 
 @click.command("invite")
 @click.argument("node")
 @click.option("--url", metavar="URL", help="How the node reaches the server. [default: the public URL]")
-@click.option("--ca-file", metavar="FILE", help="The certificate of the private CA that signed the server's.")
-@click.option("--revoke-earlier", is_flag=True, help="Make the node's earlier invitations stop working.")
+@click.option(
+    "--ca-file", metavar="FILE", help="The certificate of the private CA that signed the server's certificate."
+)
+@click.option("--revoke-earlier", is_flag=True, help="Revoke the tokens of the node's earlier invitations.")
 @managed_option
 @database_options
 def command(
@@ -45,10 +47,10 @@ def command(
     db: str | None,
     config_file: str | None,
 ) -> None:
-    """Print the one command that adds a node.
+    """Print the command that adds a node.
 
-    Run this where the server runs, with its --data or --db. Paste the command on the node, which needs gpuroom
-    installed. It holds an agent token for that node alone, and a token for the node's users.
+    Run this on the server's machine, with the server's --data or --db. Paste the printed command on the node, where
+    gpuroom must be installed. It contains an agent token for that node only, and a token for the node's users.
     """
     checked_name(node, "node")
     config = load_config(config_file)
@@ -58,7 +60,7 @@ def command(
     ca_file = ca_file or (config.ca_file if url.startswith("https://") else None)
     ca_pem = read_ca(ca_file) if ca_file else None
     with open_database(data, db, config_file) as database:
-        agent_token, user_token, earlier = _issue(database, node, revoke_earlier)
+        agent_token, user_token, earlier = _create_tokens(database, node, revoke_earlier)
     if earlier and revoke_earlier:
         print_stderr(f"Revoked {', '.join(earlier)}. The node cannot report until it has joined again.")
     elif earlier:
@@ -70,7 +72,7 @@ def command(
 def _server_url(config: ConfigFile, flag: str | None) -> str:
     if flag:
         url = HttpClient(flag, None).url
-        if _host(url) in _EVERY_ADDRESS:
+        if _host(url) in _WILDCARD_ADDRESSES:
             raise GpuroomError(f"{url} is where a server listens, not where to find it. Give its name in --url.")
         if is_loopback(_host(url)):
             print_stderr(
@@ -79,7 +81,7 @@ def _server_url(config: ConfigFile, flag: str | None) -> str:
         return url
     for known in filter(None, (os.environ.get("GPUROOM_PUBLIC_URL"), config.server.public_url, config.url)):
         url = HttpClient(known, None).url
-        if not is_loopback(_host(url)) and _host(url) not in _EVERY_ADDRESS:
+        if not is_loopback(_host(url)) and _host(url) not in _WILDCARD_ADDRESSES:
             return url
     scheme = "https" if config.server.tls_cert else "http"
     raise GpuroomError(
@@ -93,8 +95,8 @@ def _host(url: str) -> str:
     return urlsplit(url).hostname or ""
 
 
-def _issue(database: "Database", node: str, revoke_earlier: bool) -> tuple[str, str, list[str]]:
-    """The agent's token, the users' token, and the names of those from earlier invitations."""
+def _create_tokens(database: "Database", node: str, revoke_earlier: bool) -> tuple[str, str, list[str]]:
+    """Returns the agent token, the user token, and the token names of earlier invitations."""
     from gpuroom_service.store.tokens import TokenInfo, create_token, list_tokens, revoke_token
 
     with database.write() as connection:
@@ -104,7 +106,7 @@ def _issue(database: "Database", node: str, revoke_earlier: bool) -> tuple[str, 
             revoke_token(connection, name)
         pairs = ([f"{role}-{n}@{node}"[:MAX_NAME_CHARS] for role in ("agent", "user")] for n in itertools.count(1))
         agent_name, user_name = next(pair for pair in pairs if known.keys().isdisjoint(pair))
-        # On a user token, the node only records where the token went.
+        # The node does not restrict a user token. It only records which node received the token.
         agent_token = create_token(connection, TokenInfo(agent_name, "agent", node, time.time()))
         user_token = create_token(connection, TokenInfo(user_name, "user", node, time.time()))
     return agent_token, user_token, earlier

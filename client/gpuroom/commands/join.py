@@ -38,13 +38,14 @@ _AGENT_DATA = "/var/lib/gpuroom-agent"
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     default="/",
     metavar="FOLDER",
-    help="Write under this folder, as for a node's image, and start nothing.",
+    help="Write the files under this folder, such as a node image, and do not start the agent.",
 )
 def command(url: str, node: str | None, managed: bool, root: Path) -> None:
-    """Set this node up, with the command that `invite` printed.
+    """Set up this node, with the command that `invite` printed.
 
-    It reads an agent token and a user token from its input and tries both. Then it writes /etc/gpuroom, and installs
-    and starts the agent's systemd unit. A file that it changes is first copied to NAME.before-join-N.
+    It reads an agent token and a user token from standard input and checks both with the server. Then it writes
+    /etc/gpuroom, and installs and starts the agent's systemd unit. Before it changes a file, it copies it to
+    NAME.before-join-N.
     """
     invitation = Invitation.parse(b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MIB))
     try:
@@ -68,12 +69,12 @@ def command(url: str, node: str | None, managed: bool, root: Path) -> None:
 
 
 def _write_files(root: Path, url: str, node: str | None, invitation: Invitation, managed: bool) -> None:
-    """Whatever can be refused is refused before the first write."""
+    """All checks run before the first file is written."""
 
     def rooted(path: Path | str) -> Path:
         return root / str(path).lstrip("/")
 
-    # Through a link, since configuration managers often make this file one.
+    # Follow symlinks, because configuration managers often make this file a symlink.
     config_path = rooted(SYSTEM_CONFIG).resolve()
     if not config_path.is_relative_to(root):
         raise GpuroomError(f"{rooted(SYSTEM_CONFIG)} leads out of {root}. Make it a plain file first.")
@@ -87,7 +88,7 @@ def _write_files(root: Path, url: str, node: str | None, invitation: Invitation,
     }
     if invitation.ca_pem:
         keys["ca_file"], files[rooted(_CA_FILE)] = str(_CA_FILE), (invitation.ca_pem, PUBLIC)
-    if managed:  # for `run` and `pick`, which must know it also while the server is away
+    if managed:  # `run` and `pick` need this setting even when the server is unreachable.
         text = with_keys(text, {"managed": True}, "agent")
     files[config_path] = with_keys(text, keys), PUBLIC
 

@@ -13,7 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # Generic only in recent versions of click.
-    """A value read by one of our parsers, whose complaint becomes a usage error."""
+    """A value that one of our parsers reads. A parse error becomes a usage error."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name, self._parse = name, parse
@@ -33,7 +33,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 config_option = click.option("--config", "config_file", metavar="FILE", help="A TOML config file.")
 url_option = click.option("--url", metavar="URL", help="The server. [default: http://127.0.0.1:9478]")
 data_option = click.option("--data", metavar="FOLDER", help="The data folder.")
-db_option = click.option("--db", metavar="URL", help="A PostgreSQL URL, in place of SQLite in the data folder.")
+db_option = click.option("--db", metavar="URL", help="A PostgreSQL URL, to use instead of SQLite in the data folder.")
 port_option = click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="[default: 9478]")
 host_option = click.option("--host", metavar="ADDRESS", help="The address to listen on. [default: 127.0.0.1]")
 access_option = click.option(
@@ -42,7 +42,7 @@ access_option = click.option(
     help="Whether reads and claims need a token. [default: auto, which is open only on loopback]",
 )
 node_option = click.option("--node", metavar="NAME", help="This node's name. [default: its host name]")
-managed_option = click.option("--managed", is_flag=True, help="Slurm or Kubernetes hands out this node's GPUs.")
+managed_option = click.option("--managed", is_flag=True, help="Slurm or Kubernetes assigns this node's GPUs to jobs.")
 
 
 def inherited(name: str, own: str | None) -> str | None:

@@ -7,7 +7,7 @@ import click
 
 from gpuroom.commands.options import json_option
 from gpuroom.commands.placement_options import EXIT_NO_ROOM, placement_options
-from gpuroom.launch.visibility import VisibleGpuQuery, order_is_doubtful
+from gpuroom.launch.visibility import VisibleGpuQuery, cuda_order_may_differ
 
 # Some tools read an empty CUDA_VISIBLE_DEVICES as unset, and would use every GPU. So every failure prints this.
 _NO_GPU = "-1"
@@ -35,7 +35,7 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
     If nothing fits, it prints -1 and exits with 4. `gpuroom run` is easier and safer.
     """
     gpu_query = None if any_node else VisibleGpuQuery()
-    # Imported only now, so that the driver is asked meanwhile.
+    # These imports are late, so that they run while the child process queries the driver.
     from gpuroom.config.loading import load_config
     from gpuroom.launch.selection import GpuSelector, SelectionOptions
     from gpuroom.terminal.messages import print_json, print_stderr
@@ -61,7 +61,7 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
             click.echo(_NO_GPU)
         sys.exit(EXIT_NO_ROOM if isinstance(error, NoRoom) else 1 if isinstance(error, GpuroomError) else 130)
 
-    if order_is_doubtful(selection.seen) and not options.as_uuids:
+    if cuda_order_may_differ(selection.seen) and not options.as_uuids:
         print_stderr(
             "warning: this node's cards differ, so set CUDA_DEVICE_ORDER=PCI_BUS_ID or the job may land on another."
         )

@@ -16,7 +16,7 @@ from gpuroom.launch.job import exit_like
 from gpuroom.launch.learned_size import select_with_learned_size
 from gpuroom.launch.selection import GpuSelector, SelectionOptions
 from gpuroom.launch.supervision import supervise
-from gpuroom.launch.visibility import VisibleGpuQuery, order_is_doubtful
+from gpuroom.launch.visibility import VisibleGpuQuery, cuda_order_may_differ
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError, NoRoom
 from gpuroom_core.placement.claims import RUN_TTL_S
@@ -33,12 +33,12 @@ def _parse_signal(text: str) -> signal.Signals:
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @placement_options
-@click.option("--on-near-oom", type=Parsed("signal", _parse_signal), help="Send this signal when memory runs short.")
+@click.option("--on-near-oom", type=Parsed("signal", _parse_signal), help="Send this signal when GPU memory is low.")
 @click.argument("job_command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     job_command: tuple[str, ...], on_near_oom: int | None, url: str | None, config_file: str | None, **flags: Any
 ) -> None:
-    """Run a command on GPUs that have room, and hold the room.
+    """Run a command on GPUs that have room, and claim that room.
 
     \b
     gpuroom run --mem 20G -- python train.py
@@ -50,12 +50,12 @@ def command(
     config, options = load_config(config_file, url=url), SelectionOptions.of(**flags)
     policy = build_policy(config.alerts)
     options.here_only, options.request.pid, options.request.ttl_seconds = True, os.getpid(), RUN_TTL_S
-    # A launch that is ended while it waits must leave the queue.
+    # On SIGTERM, exit through an exception, so that a waiting claim is removed from the queue.
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         gpu_query = VisibleGpuQuery()
-        key = command_key(job_command)  # slow by design, so the driver is asked meanwhile
+        key = command_key(job_command)  # This is slow by design, so it runs during the GPU query.
         selector = GpuSelector(config, gpu_query)
         selection = (
             select_with_learned_size(selector, options, key)
@@ -68,7 +68,7 @@ def command(
     except KeyboardInterrupt:
         exit_like(-signal.SIGINT)
     print_stderr(f"{selection.answer.reasons[0]} CUDA_VISIBLE_DEVICES={selection.visible}")
-    if order_is_doubtful(selection.seen) and (options.inherited or "").replace(",", "").isdecimal():
+    if cuda_order_may_differ(selection.seen) and (options.inherited or "").replace(",", "").isdecimal():
         print_stderr(
             "warning: this node's cards differ, and the inherited CUDA_VISIBLE_DEVICES was read in nvidia-smi's order."
         )

@@ -12,7 +12,7 @@ from gpuroom.terminal.messages import start_logging
 @click.command("serve")
 @server_options
 def command(config_file: str | None, data: str | None, **flags: Any) -> None:
-    """Start the server alone, for agents to report to."""
+    """Start only the server. Agents report to it."""
     from gpuroom.admin.hosting import open_service, serve
     from gpuroom.config.server import build_settings
     from gpuroom_service.server import listen

@@ -16,18 +16,18 @@ from gpuroom_core.wire.values import Kind
 
 @click.group("silence", invoke_without_command=True)
 @click.option("--kind", type=click.Choice([kind for kind in get_args(Kind) if kind != "test"]))
-@click.option("--node", type=NAME, help="May hold *. To silence everything, give '*'.")
+@click.option("--node", type=NAME, help="May contain the wildcard *. To silence everything, give '*'.")
 @click.option("--gpu", type=click.IntRange(0, 255), metavar="INDEX")
-@click.option("--user", type=NAME, help="May hold *.")
+@click.option("--user", type=NAME, help="May contain the wildcard *.")
 @click.option("--for", "duration_s", type=DURATION, default="2h", show_default=True)
-@click.option("--comment", default="", help="Why, for others to read.")
+@click.option("--comment", default="", help="The reason for the silence, shown to other users.")
 @url_option
 @config_option
 @click.pass_context
 def command(
     context: click.Context, /, duration_s: float, comment: str, url: str | None, config_file: str | None, **match: Any
 ) -> None:
-    """Stop sending the alerts that match, for a while."""
+    """Stop sending the matching alerts for a limited time."""
     matching = any(value is not None for value in match.values())
     if context.invoked_subcommand:
         if matching:
@@ -47,7 +47,7 @@ def command(
 @url_option
 @config_option
 def list_all(url: str | None, config_file: str | None) -> None:
-    """List the silences in force."""
+    """List the active silences."""
     _print(list(_connect(url, config_file).pages("silences", api.Silences)))
 
 

@@ -16,7 +16,7 @@ from gpuroom_agent.sources.simulation.load import LoadNode
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.wire.report import FORMAT_VERSION, MAX_ENDINGS, REPORT_EVERY_S, Batch, Receipt
 
-_SENDERS = 250  # Each waits for its answers, which a busy server gives up to half a second later.
+_SENDERS = 250  # Each sender waits for its response, which takes up to half a second on a busy server.
 
 
 @click.command("simulate")
@@ -24,13 +24,13 @@ _SENDERS = 250  # Each waits for its answers, which a busy server gives up to ha
 @click.option("--nodes", type=click.IntRange(1, 25_000), default=10, show_default=True)
 @click.option("--gpus", type=click.IntRange(1, MAX_ENDINGS // 2), default=8, show_default=True, help="On each node.")
 @click.option("--duration", type=DURATION, default="10m", show_default=True, help="Stop after this long.")
-@click.option("--prefix", type=NAME, default="sim", show_default=True, help="The start of the nodes' names.")
+@click.option("--prefix", type=NAME, default="sim", show_default=True, help="The prefix of the node names.")
 @json_option
 @config_option
 def command(
     url: str, nodes: int, gpus: int, duration: float, prefix: str, as_json: bool, config_file: str | None
 ) -> None:
-    """Load a server with the reports of a simulated cluster."""
+    """Load-test a server with the reports of a simulated cluster."""
     config = load_config(config_file, url=url)
     load = _Load(config, duration)
     cluster = [LoadNode(f"{prefix}-{number:05d}", gpus, time.time()) for number in range(nodes)]

@@ -21,7 +21,7 @@ _HOW_TO_ADD = "To add a node, run `gpuroom invite NAME --url URL` on the server.
 @url_option
 @config_option
 def command(node: str | None, as_json: bool, url: str | None, config_file: str | None) -> None:
-    """Show each GPU's memory, its room, and who holds what."""
+    """Show each GPU's memory, its room, and its processes and claims."""
     with closing(BackendChooser(load_config(config_file, url=url))) as chooser:
         snapshot = take_snapshot(chooser, node)
     if as_json:

@@ -27,7 +27,7 @@ def command() -> None:
 @click.option("--node", metavar="NAME", help="Let an agent token report for this node only.")
 @database_options
 def create(name: str, role: Role, node: str | None, **where: Any) -> None:
-    """Print a new token. It is shown only this once."""
+    """Create and print a token. It is shown only once."""
     if node is not None and role != "agent":
         raise GpuroomError("--node ties a token to one node's reports, so it needs --role agent.")
     with open_database(**where, create=True) as database:
@@ -51,11 +51,11 @@ def list_all(**where: Any) -> None:
 @click.argument("name")
 @database_options
 def revoke(name: str, **where: Any) -> None:
-    """Make a token stop working."""
+    """Revoke a token."""
     from gpuroom_service.store.tokens import CACHE_S, revoke_token
 
     with open_database(**where) as database, database.write() as connection:
         if not name.isprintable() or not revoke_token(connection, name):
             raise GpuroomError(f"No token is named '{name}'. `gpuroom token list` shows them.")
-    time.sleep(CACHE_S)  # so that it is true on every replica when we say it
+    time.sleep(CACHE_S)  # Wait until every replica's token cache has expired.
     print_stderr(f"Revoked '{name}'.")

@@ -23,19 +23,19 @@ _PIPED_COLUMNS = 120
 @url_option
 @config_option
 def command(node: str | None, url: str | None, config_file: str | None) -> None:
-    """Watch the GPUs live, with their last minutes.
+    """Watch the GPUs live, with their recent history.
 
-    The arrow keys, PgUp, PgDn, Home and End scroll, p shows the processes, and q quits. Into a pipe or a file it
-    prints one frame.
+    The arrow keys, PgUp, PgDn, Home and End scroll, p shows the processes, and q quits. If the output is a pipe or a
+    file, it prints the screen once.
     """
     poller = TopPoller(load_config(config_file, url=url), node)
     try:
-        poller.take()
+        poller.refresh()
         if sys.stdout.isatty() and not console().is_dumb_terminal:
             _watch(poller)
         else:
-            poller.fill_trails(poller.snapshot.gpus)
-            lines = TopScreen(poller).whole(min(console().width, _PIPED_COLUMNS), time.time())
+            poller.load_history(poller.snapshot.gpus)
+            lines = TopScreen(poller).all_lines(min(console().width, _PIPED_COLUMNS), time.time())
             click.echo("\n".join(line.plain.rstrip() for line in lines))
     except KeyboardInterrupt:
         pass
@@ -46,8 +46,8 @@ def command(node: str | None, url: str | None, config_file: str | None) -> None:
 def _watch(poller: TopPoller) -> None:
     terminal, screen = console(), TopScreen(poller)
     with keyboard() as read_keys, Live(console=terminal, screen=True, auto_refresh=False) as live:
-        # On a thread of its own, so that keys still work while a server hangs.
-        threading.Thread(target=poller.follow, name="feed", daemon=True).start()
+        # Poll in a separate thread, so that keys still work while the server hangs.
+        threading.Thread(target=poller.run, name="feed", daemon=True).start()
         while True:
             lines = screen.window(terminal.width, terminal.height, time.time())
             live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines), refresh=True)

@@ -15,7 +15,7 @@ from gpuroom_core.errors import GpuroomError
 @node_option
 @managed_option
 def command(config_file: str | None, data: str | None, node: str | None, managed: bool, **flags: Any) -> None:
-    """Start the server and this machine's agent. Needs no set-up."""
+    """Start the server and this machine's agent. No setup is needed."""
     from gpuroom.admin.hosting import open_service, serve
     from gpuroom.config.agent import build_agent_settings
     from gpuroom.config.server import build_settings

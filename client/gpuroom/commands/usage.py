@@ -21,8 +21,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @click.command("usage")
-@click.option("--since", default="7d", metavar="TIME", help="How long ago, or a date or time. [default: 7d]")
-@click.option("--until", metavar="TIME", help="The same, for the end. [default: now]")
+@click.option("--since", default="7d", metavar="TIME", help="The start: how long ago, or a date or time. [default: 7d]")
+@click.option("--until", metavar="TIME", help="The end, in the same format. [default: now]")
 @click.option("--by", type=click.Choice(["user", "node"]), default="user", help="[default: user]")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
@@ -39,7 +39,7 @@ def command(
 ) -> None:
     """Add up GPU-hours, and memory held, used and idle.
 
-    Every hour that the span touches counts whole. A time with no offset is in UTC.
+    Every hour that overlaps the period is counted in full. A time without an offset is in UTC.
     """
     if as_json and as_csv:
         raise GpuroomError("Only one format can be printed. Choose csv or json.")
@@ -50,7 +50,7 @@ def command(
 def _fetch(client: ApiClient, by: str, since: str, until: str | None) -> api.Usage:
     query = {"by": by, "since": since, "until": until, "limit": 10_000}
     usage = client.call("GET", "usage", api.Usage, query=query)
-    query |= {"since": usage.since.isoformat(), "until": usage.until.isoformat()}  # so that all pages share one span
+    query |= {"since": usage.since.isoformat(), "until": usage.until.isoformat()}  # so that all pages cover one period
     while usage.next_offset is not None:
         page = client.call("GET", "usage", api.Usage, query=query | {"offset": usage.next_offset})
         usage.usage += page.usage

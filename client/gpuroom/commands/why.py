@@ -20,8 +20,8 @@ from gpuroom_core.postmortem.failure_log import Failure, read_failure
 from gpuroom_core.postmortem.verdict import explain
 
 _MAX_LINE_CHARS = 65536
-# A log is taken for my last job's if it was last written this close to that job's end.
-_SAME_END_S = 120
+# A log is assumed to belong to the user's last job if it was last modified this close to that job's end.
+_LOG_MATCH_WINDOW_S = 120
 
 
 @click.command("why")
@@ -29,7 +29,7 @@ _SAME_END_S = 120
 @click.option(
     "--log", type=click.File(encoding="utf-8", errors="replace"), metavar="FILE", help="The job's output; - for stdin."
 )
-@click.option("--user", type=NAME, help="This user's last job, in place of yours.")
+@click.option("--user", type=NAME, help="Explain this user's last job instead of yours.")
 @click.option("--node", type=NAME, help="Only jobs on this node.")
 @json_option
 @url_option
@@ -43,9 +43,9 @@ def command(
     url: str | None,
     config_file: str | None,
 ) -> None:
-    """Explain why a job ended: by default your last one.
+    """Explain why a job ended. The default is your last job.
 
-    JOB is a PID, a Slurm job or a pod. With --log it also reads the job's error, and then needs no server.
+    JOB is a PID, a Slurm job or a pod. With --log, it also reads the job's error message, and does not need a server.
     """
     config = load_config(config_file, url=url)
     failure = read_failure(iter(lambda: log.readline(_MAX_LINE_CHARS), "")) if log else None
@@ -77,5 +77,5 @@ def command(
 
 
 def _record_of_log(last: JobRecord, log: TextIO, failure: Failure | None) -> JobRecord | None:
-    same_time = abs(os.fstat(log.fileno()).st_mtime - last.ended_at) < _SAME_END_S
+    same_time = abs(os.fstat(log.fileno()).st_mtime - last.ended_at) < _LOG_MATCH_WINDOW_S
     return last if same_time and (failure is None or last.exit_status != 0) else None

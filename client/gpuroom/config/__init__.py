@@ -1,1 +1,1 @@
-"""Settings. A flag beats the environment, which beats --config FILE, the user's config file and then the system's."""
+"""Settings. In order of priority: flags, environment, --config FILE, the user's config file, the system's file."""

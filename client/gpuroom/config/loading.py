@@ -1,4 +1,4 @@
-"""Find the config files, check them, and lay environment and flags over them."""
+"""Find and validate the config files, then override them with environment variables and flags."""
 
 import os
 from functools import cache
@@ -28,14 +28,14 @@ def load_config(config_file: str | None = None, **flags: str | None) -> ConfigFi
     """`flags` are top-level keys: `url`, `data` or `node`."""
     import platformdirs
 
-    standing = (SYSTEM_CONFIG, platformdirs.user_config_path("gpuroom") / "config.toml")
+    default_paths = (SYSTEM_CONFIG, platformdirs.user_config_path("gpuroom") / "config.toml")
     named = config_file or os.environ.get("GPUROOM_CONFIG")
-    paths = [path for path in standing if _is_readable(path)] + ([Path(named)] if named else [])
+    paths = [path for path in default_paths if _is_readable(path)] + ([Path(named)] if named else [])
     layers = [_read(path) for path in paths]
     layers.append({key: os.environ.get(name) for key, name in _VARIABLES.items()})
     layers += [{"token": secret_from_environment("GPUROOM_TOKEN")}, flags]
     for path, layer in zip_longest(paths, layers):
-        # The system file's `data` is a server's or an agent's folder, which is closed to the other users.
+        # In the system file, `data` is the folder of a server or an agent, which other users cannot access.
         if path != SYSTEM_CONFIG:
             layer.setdefault("user_data", layer.get("data"))
     url = next((layer["url"] for layer in reversed(layers) if layer.get("url")), None)
@@ -57,7 +57,7 @@ def secret_from_environment(name: str) -> str | None:
 
 
 def data_folder(config: ConfigFile) -> Path:
-    """A server's or an agent's."""
+    """The data folder of a server or an agent."""
     return _folder(config.data)
 
 
@@ -66,7 +66,7 @@ def user_data_folder(config: ConfigFile) -> Path:
 
 
 def _folder(given: str | None) -> Path:
-    """By default one for each host, since home folders are often shared."""
+    """The default folder includes the host name, because home folders are often shared between hosts."""
     import platformdirs
 
     if given:
@@ -85,7 +85,7 @@ def checked_name(name: str, of: str) -> str:
 
 
 def _is_readable(path: Path) -> bool:
-    """A system file that an admin has closed to others must not stop every user's jobs."""
+    """An unreadable system file gives only a warning, because an error would stop every user's jobs."""
     if os.path.exists(path) and not os.access(path, os.R_OK):
         print_stderr(f"warning: you may not read {path}, so its settings are left out.")
     return os.access(path, os.R_OK)

@@ -1,4 +1,4 @@
-"""Turn the [alerts] section into the policy that the rules go by."""
+"""Turn the [alerts] section into the policy for the alert rules."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

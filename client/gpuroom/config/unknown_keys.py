@@ -26,7 +26,7 @@ _KIND_LISTS = ("disabled", "kinds")
 def describe_unknown(
     table: Mapping[str, Any], section: type[Struct] = schema.ConfigFile, prefix: str = ""
 ) -> Iterator[str]:
-    """One sentence for each. The table must have passed the schema's check of its types."""
+    """Yield a sentence for each unknown key or kind. The table must already have passed the schema's type check."""
     for key, value in table.items():
         if key not in section.__struct_fields__:
             yield f"the unknown key `{prefix}{printable(key, 60)}` is ignored. {_hint(key, section.__struct_fields__)}"

@@ -1,1 +1,1 @@
-"""Choose GPUs for a job, hold them, and follow the job: what `pick`, `run` and the Python API share."""
+"""Choose and claim GPUs for a job, and monitor the job. Shared by `pick`, `run` and the Python API."""

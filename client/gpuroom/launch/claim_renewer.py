@@ -1,4 +1,4 @@
-"""Keep a claim alive while its job runs. Nothing that goes wrong here may reach the job."""
+"""Renew a claim while its job runs. A failure here must never affect the job."""
 
 import threading
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class ClaimRenewer:
     def finish(self, outcome: api.Outcome | None = None) -> None:
         self._stop.set()
         self._thread.join(3)
-        # If a renewal is stuck on a silent server, so would the release be. The claim then expires by itself.
+        # If a renewal hangs on the server, a release would hang too. Skip it, and let the claim expire.
         if not self._thread.is_alive():
             self._selection.release(outcome)
 

@@ -16,31 +16,32 @@ _FORWARDED = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "T
 
 
 class GroupSignalDetector:
-    """Tells a signal to our whole process group, which the job has had already, from one to us alone.
+    """Detects whether a signal was sent to the whole process group, which includes the job, or only to this process.
 
-    Ctrl-C, `timeout`, Jupyter and Slurm all signal the group, and a second SIGINT often aborts a job's last
-    checkpoint. The witness is a process of the group that has inherited our mask, so its signals stay pending.
+    Ctrl-C, `timeout`, Jupyter and Slurm all signal the group. Forwarding such a signal would deliver it twice, and a
+    second SIGINT often aborts a job's last checkpoint. The detector is a child process in the same group. It inherits
+    our signal mask, so the signals that it receives stay pending and can be read from /proc.
     """
 
     def __init__(self) -> None:
-        # It ends with its input, so also if we are killed.
+        # The child exits when its stdin closes, so it also exits if this process is killed.
         command = [sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1)"]
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
 
-    def saw(self, number: int) -> bool:
-        time.sleep(0.02)  # The kernel may wake us before it has reached the rest of the group.
+    def received(self, number: int) -> bool:
+        time.sleep(0.02)  # The kernel may wake us before it has signalled the rest of the group.
         pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{self._process.pid}/status").read_text())
         return bool(pending and int(pending[1], 16) >> (number - 1) & 1)
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         self._process.kill()
         self._process.communicate()
 
 
 class Job:
-    """Create it before any thread, since threads inherit the signal mask that lets `wait` take every signal."""
+    """Create this before any thread. Threads must inherit the signal mask, so that `wait` receives every signal."""
 
     def __init__(self) -> None:
         self.pid, self._running = 0, False
@@ -72,17 +73,17 @@ class Job:
             pid, status = os.waitpid(self.pid, os.WNOHANG)
             if pid:
                 self._running = False
-                detector.dismiss()
+                detector.close()
                 return os.waitstatus_to_exitcode(status)
             number = signal.sigwait({*_FORWARDED, signal.SIGCHLD})
             if number not in _FORWARDED:
                 continue
-            to_group = detector.saw(number)
+            to_group = detector.received(number)
             if not to_group or os.getpgid(self.pid) != os.getpgrp():
                 self.send(number)
-            if to_group:  # A pending signal cannot be cleared.
-                detector, spent = GroupSignalDetector(), detector
-                spent.dismiss()
+            if to_group:  # A pending signal cannot be cleared, so replace the detector.
+                detector, old_detector = GroupSignalDetector(), detector
+                old_detector.close()
 
 
 def shell_status(code: int) -> int:
@@ -90,7 +91,7 @@ def shell_status(code: int) -> int:
 
 
 def exit_like(code: int) -> NoReturn:
-    """Die of the job's signal, so that a shell's loop stops on Ctrl-C."""
+    """If a signal killed the job, exit by the same signal, so that a shell loop stops on Ctrl-C."""
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if -code != signal.SIGKILL:

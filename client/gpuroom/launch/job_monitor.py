@@ -1,4 +1,4 @@
-"""Follow one job's memory with the agent's own tracker and rules, whether or not there is a server."""
+"""Monitor one job's memory with the agent's tracker and alert rules, with or without a server."""
 
 import threading
 from collections.abc import Callable
@@ -18,8 +18,9 @@ from gpuroom_core.wire import api
 from gpuroom_core.wire.report import ONE_END_S, Ending, Gpu, Process, Reading
 from gpuroom_core.wire.values import severity_rank
 
-# A signal must not come before the job can have set its handler. Until it shows on the GPU, allow it this long.
-_GRACE_S = 30.0
+# A job needs time to install its signal handler. Send no signal until it appears on the GPU, or until this long after
+# it started.
+_SIGNAL_GRACE_S = 30.0
 _POLL_S = 0.25
 
 
@@ -41,15 +42,15 @@ class JobMonitor:
         self._guessed: set[str] = set()
         self._server_pids: set[int] = set()
         self._alerts: dict[str, Alert] = {}
-        self._told: dict[str, int] = {}
-        self._signalled: dict[str, int] = {}
+        self._printed_ranks: dict[str, int] = {}
+        self._signalled_ranks: dict[str, int] = {}
         self._reads_driver, self._server_peak_bytes = False, 0
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="job monitor", daemon=True)
         self._thread.start()
 
-    def hear_from_server(self, grant: api.Grant) -> None:
-        """The agent may see what we cannot, as from inside a container."""
+    def update_from_grant(self, grant: api.Grant) -> None:
+        """The agent may identify processes that we cannot, for example when we run inside a container."""
         for gpu in grant.gpus:
             own = [process for process in gpu.processes if process.claim_id == grant.id]
             self._server_peak_bytes = max(self._server_peak_bytes, sum(process.peak_bytes or 0 for process in own))
@@ -59,19 +60,21 @@ class JobMonitor:
             self._warn(grant.alerts)
 
     def finish(self, *, failed: bool) -> tuple[int | None, Ending | None]:
-        """The job's highest peak on one GPU, and the end of its largest process."""
+        """Returns the job's highest peak on one GPU, and the ending of the largest of its last processes."""
         self._stop.set()
         self._thread.join(5)  # It ends within a poll, unless stderr blocks or the machine is overloaded.
         if not self._thread.is_alive() and self._monitor.ready:
-            # The sampler sends once a second, and a failure's last moments are the ones that matter.
-            self._tally(self._monitor.read(1.2 if failed and self.pids else 0))
+            # The sampler sends once a second. After a failure, wait for its last samples, which explain the cause.
+            self._record_observation(self._monitor.read(1.2 if failed and self.pids else 0))
             for track in self._monitor.tracker.gpus.values():
                 track.end_all(self._monitor.source.now())
-            self._tally(self._monitor.read(), final=True)
+            self._record_observation(self._monitor.read(), final=True)
         self._monitor.close()
-        sure = bool(self._peaks_bytes[True] or self._endings[True])
+        certain = bool(self._peaks_bytes[True] or self._endings[True])
         # Our own guess is the last resort: the agent may have matched the job for certain.
-        endings = [e for e in self._endings[sure] if sure or e.process.identity.pid in (self._server_pids or self.pids)]
+        endings = [
+            e for e in self._endings[certain] if certain or e.process.identity.pid in (self._server_pids or self.pids)
+        ]
         last_at = max((ending.ended_at for ending in endings), default=0)
         last = [ending for ending in endings if ending.ended_at > last_at - ONE_END_S]
         ending = max(last, key=lambda ending: ending.process.peak_bytes or 0, default=None)
@@ -79,7 +82,7 @@ class JobMonitor:
 
     def _run(self) -> None:
         for observation in self._monitor.observations(self._stop, _POLL_S):
-            reading = self._tally(observation)
+            reading = self._record_observation(observation)
             inputs = RuleInput(self._node, reading, self._policy, self._alerts)
             self._alerts, _ = evaluate_alerts(inputs, observation.at)
             self._warn([alert_view(self._node, alert, simulated=False) for alert in self._alerts.values()])
@@ -88,8 +91,8 @@ class JobMonitor:
                 self._monitor.close()
                 return
 
-    def _tally(self, observation: Observation, *, final: bool = False) -> Reading:
-        """Returns the reading, cut down to the job's GPUs."""
+    def _record_observation(self, observation: Observation, *, final: bool = False) -> Reading:
+        """Update the job's PIDs, peaks and endings. Returns the reading with only the job's GPUs."""
         reading, endings = observation.reading, observation.endings
         gpus = [gpu for gpu in reading.gpus if gpu.device.uuid in self._uuids]
         self._reads_driver |= any(gpu.used_bytes is not None for gpu in gpus)
@@ -97,32 +100,34 @@ class JobMonitor:
         for gpu in gpus:
             ended = [ending for ending in endings if ending.device.uuid == gpu.device.uuid]
             processes = [*(gpu.processes or ()), *(ending.process for ending in ended)]
-            sure, own = self._own(gpu, processes)
+            certain, own = self._job_processes(gpu, processes)
             self.pids.update(process.identity.pid for process in own)
-            self._peaks_bytes[sure] = max(self._peaks_bytes[sure], sum(process.peak_bytes or 0 for process in own))
-            self._endings[sure] = [*self._endings[sure], *(e for e in ended if e.process in own)][-32:]
+            self._peaks_bytes[certain] = max(
+                self._peaks_bytes[certain], sum(process.peak_bytes or 0 for process in own)
+            )
+            self._endings[certain] = [*self._endings[certain], *(e for e in ended if e.process in own)][-32:]
         return Reading(gpus, driver_fault=reading.driver_fault)
 
-    def _own(self, gpu: Gpu, processes: list[Process]) -> tuple[bool, list[Process]]:
+    def _job_processes(self, gpu: Gpu, processes: list[Process]) -> tuple[bool, list[Process]]:
         claim, age_s = self._claim, self._monitor.source.now() - self._started_at
-        if sure := [p for p in processes if claim.id == p.identity.claim_id or claim.pid in p.identity.ancestors]:
-            return True, sure
-        # Another of this user's ordinary processes is no descendant of ours, so it is not the job.
+        if certain := [p for p in processes if claim.id == p.identity.claim_id or claim.pid in p.identity.ancestors]:
+            return True, certain
+        # Guess only among new processes in a container or of an unknown user. For others, the ancestry is reliable.
         new = [p for p in processes if p.age_s <= age_s and (p.identity.container or p.identity.user is None)]
         if not self._guessed.intersection(process.id for process in new):
             self._guessed.update(match_processes(structs.replace(gpu, processes=new), [claim]))
         return False, [process for process in new if process.id in self._guessed]
 
     def _warn(self, alerts: list[api.AlertView]) -> None:
-        started = bool(self.pids) or self._monitor.source.now() - self._started_at > _GRACE_S
+        started = bool(self.pids) or self._monitor.source.now() - self._started_at > _SIGNAL_GRACE_S
         for alert in alerts:
             # While a job starts, a full GPU is only `info`, unless it is still climbing.
             rank = max(severity_rank(alert.severity), alert.kind == "near_oom" and alert.oom_in_seconds is not None)
-            others_business = alert.kind in ("idle_holder", "stray_context") and alert.pid not in self.pids
-            if rank > self._told.get(alert.id, 0) and not others_business:
-                self._told[alert.id] = rank
+            about_other_job = alert.kind in ("idle_holder", "stray_context") and alert.pid not in self.pids
+            if rank > self._printed_ranks.get(alert.id, 0) and not about_other_job:
+                self._printed_ranks[alert.id] = rank
                 print_stderr(f"{alert.kind} ({alert.severity}): {alert.summary}", alert.action)
             danger = alert.kind == "near_oom" or (alert.kind == "leak" and alert.severity == "critical")
-            if danger and started and rank > self._signalled.get(alert.id, 0):
-                self._signalled[alert.id] = rank
+            if danger and started and rank > self._signalled_ranks.get(alert.id, 0):
+                self._signalled_ranks[alert.id] = rank
                 self._on_danger()

@@ -19,7 +19,7 @@ from gpuroom_core.placement.claims import PICK_TTL_S, RUN_TTL_S, PlacementReques
 from gpuroom_core.units import MAX_DURATION_S, parse_duration_s
 from gpuroom_core.wire.report import MAX_GPUS
 
-# The last `pick`, and what it asked for: a cell that is run again must be free to choose anew.
+# The last `pick` and its options. A notebook cell that runs again must not be limited to the GPUs that it chose before.
 _last_pick: tuple[Selection, SelectionOptions] | None = None
 
 
@@ -52,7 +52,7 @@ def pick(
     """
     options = _options(mem, n, model, pack, exclusive, wait)
     selection = _select(options, PICK_TTL_S, stack_level=3)
-    _adopt(selection, options)
+    _apply_selection(selection, options)
     return _placement(selection)
 
 
@@ -66,7 +66,7 @@ def claim(
     exclusive: bool = False,
     wait: bool | float | str = False,
 ) -> Iterator[Placement]:
-    """As `pick`, but the room is held until the block ends, and the environment is then put back."""
+    """Like `pick`, but the claim lasts until the block ends, and the environment is then restored."""
     selection = _select(_options(mem, n, model, pack, exclusive, wait), RUN_TTL_S, stack_level=4)
     before = {name: os.environ.get(name) for name in selection.environment()}
     os.environ.update(selection.environment())
@@ -90,7 +90,7 @@ def _options(
     options = SelectionOptions.of(
         mem=mem, count=n, model=model, pack=pack, exclusive=exclusive, as_uuids=False, wait=wait_s
     )
-    PlacementRequest.from_api(options.request)  # so that a bad size is named before anything is asked
+    PlacementRequest.from_api(options.request)  # Validate the size before any request is sent.
     return options
 
 
@@ -104,26 +104,26 @@ def _select(options: SelectionOptions, ttl_s: float, stack_level: int) -> Select
         return selector.select(options)
     last, last_options = _last_pick
     options.inherited = last_options.inherited
-    last.release()  # or its room would count against this request
+    last.release()  # Otherwise its claim would reduce the room for this request.
     try:
         return selector.select(options)
     except (GpuroomError, KeyboardInterrupt):
         if last.is_ours:
-            _take_back(selector, last, last_options)
+            _reclaim(selector, last, last_options)
         raise
 
 
-def _take_back(selector: GpuSelector, selection: Selection, options: SelectionOptions) -> None:
-    """The environment still names these GPUs, so their room must be held again."""
+def _reclaim(selector: GpuSelector, selection: Selection, options: SelectionOptions) -> None:
+    """After a failed `pick`, the environment still names the previous GPUs, so claim them again."""
     try:
-        _adopt(selector.select(structs.replace(options, inherited=selection.visible, wait_s=None)), options)
+        _apply_selection(selector.select(structs.replace(options, inherited=selection.visible, wait_s=None)), options)
     except GpuroomError:
         print_stderr(
             f"warning: CUDA_VISIBLE_DEVICES is still {selection.visible}, but that room could not be claimed again."
         )
 
 
-def _adopt(selection: Selection, options: SelectionOptions) -> None:
+def _apply_selection(selection: Selection, options: SelectionOptions) -> None:
     global _last_pick
     _last_pick = selection, options
     os.environ.update(selection.environment())

@@ -1,4 +1,4 @@
-"""From what the user asked for to GPUs in the user's own numbering."""
+"""Select GPUs for a request, and number them as the user's machine or container does."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from gpuroom.backends.chooser import BackendChooser
 from gpuroom.config.loading import node_name
 from gpuroom.config.schema import ConfigFile
 from gpuroom.launch.visibility import VisibleGpu, VisibleGpuQuery, allowed
-from gpuroom.launch.waiting import obtain
+from gpuroom.launch.waiting import request_room
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import GpuroomError, NoRoom
 from gpuroom_core.placement.claims import CLAIM_VARIABLE
@@ -56,12 +56,12 @@ class Selection(Struct):
     visible: str  # the value for CUDA_VISIBLE_DEVICES
     numbers: list[int]  # the GPUs' indices, as the job's machine or container has them
     seen: list[VisibleGpu]  # what this machine's driver shows; empty if the GPUs are elsewhere
-    taker_pid: int = field(default_factory=os.getpid)
+    owner_pid: int = field(default_factory=os.getpid)
 
     @property
     def is_ours(self) -> bool:
-        """A forked child has a copy of its parent's booking, but no say over the claim."""
-        return self.taker_pid == os.getpid()
+        """False in a forked child, which has a copy of the selection but must not release the claim."""
+        return self.owner_pid == os.getpid()
 
     @property
     def claim_id(self) -> str | None:
@@ -72,7 +72,7 @@ class Selection(Struct):
         return variables | {CLAIM_VARIABLE: self.claim_id} if self.claim_id else variables
 
     def release(self, outcome: api.Outcome | None = None) -> None:
-        """If the server is away, the claim expires by itself."""
+        """If the server is unreachable, the claim expires by itself."""
         if self.claim_id and self.is_ours:
             with contextlib.suppress(GpuroomError):
                 self.backend.release(self.claim_id, outcome)
@@ -92,8 +92,8 @@ class GpuSelector:
             return self.chooser.ask(lambda backend: self._select_with(backend, options), options.request.node)
 
     def _select_with(self, backend: Backend, options: SelectionOptions) -> Selection:
-        request, seen = self._scoped(backend, options)
-        answer = obtain(backend, request, options.wait_s, claim=options.claim)
+        request, seen = self._scope_request(backend, options)
+        answer = request_room(backend, request, options.wait_s, claim=options.claim)
         own_numbers = {gpu.uuid: gpu.number for gpu in seen}
         numbers = [own_numbers.get(gpu.uuid or "?", gpu.index) for gpu in answer.gpus]
         names = [
@@ -103,19 +103,19 @@ class GpuSelector:
         answer.cuda_visible_devices = ",".join(names)
         return Selection(backend, answer, answer.cuda_visible_devices, numbers, seen)
 
-    def _scoped(self, backend: Backend, options: SelectionOptions) -> tuple[api.ClaimRequest, list[VisibleGpu]]:
+    def _scope_request(self, backend: Backend, options: SelectionOptions) -> tuple[api.ClaimRequest, list[VisibleGpu]]:
         """The request for the backend, and the caller's view of the GPUs if they are this machine's."""
         named = options.request.node
         if options.any_node:
             return structs.replace(options.request, user=my_name()), []
         own_uuids = {gpu.uuid for gpu in self._seen if gpu.uuid}
-        # A container has a host name of its own, so GPUs say better than names which node this is.
+        # A container has its own host name, so GPU UUIDs identify the node more reliably than the name does.
         if own_uuids and named is None:
-            return self._within(options, self._seen, node=None), self._seen
+            return self._restrict_to_allowed(options, self._seen, node=None), self._seen
         node = named or node_name(self._config)
         gpus = backend.gpus(node)
         if own_uuids.intersection(gpu.uuid for gpu in gpus):
-            return self._within(options, self._seen, node), self._seen
+            return self._restrict_to_allowed(options, self._seen, node), self._seen
         if gpus and (own_uuids or not self.chooser.is_this_node(named)):
             if options.here_only and own_uuids:
                 raise GpuroomError(f"The job starts on this machine, and {node} is another. Run it there, over ssh.")
@@ -124,9 +124,11 @@ class GpuSelector:
         listed = [VisibleGpu(gpu.index, gpu.uuid or "", gpu.name or "") for gpu in gpus]
         if options.inherited is None or not listed:
             return structs.replace(options.request, node=node, user=my_name()), listed
-        return self._within(options, listed, node), listed
+        return self._restrict_to_allowed(options, listed, node), listed
 
-    def _within(self, options: SelectionOptions, seen: list[VisibleGpu], node: str | None) -> api.ClaimRequest:
+    def _restrict_to_allowed(
+        self, options: SelectionOptions, seen: list[VisibleGpu], node: str | None
+    ) -> api.ClaimRequest:
         usable = allowed(seen, options.inherited)
         if not usable and options.inherited is not None:
             reason = f"CUDA_VISIBLE_DEVICES is '{options.inherited}', which allows no GPU. Unset it to use any."

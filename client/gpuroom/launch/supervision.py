@@ -53,7 +53,7 @@ def supervise(
                 job.send(on_near_oom)
 
     job_monitor = JobMonitor(selection, os.getpid(), policy, on_danger)
-    renewer = ClaimRenewer(selection, job_monitor.hear_from_server) if selection.claim_id else None
+    renewer = ClaimRenewer(selection, job_monitor.update_from_grant) if selection.claim_id else None
     code = job.wait()
     status, duration_s, ended_at = shell_status(code), time.monotonic() - started, api.to_datetime(time.time())
     peak_bytes, ending = job_monitor.finish(failed=status != 0)

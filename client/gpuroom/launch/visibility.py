@@ -1,4 +1,4 @@
-"""Which GPUs the caller may use, and what it calls them. Indices differ between host, container and Slurm job."""
+"""Which GPUs the caller may use, and their indices. Indices differ between host, container and Slurm job."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _TIMEOUT_S = 8
 
 class VisibleGpu(NamedTuple):
     number: int
-    uuid: str  # empty if it did not answer
+    uuid: str  # empty if the GPU did not respond
     model: str
 
     @property
@@ -25,7 +25,7 @@ class VisibleGpu(NamedTuple):
 
 
 class VisibleGpuQuery:
-    """Asks the driver in a child process, which works while the caller goes on starting up."""
+    """Queries the driver in a child process, while the caller continues to start up."""
 
     def __init__(self) -> None:
         self._child = subprocess.Popen(
@@ -52,7 +52,7 @@ class VisibleGpuQuery:
 
 
 def allowed(gpus: Sequence[VisibleGpu], inherited: str | None) -> list[VisibleGpu]:
-    """Read CUDA_VISIBLE_DEVICES as CUDA does: unset is all, empty is none, and it ends at its first invalid entry."""
+    """Read CUDA_VISIBLE_DEVICES as CUDA does: unset means all, empty means none, and an invalid entry ends the list."""
     if inherited is None:
         return list(gpus)
     found: list[VisibleGpu] = []
@@ -67,7 +67,7 @@ def allowed(gpus: Sequence[VisibleGpu], inherited: str | None) -> list[VisibleGp
     return found
 
 
-def order_is_doubtful(gpus: Sequence[VisibleGpu]) -> bool:
-    """Unless told otherwise, CUDA numbers the fastest card first, while the driver goes by PCI bus."""
+def cuda_order_may_differ(gpus: Sequence[VisibleGpu]) -> bool:
+    """By default CUDA numbers the fastest GPU first, while the driver numbers GPUs in PCI bus order."""
     models = {gpu.model for gpu in gpus if gpu.uuid and not gpu.is_instance}
     return len(models) > 1 and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"

@@ -14,26 +14,28 @@ from gpuroom_core.wire import api
 
 _FULL_QUEUE_PAUSE_S = 15
 _RATE_LIMIT_PAUSE_S = 1
-_SAY_EVERY_S = 10 * MINUTE_S
+_PROGRESS_EVERY_S = 10 * MINUTE_S
 
 
-def obtain(backend: Backend, request: api.ClaimRequest, wait_s: float | None, *, claim: bool) -> api.Advice | api.Grant:
+def request_room(
+    backend: Backend, request: api.ClaimRequest, wait_s: float | None, *, claim: bool
+) -> api.Advice | api.Grant:
     if not claim and not wait_s:
         return backend.advise(request)
     request = structs.replace(request, wait=bool(wait_s))
-    grant = _join(backend, request, wait_s or 0)
+    grant = _claim_with_retries(backend, request, wait_s or 0)
     if not grant.is_held:
         grant = _wait(backend, request, grant, wait_s or 0)
     if claim:
         return grant
-    # Even a caller that wants no claim waits its turn.
+    # A caller that wants no claim still needs one to wait in the queue. Release it here.
     backend.release(grant.id, None)
     return api.Advice(grant.node or "", grant.gpus, grant.cuda_visible_devices or "", grant.reasons)
 
 
-def _join(backend: Backend, request: api.ClaimRequest, wait_s: float) -> api.Grant:
-    """One who waits for room also waits for a place in the queue."""
-    started, said = time.monotonic(), False
+def _claim_with_retries(backend: Backend, request: api.ClaimRequest, wait_s: float) -> api.Grant:
+    """Request a claim. If the queue is full or the rate is limited, retry for up to `wait_s`."""
+    started, printed = time.monotonic(), False
     while True:
         try:
             return backend.claim(request)
@@ -43,14 +45,14 @@ def _join(backend: Backend, request: api.ClaimRequest, wait_s: float) -> api.Gra
             pause_s = _FULL_QUEUE_PAUSE_S if queue_full else _RATE_LIMIT_PAUSE_S
             if error.status != 429 or time.monotonic() - started + pause_s > wait_s:
                 raise
-            if queue_full and not said:
+            if queue_full and not printed:
                 print_stderr(f"Waiting for a place in the queue. {error}")
-                said = True
+                printed = True
             backend.pause(pause_s)
 
 
 def _wait(backend: Backend, request: api.ClaimRequest, grant: api.Grant, wait_s: float) -> api.Grant:
-    started, said_at, away = time.monotonic(), 0.0, False
+    started, printed_at, unreachable = time.monotonic(), 0.0, False
     print_stderr(f"Waiting. {grant.reasons[0]}", *grant.reasons[1:])
     try:
         while not grant.is_held:
@@ -58,20 +60,20 @@ def _wait(backend: Backend, request: api.ClaimRequest, grant: api.Grant, wait_s:
             if waited_s >= wait_s:
                 headline = f"Gave up after {format_duration(wait_s)}. {grant.reasons[0]}"
                 raise NoRoom("no_room", [headline, *grant.reasons[1:]])
-            if waited_s - said_at >= _SAY_EVERY_S:
-                said_at = waited_s
+            if waited_s - printed_at >= _PROGRESS_EVERY_S:
+                printed_at = waited_s
                 print_stderr(f"Still waiting, after {format_duration(waited_s)}. {grant.reasons[0]}")
-            pause_s = 2.0 if away else max(grant.ask_again_seconds or 0, 1.0 if waited_s < MINUTE_S else 3.0)
+            pause_s = 2.0 if unreachable else max(grant.ask_again_seconds or 0, 1.0 if waited_s < MINUTE_S else 3.0)
             backend.pause(min(pause_s, wait_s - waited_s))
             try:
-                grant, away = _ask_again(backend, request, grant), False
+                grant, unreachable = _renew_or_claim(backend, request, grant), False
             except GpuroomError as error:
                 # Falling back now would ignore the claims of the jobs that we are waiting for.
                 if not is_outage(error) and getattr(error, "status", None) != 429:
                     raise
-                if not away:
+                if not unreachable:
                     print_stderr(f"warning: {error} Waiting for it to return.")
-                away = True
+                unreachable = True
     except BaseException:
         with contextlib.suppress(GpuroomError):
             backend.release(grant.id, None)
@@ -79,7 +81,7 @@ def _wait(backend: Backend, request: api.ClaimRequest, grant: api.Grant, wait_s:
     return grant
 
 
-def _ask_again(backend: Backend, request: api.ClaimRequest, grant: api.Grant) -> api.Grant:
+def _renew_or_claim(backend: Backend, request: api.ClaimRequest, grant: api.Grant) -> api.Grant:
     try:
         return backend.renew(grant.id)
     except RequestError as error:

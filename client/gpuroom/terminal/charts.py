@@ -1,4 +1,4 @@
-"""Plots of memory for the terminal. They are plain text, so they need no colour and survive a pipe."""
+"""Memory plots for the terminal. They are plain text, so they work without colour and in a pipe."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from gpuroom_core.units import format_bytes
 from gpuroom_core.wire.report import Curve
 
 _BARS = " ▁▂▃▄▅▆▇█"
-_SWING = "▒"
-_BEHIND = "·"
+_RANGE_CELL = "▒"
+_BACKGROUND_CELL = "·"
 _AXIS_CHARS = 11
 
 
@@ -53,11 +53,11 @@ def _column(piece: tuple[int, int] | None, behind: tuple[int, int] | None, top_b
     cells = []
     for floor in range(0, 8 * height, 8):
         if high >= floor + 8 and low <= floor + 4:
-            cells.append(_SWING)
+            cells.append(_RANGE_CELL)
         elif high > floor:
             cells.append(_BARS[min(8, high - floor)])
         else:
-            cells.append(_BEHIND if behind_high > floor + 2 else " ")
+            cells.append(_BACKGROUND_CELL if behind_high > floor + 2 else " ")
     return cells
 
 

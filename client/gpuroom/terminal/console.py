@@ -11,10 +11,10 @@ from gpuroom_core.text import printable
 
 def console() -> Console:
     """Piped output is not cut or wrapped, so that grep finds whole lines."""
-    made = Console(markup=False, highlight=False, emoji=False)
-    if not made.is_terminal:
-        made.width = 4096
-    return made
+    result = Console(markup=False, highlight=False, emoji=False)
+    if not result.is_terminal:
+        result.width = 4096
+    return result
 
 
 def print_lines(lines: Iterable[Text]) -> None:

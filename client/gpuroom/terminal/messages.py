@@ -9,7 +9,7 @@ from gpuroom_core.text import printable
 
 
 def print_stderr(message: str, *details: str) -> None:
-    """To stderr, in one write, since many launches may share a terminal. A closed stderr must not end a job."""
+    """Uses one write, because many launches may share a terminal. Errors are ignored, so that they cannot end a job."""
     lines = [f"gpuroom: {printable(message)}", *(f"  {printable(detail)}" for detail in details)]
     with contextlib.suppress(OSError, AttributeError):
         sys.stderr.write("\n".join(lines) + "\n")
@@ -21,7 +21,7 @@ def print_json(body: object) -> None:
 
 
 def start_logging() -> None:
-    import logging  # `pick` does without it.
+    import logging  # Imported here because `pick` does not need it.
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     for package in ("gpuroom", "gpuroom_agent", "gpuroom_service"):

@@ -24,7 +24,7 @@ def print_postmortem(postmortem: Postmortem, ending: Ending | None, file: TextIO
     lines += section("Evidence", postmortem.evidence, width)
     if ending and ending.recording:
         lines += _plots(ending, ending.recording, width)
-        lines += section("Also on this GPU", _company(ending.recording), width)
+        lines += section("Also on this GPU", _neighbour_lines(ending.recording), width)
     lines += section("What to try", postmortem.suggestions, width)
     click.echo("\n".join(lines), file)
 
@@ -43,7 +43,7 @@ def _plots(ending: Ending, recording: Recording, width: int) -> Iterator[str]:
         yield from plot(recording.last_minute, top_bytes, labels, width=width, span_s=PEAK_WINDOW_S, behind=whole)
 
 
-def _company(recording: Recording) -> list[str]:
+def _neighbour_lines(recording: Recording) -> list[str]:
     found = [_describe(other) for other in recording.neighbours]
     if (recording.unlisted_bytes or 0) > NO_JOB_BYTES:
         found.append(f"{format_bytes(recording.unlisted_bytes)} belonged to no listed process.")

@@ -45,7 +45,7 @@ def short_model(name: str | None) -> str:
 
 
 def status_lines(snapshot: Snapshot) -> Iterator[Text]:
-    """Lines that are marked `no_wrap` are to be cut at the terminal's edge."""
+    """The caller must truncate the lines that are marked `no_wrap` to the terminal's width."""
     nodes = {node.node: node for node in snapshot.nodes}
     gpus = {name: list(own) for name, own in groupby(snapshot.gpus, lambda gpu: gpu.node)}
     for name in sorted(nodes.keys() | gpus.keys()):
@@ -57,8 +57,8 @@ def status_lines(snapshot: Snapshot) -> Iterator[Text]:
         yield Text("Waiting for room", "bold")
         yield from (Text(printable(f"  {claim.user or 'someone'}: {claim.request}")) for claim in waiting)
         yield Text()
-    if loud := [alert for alert in snapshot.alerts if alert.severity != "info"]:
-        yield from alert_lines(loud, with_actions=False)
+    if important := [alert for alert in snapshot.alerts if alert.severity != "info"]:
+        yield from alert_lines(important, with_actions=False)
         yield Text()
     yield Text(LEGEND, "dim")
 

@@ -1,4 +1,4 @@
-"""Put files into system folders, with the modes that they need whatever the umask is."""
+"""Write files into system folders, with the right permissions regardless of the umask."""
 
 import itertools
 import os
@@ -16,7 +16,7 @@ def make_public_folder(folder: Path) -> None:
 
 
 def install(path: Path, text: str, mode: int) -> Path | None:
-    """Returns where it kept the earlier content, if that was different."""
+    """Returns the path of the backup, if the file existed with different content."""
     make_public_folder(path.parent)
     content, copy = text.encode(), None
     if path.exists() and (earlier := path.read_bytes()) != content:
@@ -28,13 +28,13 @@ def install(path: Path, text: str, mode: int) -> Path | None:
 
 
 def _replace(path: Path, content: bytes, mode: int) -> None:
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".gpuroom-")
+    descriptor, temporary_path = tempfile.mkstemp(dir=path.parent, prefix=".gpuroom-")
     try:
         with open(descriptor, "wb") as file:
             file.write(content)
             file.flush()
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
-        os.replace(draft, path)
+        os.replace(temporary_path, path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary_path).unlink(missing_ok=True)

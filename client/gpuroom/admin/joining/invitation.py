@@ -1,4 +1,4 @@
-"""What a node needs to join, as a shell command and as that command's input."""
+"""The credentials that a node needs to join: written as a shell command, and parsed from that command's input."""
 
 import base64
 import re
@@ -18,12 +18,12 @@ class Invitation:
     ca_pem: str | None = None
 
     def shell_command(self, url: str, node: str, *, managed: bool) -> str:
-        """printf is built into the shell, so its arguments reach neither the process list nor sudo's log."""
+        """printf is a shell builtin, so the tokens do not appear in the process list or in sudo's log."""
         words = [self.agent_token, self.user_token]
         if self.ca_pem:
             words.append(base64.b64encode(self.ca_pem.encode()).decode())
         flags = ["--url", url, "--node", node, *(["--managed"] if managed else [])]
-        # sudo has a PATH of its own, which holds no virtual environment.
+        # sudo uses its own PATH, which does not include virtual environments.
         program = '"$(command -v gpuroom || echo gpuroom)"'
         return f"printf '%s\\n' {shlex.join(words)} | sudo {program} join {shlex.join(flags)}"
 
@@ -56,5 +56,5 @@ def read_ca(path: str) -> str:
 
 
 def _certificates(pem: str) -> str:
-    """Only those, since a PEM file may hold the CA's key too."""
+    """Keep only the certificates, because a PEM file may also contain the CA's private key."""
     return "".join(f"{block}\n" for block in _CERTIFICATE.findall(pem))

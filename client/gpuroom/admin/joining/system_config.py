@@ -15,7 +15,10 @@ from gpuroom_core.text import printable
 
 
 def read_for_sharing(path: Path) -> tuple[str, ConfigFile]:
-    """The file's text and its meaning. Refuses a private file with secrets, since it is about to be opened to all."""
+    """Returns the text and the parsed config.
+
+    Refuses a private file that contains secrets, because `join` will make the file readable by all users.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
         content = tomllib.loads(text)

@@ -7,7 +7,7 @@ from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
 
 UNIT = "gpuroom-agent.service"
-_STOCK_START = "ExecStart=/usr/local/bin/gpuroom agent"
+_DEFAULT_EXEC_START = "ExecStart=/usr/local/bin/gpuroom agent"
 _TIMEOUT_S = 120
 
 
@@ -16,11 +16,11 @@ def unit_text(python: str, *, managed: bool) -> str:
         raise GpuroomError(f"systemd cannot run {python}. Install gpuroom in a folder with a plainer name.")
     # -P: never import from the working folder.
     start = f'ExecStart="{python.replace("%", "%%")}" -P -m gpuroom agent{" --managed" if managed else ""}'
-    return resources.files("gpuroom.admin.joining").joinpath(UNIT).read_text().replace(_STOCK_START, start)
+    return resources.files("gpuroom.admin.joining").joinpath(UNIT).read_text().replace(_DEFAULT_EXEC_START, start)
 
 
 def start_unit() -> None:
-    """Restarts it, since an agent that already runs holds the earlier token."""
+    """Uses `restart`, because an agent that is already running still has the previous token."""
     for arguments in (["daemon-reload"], ["enable", UNIT], ["restart", UNIT]):
         command = ["systemctl", *arguments]
         try:

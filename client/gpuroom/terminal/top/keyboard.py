@@ -1,4 +1,4 @@
-"""Read single keys, and leave the terminal as it was found."""
+"""Read single keys, and restore the terminal's settings afterwards."""
 
 import os
 import re
@@ -14,8 +14,8 @@ from typing import Literal
 
 Key = Literal["quit", "up", "down", "page_up", "page_down", "home", "end", "processes"]
 
-# Terminals disagree on the arrows, Home and End.
-_SPELLINGS: dict[Key, tuple[bytes, ...]] = {
+# Terminals send different sequences for the arrows, Home and End.
+_SEQUENCES: dict[Key, tuple[bytes, ...]] = {
     "quit": (b"q", b"Q"),
     "up": (b"k", b"\x1b[A", b"\x1bOA"),
     "down": (b"j", b"\x1b[B", b"\x1bOB"),
@@ -25,15 +25,15 @@ _SPELLINGS: dict[Key, tuple[bytes, ...]] = {
     "end": (b"G", b"\x1b[F", b"\x1bOF", b"\x1b[4~"),
     "processes": (b"p",),
 }
-_KEYS = {spelling: key for key, spellings in _SPELLINGS.items() for spelling in spellings}
+_KEYS = {sequence: key for key, sequences in _SEQUENCES.items() for sequence in sequences}
 _PRESS = re.compile(rb"\x1b[\[O][0-9;]*.|.")
 
 
 @contextmanager
 def keyboard() -> Iterator[Callable[[float], list[Key]]]:
-    """Gives a function that waits for at most so many seconds, and returns the keys that were pressed."""
+    """Yields a function that waits for up to the given number of seconds, and returns the keys that were pressed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Suspended, we would leave the shell on our screen with no cursor.
+    # Ignore Ctrl-Z, which would leave the shell on the alternate screen with no cursor.
     signal.signal(signal.SIGTSTP, signal.SIG_IGN)
     if not (sys.stdin and sys.stdin.isatty()):
         yield _wait

@@ -1,4 +1,4 @@
-"""Lay out one screen of `gpuroom top`. Words and shapes carry everything; colour only adds to them."""
+"""Lay out one screen of `gpuroom top`. It must be readable without colour."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from gpuroom.backends.backend import Snapshot
 from gpuroom.terminal.charts import sparkline
 from gpuroom.terminal.status_view import gibibytes, memory_bar, severity_style, short_model
 from gpuroom.terminal.top.keyboard import Key
-from gpuroom.terminal.top.poller import MAX_TRAIL_STEPS, TRAIL_STEP_S, TopPoller
+from gpuroom.terminal.top.poller import HISTORY_STEP_S, MAX_HISTORY_STEPS, TopPoller
 from gpuroom_core.text import counted, printable
 from gpuroom_core.units import GIB, format_bytes, format_duration
 from gpuroom_core.wire import api
@@ -18,7 +18,7 @@ from gpuroom_core.wire import api
 _MAX_ALERT_LINES = 3
 _LEGEND = "█ used ▒ peak ░ claimed · free"
 
-# A node's heading is drawn from a line that is made at once. The rest wait until they are on the screen.
+# Node headings are rendered in advance. GPU and process rows are rendered only when they are visible.
 _Row = Text | api.GpuView | api.ProcessView
 
 
@@ -36,7 +36,7 @@ class TopScreen:
         moves = {"up": -1, "down": 1, "page_up": -page, "page_down": page, "home": -everything, "end": everything}
         self._first = max(0, self._first + moves.get(key, 0))
 
-    def whole(self, width: int, now: float) -> list[Text]:
+    def all_lines(self, width: int, now: float) -> list[Text]:
         rows = [self._line(row, width, now) for row in self._current_rows()]
         return [*self._head(width, now, len(self._poller.snapshot.alerts)), *rows, Text(_LEGEND, "dim")]
 
@@ -61,21 +61,21 @@ class TopScreen:
 
     def _head(self, width: int, now: float, alert_lines: int) -> list[Text]:
         poller, snapshot = self._poller, self._poller.snapshot
-        loud = [alert for alert in snapshot.alerts if alert.severity != "info" and not alert.silenced]
-        lines = [_title(snapshot, len(loud), poller.taken_at)]
+        important = [alert for alert in snapshot.alerts if alert.severity != "info" and not alert.silenced]
+        lines = [_title(snapshot, len(important), poller.taken_at)]
         if poller.is_stale(now):
             cause = printable(poller.failure or "The server is slow to answer.")
             lines.append(Text(f"STALE: this is {format_duration(now - poller.taken_at)} old. {cause}", "bold red"))
         elif snapshot.note:
             lines.append(Text(printable(snapshot.note), "yellow"))
-        for alert in loud[:alert_lines]:
+        for alert in important[:alert_lines]:
             summary = printable(alert.summary)
             lines.append(
                 Text.assemble((f"{printable(alert.severity)}: ", severity_style(alert.severity)), summary, no_wrap=True)
             )
         cells, steps = _widths(width)
-        trail = f"LAST {steps * TRAIL_STEP_S // 60} MIN"
-        columns = f"GPU {'MEMORY':<{cells}} {'USED/GiB':>11} {'ROOM':>5} UTIL {trail:<{steps}} WHO"
+        history_heading = f"LAST {steps * HISTORY_STEP_S // 60} MIN"
+        columns = f"GPU {'MEMORY':<{cells}} {'USED/GiB':>11} {'ROOM':>5} UTIL {history_heading:<{steps}} WHO"
         return [*lines, Text(columns.ljust(width), "reverse")]
 
     def _line(self, row: _Row, width: int, now: float) -> Text:
@@ -94,17 +94,17 @@ class TopScreen:
             f" {used:>11} ",
             (f"{gibibytes(None if row.unavailable else row.room_bytes):>5}", "bold"),
             f" {busy:>4} ",
-            (sparkline(self._poller.trail(row, steps, now), row.total_bytes or 0), "blue"),
+            (sparkline(self._poller.recent_peaks(row, steps, now), row.total_bytes or 0), "blue"),
             " ",
-            _who(row),
+            _users_column(row),
             no_wrap=True,
         )
 
 
 def _widths(width: int) -> tuple[int, int]:
-    """The cells of the bar and the steps of the trail, which is always whole minutes long."""
+    """Returns the widths of the memory bar and of the sparkline. The sparkline always covers whole minutes."""
     spare = max(0, width - 80)
-    return 14 + min(26, spare // 4), min(MAX_TRAIL_STEPS, 12 + spare // 12 * 4)
+    return 14 + min(26, spare // 4), min(MAX_HISTORY_STEPS, 12 + spare // 12 * 4)
 
 
 def _title(snapshot: Snapshot, alerts: int, taken_at: float) -> Text:
@@ -149,7 +149,7 @@ def _heading(name: str, node: api.NodeView | None, gpus: list[api.GpuView]) -> T
     return line
 
 
-def _who(gpu: api.GpuView) -> Text:
+def _users_column(gpu: api.GpuView) -> Text:
     if gpu.stale:
         return Text("stale", "bold red")
     if gpu.unavailable:
