@@ -18,7 +18,10 @@ _MAX_OPEN_FILES = 65536
 
 
 def listen(settings: Settings) -> socket.socket:
-    """Take the port before anything else starts, so that a busy one changes nothing. Fills in a port of 0."""
+    """Bind the port first, so that nothing has changed if it is in use.
+
+    Replaces port 0 in `settings` with the real one.
+    """
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=4096)
@@ -62,13 +65,13 @@ def build_server(service: Service) -> uvicorn.Server:
 
 
 def tune_process() -> None:
-    """For a process that does little else than serve."""
+    """Tune the limits and the interpreter for a process whose main work is the server."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _MAX_OPEN_FILES and sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MAX_OPEN_FILES), hard))
-    # The writer gives up the interpreter at every statement. While a scrape renders, it must get it back quickly.
+    # The writer releases the GIL at every SQL statement, and must get it back quickly while a scrape is rendered.
     sys.setswitchinterval(0.0005)
     gc.freeze()
-    # Every node's state is new within seconds, so even the youngest generation holds the whole cluster, and collecting
-    # it stops all threads: for 0.1 s at 10,000 GPUs. Requests leave few cycles behind, so that can be rare.
+    # Every node's state is replaced within seconds, so even the youngest generation contains the whole cluster.
+    # Collecting it stops all threads, for 0.1 s at 10,000 GPUs. Requests leave few reference cycles, so collect rarely.
     gc.set_threshold(150_000, 20, 100)

@@ -1,4 +1,4 @@
-"""The parts of a server, put together, and the chores that run beside its requests."""
+"""Assemble the parts of a server, and run its periodic background tasks."""
 
 import logging
 import threading
@@ -29,9 +29,9 @@ from gpuroom_service.store.writer import WRITE_TIMEOUT_S, Writer, too_slow
 log = logging.getLogger(__name__)
 
 _TICK_S = 2.0
-# How long refused reports count against readiness. After that a load balancer must be allowed to try us again.
-_REFUSING_S = 10.0
-# A heartbeat that is this late is stuck on a database that does not answer.
+# After a failure to store reports, the server is not ready for this long. Then the load balancer may try it again.
+_NOT_READY_AFTER_FAILURE_S = 10.0
+# If the last heartbeat is older than this, the database is not responding.
 _HEARTBEAT_LATE_S = 10.0
 
 
@@ -65,7 +65,7 @@ class Service:
             raise unavailable(error) from None
 
     def start(self) -> None:
-        """Run the chores and the deliveries in the background. Without this, the caller drives them."""
+        """Start the periodic tasks and the dispatchers in threads. Without this, the caller must run them."""
         self._spawn("chores", self.tick, threading.Event(), _TICK_S)
         for dispatcher in self.dispatchers:
             self._spawn(dispatcher.route.label, dispatcher.deliver_due, self.outbox.new_wake_event(), 1.0)
@@ -92,7 +92,7 @@ class Service:
             return bool(read_fact(connection, "simulated"))
 
     def is_ready(self) -> bool:
-        """Goes by the chores' own heartbeat, since anyone may ask and must not be able to keep the writer busy."""
+        """Uses the last periodic heartbeat. A test write would let callers without a token keep the writer busy."""
         heartbeat_at = self._heartbeat_at
         return (
             heartbeat_at is not None
@@ -104,29 +104,32 @@ class Service:
         serving_since = self._write_heartbeat()
         with self.database.read() as connection:
             cluster = self.nodes.all(connection)
-        self._mark_silent_nodes(cluster, serving_since)
+        self._mark_down_nodes(cluster, serving_since)
         self.claims.pace_renewals(cluster)
         self._prune()
         self._compact(len(cluster))
 
     def _prune(self) -> None:
-        """One small transaction at a time, for at most a tick, so that the heartbeat goes on through any backlog."""
+        """Use small transactions and stop after one tick, so that a large backlog does not delay the heartbeat."""
         deadline = time.monotonic() + _TICK_S
         while abs(self.clock() - self._pruned_at) > MINUTE_S and time.monotonic() < deadline:
             if not self.writer.commit(lambda connection: prune(connection, self.clock(), self.settings.retention)):
                 self._pruned_at = self.clock()
 
     def _compact(self, node_count: int) -> None:
-        """Nodes that started together fall due together. Unless we are far behind, their turns are spread out."""
-        deadline, turns = time.monotonic() + _TICK_S, 4 + 2 * node_count * _TICK_S / COMPACT_AFTER_S
+        """Nodes that started together are due together.
+
+        Spread their compactions over time, unless the backlog is large.
+        """
+        deadline, quota = time.monotonic() + _TICK_S, 4 + 2 * node_count * _TICK_S / COMPACT_AFTER_S
         while time.monotonic() < deadline:
             waited_s = self.writer.commit(lambda c: compact_oldest(c, self.clock(), self.settings.retention))
-            turns -= 1
-            if waited_s is None or (turns <= 0 and waited_s < 2 * COMPACT_AFTER_S):
+            quota -= 1
+            if waited_s is None or (quota <= 0 and waited_s < 2 * COMPACT_AFTER_S):
                 return
 
     def _refusing_reports(self) -> bool:
-        return self.ingest.failed_at is not None and self.clock() - self.ingest.failed_at < _REFUSING_S
+        return self.ingest.failed_at is not None and self.clock() - self.ingest.failed_at < _NOT_READY_AFTER_FAILURE_S
 
     def _write_heartbeat(self) -> float:
         refusing = self._refusing_reports()
@@ -140,7 +143,7 @@ class Service:
         self._heartbeat_at = self.clock()
         return since
 
-    def _mark_silent_nodes(self, cluster: list[Node], serving_since: float) -> None:
+    def _mark_down_nodes(self, cluster: list[Node], serving_since: float) -> None:
         now, policy = self.clock(), self.settings.policy
         names = [node.name for node in cluster if liveness.newly_down(node, policy, serving_since, now)]
 
@@ -156,16 +159,16 @@ class Service:
         self, name: str, periodic_task: Callable[[], object], wake_event: threading.Event, every_s: float
     ) -> None:
         def loop() -> None:
-            complaint = None
+            logged_error = None
             while not self._stopping.is_set():
                 wake_event.clear()
                 try:
                     periodic_task()
-                    complaint = None
+                    logged_error = None
                 except (*UNAVAILABLE, RequestError) as error:
-                    if complaint is None and not self._stopping.is_set():
-                        complaint = error if isinstance(error, RequestError) else unavailable(error)
-                        log.warning("%s", complaint)
+                    if logged_error is None and not self._stopping.is_set():
+                        logged_error = error if isinstance(error, RequestError) else unavailable(error)
+                        log.warning("%s", logged_error)
                 except Exception:
                     log.exception("The background task '%s' failed, and will run again.", name)
                 wake_event.wait(every_s)

@@ -18,7 +18,7 @@ Channel = Literal["webhook", "alertmanager", "apprise"]
 
 
 class AlertRoute(Struct, frozen=True):
-    """Where alerts go, and which."""
+    """A destination for alerts, with filters for which alerts it gets."""
 
     channel: Channel
     url: str
@@ -33,7 +33,7 @@ class AlertRoute(Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """Names the route in the database, logs and metrics, where its URL would give away a secret."""
+        """The route's name in the database, logs and metrics. The URL is not used there, because it may be a secret."""
         return self.name or f"{self.channel}-{hashlib.sha256(self.url.encode()).hexdigest()[:6]}"
 
     def takes(self, node: str, finding: Finding) -> bool:
@@ -66,7 +66,7 @@ class Settings(Struct):
     allowed_hosts: tuple[str, ...] = ()
     tls_cert: str | None = None
     tls_key: str | None = None
-    fixed_tokens: dict[str, Role] = {}  # those that are not in the database: from the environment, and the local one
+    fixed_tokens: dict[str, Role] = {}  # not in the database: tokens from the environment, and the local token
     routes: tuple[AlertRoute, ...] = ()
     owners: dict[str, str] = {}
     policy: AlertPolicy = field(default_factory=AlertPolicy)

@@ -1,1 +1,1 @@
-"""Change and query the state of the cluster: reports, claims, silent nodes and drains."""
+"""Change and query the state of the cluster: reports, claims, node liveness and drains."""

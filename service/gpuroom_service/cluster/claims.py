@@ -19,12 +19,12 @@ from gpuroom_service.store.writer import Urgency, Writer
 
 MAX_CLAIMS_PER_HOLDER = 500
 MAX_WAITING_CLAIMS = 2000
-# Each renewal is a commit that goes before reports. Above this rate, the claims of running jobs last longer instead.
+# Each renewal is a commit with priority over reports. To stay below this rate, claims of running jobs get a longer TTL.
 RENEWALS_PER_S = 15
 
 
 class ClaimService:
-    """Where a method takes `secret`, None stands for an admin."""
+    """In the methods that take `secret`, None means that the caller is an admin."""
 
     def __init__(self, writer: Writer, nodes: NodeStore, clock: Callable[[], float]) -> None:
         self._writer, self._nodes, self._clock = writer, nodes, clock

@@ -26,9 +26,9 @@ from gpuroom_service.store.usage import record_usage
 MAX_NODES = 25_000
 # A reading older than this is history only: it fires no alert and changes no advice.
 CURRENT_WITHIN_S = 10.0
-# An agent keeps its name for this long after its last report.
-_NAME_HELD_S = 8.0
-_CLOCK_SLACK_S = 5.0
+# For this long after a node's last report, no other agent may use the node's name.
+_NAME_RESERVED_S = 8.0
+_CLOCK_TOLERANCE_S = 5.0
 
 
 class Ingest:
@@ -41,12 +41,12 @@ class Ingest:
         metrics: ServerMetrics,
         clock: Callable[[], float],
     ) -> None:
-        self.failed_at: float | None = None  # when the database last refused reports, unless it has taken some since
+        self.failed_at: float | None = None  # when storing reports last failed; None after a success
         self._settings, self._database, self._nodes = settings, database, nodes
         self._outbox, self._metrics, self._clock = outbox, metrics, clock
 
     def commit(self, batches: Sequence[Batch], *, may_retry: bool = True) -> Sequence[Receipt | Exception]:
-        """The answer to each batch. Call this on the writer's thread."""
+        """Returns a receipt or an error for each batch. Call this on the writer's thread."""
         try:
             with self._database.write() as connection:
                 answers, alerts_changed = self._store(connection, batches)
@@ -116,7 +116,7 @@ class Ingest:
             raise RequestError(409, f"The name '{node.name}' cannot serve a real and a simulated node. Use --node.")
         elif report.reading and report.agent != node.state.agent:
             held_since = max(node.state.last_seen, read_fact(connection, "serving_since") or 0)
-            if now - held_since < _NAME_HELD_S:
+            if now - held_since < _NAME_RESERVED_S:
                 nodes[node.name] = node.changed(name_conflict_at=now)
                 message = (
                     f"Another agent already reports as '{node.name}'. Give this one a name of its own with --node."
@@ -127,7 +127,7 @@ class Ingest:
         self, report: Report, reading: Reading, node: Node | None, now: float
     ) -> tuple[Node, list[AlertChange]]:
         old = node.state if node else NodeState(report.agent, report.instance, 0, now, now, reading, report.simulated)
-        claims, matches = _follow_claims(reading, old, now)
+        claims, matches = _update_claims(reading, old, now)
         drained = [gpu.device.uuid for gpu in reading.gpus if old.drains and drain_reason(gpu, old.drains) is not None]
         alerts, changes = evaluate_alerts(
             RuleInput(report.node, reading, self._settings.policy, old.alerts), now, drained
@@ -149,13 +149,13 @@ class Ingest:
 
 
 def _in_server_time(report: Report, now: float) -> Report:
-    """Shift a report by its agent's measured offset. Whatever it claims, nothing is stored in the future."""
+    """Shift a report's times by its agent's measured clock offset. Times in the future are corrected or dropped."""
     offset_s = report.clock_offset_s or 0.0
     late_s = now - report.taken_at - offset_s
     unmeasured = report.clock_offset_s is None and report.reading is not None
-    if late_s < -_CLOCK_SLACK_S or (unmeasured and late_s > _CLOCK_SLACK_S):
+    if late_s < -_CLOCK_TOLERANCE_S or (unmeasured and late_s > _CLOCK_TOLERANCE_S):
         offset_s = now - report.taken_at
-    shift_s, latest = round(offset_s), now + 2 * _CLOCK_SLACK_S
+    shift_s, latest = round(offset_s), now + 2 * _CLOCK_TOLERANCE_S
     envelopes = [structs.replace(e, start=e.start + shift_s) for e in report.envelopes] if shift_s else report.envelopes
     return structs.replace(
         report,
@@ -177,7 +177,7 @@ def _is_current(report: Report, node: Node | None, now: float) -> bool:
 
 
 def _endings(report: Report, node: Node | None) -> list[Ended]:
-    """Each is tied to its claim, through which `why` finds the exit status."""
+    """Add the claim id to each ending, so that `why` can find the exit status."""
     for ending in report.endings:
         if node and (claim_id := node.state.matches.get(ending.process.id)):
             identity = structs.replace(ending.process.identity, claim_id=claim_id)
@@ -185,8 +185,8 @@ def _endings(report: Report, node: Node | None) -> list[Ended]:
     return [Ended(report.node, ending, report.simulated) for ending in report.endings]
 
 
-def _follow_claims(reading: Reading, old: NodeState, now: float) -> tuple[list[Claim], dict[str, str]]:
-    """The claims that still hold, and their processes. A claim with no wrapper to release it ends with its job."""
+def _update_claims(reading: Reading, old: NodeState, now: float) -> tuple[list[Claim], dict[str, str]]:
+    """Returns the live claims and their process matches. A claim without a wrapper PID ends when its job ends."""
     claims = [claim for claim in old.claims if claim.expires_at > now]
     matches: dict[str, str] = {}
     unreadable = set()
@@ -195,6 +195,6 @@ def _follow_claims(reading: Reading, old: NodeState, now: float) -> tuple[list[C
             matches |= match_processes(gpu, own)
         if gpu.processes is None:
             unreadable.add(gpu.device.uuid)
-    spent = set(old.matches.values()) - set(matches.values())
-    kept = [c for c in claims if c.pid or c.id not in spent or not unreadable.isdisjoint(c.held_bytes)]
+    finished = set(old.matches.values()) - set(matches.values())
+    kept = [c for c in claims if c.pid or c.id not in finished or not unreadable.isdisjoint(c.held_bytes)]
     return kept, matches

@@ -1,4 +1,4 @@
-"""Notice silent nodes, without blaming them for the server's own absence."""
+"""Detect nodes that have stopped reporting. Time during which the server itself was down does not count."""
 
 import sqlalchemy as sa
 
@@ -17,7 +17,7 @@ _KEY = alert_key("node_down")
 
 
 def write_heartbeat(connection: sa.Connection, nodes: NodeStore, now: float, *, refusing_reports: bool) -> float:
-    """Record that a server is at work. Returns since when one has been, without a break."""
+    """Record that a server is running. Returns the time since which the service has run without an outage."""
     last_heartbeat, serving_since = read_fact(connection, "heartbeat_at"), read_fact(connection, "serving_since")
     if last_heartbeat is None or serving_since is None or abs(now - last_heartbeat) > _OUTAGE_S or refusing_reports:
         if last_heartbeat is not None:

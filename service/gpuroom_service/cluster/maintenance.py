@@ -33,7 +33,7 @@ def drain(connection: sa.Connection, nodes: NodeStore, request: DrainRequest) ->
 
 
 def forget(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, name: str, now: float) -> None:
-    """Its history stays until retention takes it."""
+    """The node's history stays until retention deletes it."""
     node = nodes.lock_one(connection, name)
     if node.is_up(now):
         raise RequestError(409, f"{name} is still reporting. Stop its agent first.")

@@ -1,4 +1,4 @@
-"""Answers that are read off the nodes' current state."""
+"""Queries on the nodes' current state."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
@@ -41,7 +41,7 @@ def has_name_conflict(node: Node, now: float) -> bool:
 
 
 def _problems(node: Node, now: float) -> Iterator[tuple[str, str]]:
-    """Each as a code and a sentence. The agent of 512f7a3 sends no codes, so its faults get general ones."""
+    """Yield a code and a sentence for each problem. An agent of 512f7a3 sends no codes, so generic ones are used."""
     reading = node.state.reading
     if reading.driver_fault:
         yield reading.driver_fault_code or "driver_fault", reading.driver_fault
@@ -66,7 +66,7 @@ def _faults_seen_by_server(node: Node, now: float) -> Iterator[Fault]:
 
 
 def find_device(node: Node, gpu: str) -> Device:
-    """By label or UUID. If a card has vanished and another took its index, the label means the one that is there."""
+    """Find a GPU by label or UUID. If a missing GPU and a present one share a label, return the present one."""
     gpus = sorted(node.state.reading.gpus, key=lambda entry: entry.used_bytes is None)
     if found := next((entry.device for entry in gpus if gpu in (entry.device.label, entry.device.uuid)), None):
         return found

@@ -3,7 +3,7 @@
 A report passes three steps, and each has a measured reason. The times are server CPU per report at 250 nodes, where
 all three together give 1.2 to 1.3 ms.
 
-1. `gather` holds requests back on a busy server until a group is full. Without it, a report costs 3.0 ms.
+1. `gather` delays requests on a busy server until a group is full. Without it, a report costs 3.0 ms.
 2. `store` wakes the event loop once for a group, and not once for each report. Without that, it costs 1.3 to 1.4 ms.
 3. `_commit_waiting` commits a group on the writer's thread.
 """
@@ -30,7 +30,7 @@ class ReportBatcher:
         self._ingest, self._writer = ingest, writer
         self._waiting: deque[tuple[Batch, Future[Receipt]]] = deque()
         metrics.waiting_batches.set_function(lambda: len(self._waiting))
-        # Only the event loop uses the rest.
+        # Only the event loop uses the attributes below.
         self._group_full: asyncio.Event | None = None
         self._group_stored: asyncio.Event | None = None
         self._gathered = 0

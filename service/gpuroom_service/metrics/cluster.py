@@ -39,11 +39,11 @@ HELPS = {
 def render_cluster(nodes: Iterable[Node], now: float, processes_per_gpu: int) -> list[bytes]:
     gauges = Gauges("gpuroom_", HELPS)
     for node in nodes:
-        state, where = node.state, label_text(node=node.name)
-        gauges.add(where, node_up=int(node.is_up(now)), node_simulated=int(state.simulated))
+        state, node_labels = node.state, label_text(node=node.name)
+        gauges.add(node_labels, node_up=int(node.is_up(now)), node_simulated=int(state.simulated))
         for alert in state.alerts.values():
             finding = alert.finding
-            about = label_text(
+            alert_labels = label_text(
                 kind=finding.kind,
                 severity=finding.severity,
                 gpu=finding.gpu_label,
@@ -51,11 +51,11 @@ def render_cluster(nodes: Iterable[Node], now: float, processes_per_gpu: int) ->
                 user=finding.user,
                 pid=finding.pid,
             )
-            gauges.add(f"{where},{about}", alert=1)
+            gauges.add(f"{node_labels},{alert_labels}", alert=1)
         if not node.is_up(now):
             continue
         gauges.add(
-            where,
+            node_labels,
             node_name_conflict=int(has_name_conflict(node, now)),
             node_clock_error_seconds=state.reading.clock_error_s,
             node_sample_interval_seconds=state.reading.sample_every_s,
@@ -64,11 +64,11 @@ def render_cluster(nodes: Iterable[Node], now: float, processes_per_gpu: int) ->
         by_user: Counter[str | None] = Counter()
         for capacity in node.capacity(now).gpus:
             device = capacity.gpu.device
-            labels = f"{where},{label_text(gpu=device.label, uuid=device.known_uuid)}"
+            labels = f"{node_labels},{label_text(gpu=device.label, uuid=device.known_uuid)}"
             _add_gpu(gauges, labels, node, capacity)
             _add_processes(gauges, labels, capacity, processes_per_gpu, by_user)
         for user, used_bytes in by_user.items():
-            gauges.add(f"{where},{label_text(user=user)}" if user else where, user_memory_bytes=used_bytes)
+            gauges.add(f"{node_labels},{label_text(user=user)}" if user else node_labels, user_memory_bytes=used_bytes)
     return gauges.render()
 
 
@@ -100,15 +100,22 @@ def _add_gpu(gauges: Gauges, labels: str, node: Node, capacity: GpuCapacity) -> 
     gauges.add(f"{labels},{details}", gpu_info=1)
 
 
-def _add_processes(gauges: Gauges, labels: str, capacity: GpuCapacity, most: int, by_user: Counter[str | None]) -> None:
+def _add_processes(
+    gauges: Gauges, labels: str, capacity: GpuCapacity, max_series: int, by_user: Counter[str | None]
+) -> None:
     # A MIG parent lists its instances' processes again.
     listed = () if capacity.gpu.device.partitioned else capacity.gpu.processes or ()
     sized = {process.identity.pid: process for process in listed if process.used_bytes is not None}
     for rank, process in enumerate(sorted(sized.values(), key=lambda process: -(process.used_bytes or 0))):
-        who = process.identity
-        by_user[who.user] += process.used_bytes or 0
-        if rank < most:
+        identity = process.identity
+        by_user[identity.user] += process.used_bytes or 0
+        if rank < max_series:
             details = label_text(
-                pid=who.pid, user=who.user, name=who.name, namespace=who.namespace, pod=who.pod, slurm_job=who.slurm_job
+                pid=identity.pid,
+                user=identity.user,
+                name=identity.name,
+                namespace=identity.namespace,
+                pod=identity.pod,
+                slurm_job=identity.slurm_job,
             )
             gauges.add(f"{labels},{details}", process_memory_bytes=process.used_bytes)

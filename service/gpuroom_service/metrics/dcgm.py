@@ -1,4 +1,4 @@
-"""The same readings under dcgm-exporter's names and units, for dashboards that exist already."""
+"""The same readings with dcgm-exporter's names and units, for existing dashboards."""
 
 from collections.abc import Iterable
 
@@ -24,7 +24,7 @@ HELPS = {
 def render_dcgm(nodes: Iterable[Node], now: float) -> list[bytes]:
     gauges = Gauges("DCGM_FI_DEV_", HELPS)
     for node in nodes:
-        # A MIG parent's figures cover its instances, and the dashboards know nothing finer than `gpu`.
+        # Skip MIG instances: the parent's figures include them, and the dashboards have only a `gpu` label.
         for gpu in node.state.reading.gpus if node.is_up(now) else ():
             if gpu.device.mig_index is None:
                 _add_gpu(gauges, node, gpu)
@@ -34,7 +34,7 @@ def render_dcgm(nodes: Iterable[Node], now: float) -> list[bytes]:
 def _add_gpu(gauges: Gauges, node: Node, gpu: Gpu) -> None:
     device, vitals = gpu.device, gpu.vitals or Vitals()
     labels = label_text(
-        instance=node.name,  # The dashboards tell nodes apart by this alone. It needs `honor_labels`.
+        instance=node.name,  # The dashboards identify nodes only by this label. It needs `honor_labels`.
         Hostname=node.name,
         hostname=node.name,
         gpu=device.index,

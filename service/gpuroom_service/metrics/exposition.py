@@ -1,4 +1,7 @@
-"""Write samples. prometheus-client takes seconds for a large cluster; joining prepared label text takes a tenth."""
+"""Write Prometheus samples as text.
+
+prometheus-client takes seconds for a large cluster. Joining prepared label text takes a tenth of that time.
+"""
 
 from collections.abc import Mapping
 
@@ -24,7 +27,7 @@ class Gauges:
                 self._samples[name].append(f"{self._prefix}{name}{{{labels}}} {value}\n")
 
     def render(self) -> list[bytes]:
-        """One piece for each family."""
+        """Returns one chunk for each metric family."""
         pieces = []
         for name, samples in self._samples.items():
             if samples:

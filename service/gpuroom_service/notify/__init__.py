@@ -1,1 +1,1 @@
-"""Alerts on their way out: saved first, then grouped, silenced or sent, and retried until they arrive."""
+"""Alert delivery. Notifications are saved first, then grouped, silenced or sent, and retried until delivered."""

@@ -1,4 +1,4 @@
-"""Deliver one route's share of the outbox. Each route has its own, so a dead receiver delays no other."""
+"""Deliver one route's notifications. Each route has its own dispatcher, so a failing receiver delays no other route."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,7 @@ LEASE_S = 20.0
 _MAX_BACKOFF_S = 15.0
 _SILENCE_RECHECK_S = 10.0
 _MAX_NOTIFICATIONS = 2000
-_TRIES_WHEN_REFUSED = 3
+_MAX_TRIES_AFTER_REFUSAL = 3
 
 
 class _Entry(msgspec.Struct):
@@ -49,12 +49,12 @@ class Dispatcher:
         self.route = route
         self._settings, self._database, self._writer, self._nodes = settings, database, writer, nodes
         self._messages, self._clock = metrics.messages, clock
-        self._own = outbox.c.route == route.label
+        self._this_route = outbox.c.route == route.label
 
     def deliver_due(self) -> None:
         with self._database.read() as connection:
             if not connection.scalar(
-                sa.select(outbox.c.id).where(self._own, outbox.c.due_at <= self._clock()).limit(1)
+                sa.select(outbox.c.id).where(self._this_route, outbox.c.due_at <= self._clock()).limit(1)
             ):
                 return
         entries = self._writer.commit(self._lease)
@@ -64,15 +64,15 @@ class Dispatcher:
             # Once a message fails, the later ones to that receiver wait too, so that they keep their order.
             if owner in failing or not self._send(message):
                 failing.add(owner)
-            self._writer.commit(partial(self._postpone if owner in failing else self._settle, message=message))
+            self._writer.commit(partial(self._postpone if owner in failing else self._mark_sent, message=message))
 
     def _send(self, message: Sequence[_Entry]) -> bool:
-        """Returns whether the message is done with."""
+        """Returns True if the message was delivered or permanently dropped, and False if it must be retried."""
         label, failures = self.route.label, max(entry.failures for entry in message)
         try:
             send(self.route, [entry.notification for entry in message], self._settings, self._clock())
         except DeliveryError as error:
-            give_up = error.permanent and failures + 1 >= _TRIES_WHEN_REFUSED
+            give_up = error.permanent and failures + 1 >= _MAX_TRIES_AFTER_REFUSAL
             self._messages.labels(label, "dropped" if give_up else "failed").inc()
             if give_up or not failures:
                 log.warning("Route %s: %s. %s", label, error, "Giving up on it." if give_up else "It will be retried.")
@@ -83,13 +83,15 @@ class Dispatcher:
     def _lease(self, connection: sa.Connection) -> list[_Entry]:
         lock(connection, f"outbox/{self.route.label}")
         now = self._clock()
-        if connection.scalar(sa.select(outbox.c.id).where(self._own, outbox.c.leased_until > now).limit(1)):
+        if connection.scalar(sa.select(outbox.c.id).where(self._this_route, outbox.c.leased_until > now).limit(1)):
             return []
         due = outbox.c.due_at <= now
-        # What waits for company, or for a retry, goes along with anything due of its kind.
-        along = ~outbox.c.sent & outbox.c.kind.in_(sa.select(outbox.c.kind).where(self._own, due, ~outbox.c.sent))
+        # Add unsent notifications of the same kind, even if they are not yet due.
+        same_kind = ~outbox.c.sent & outbox.c.kind.in_(
+            sa.select(outbox.c.kind).where(self._this_route, due, ~outbox.c.sent)
+        )
         rows = connection.execute(
-            sa.select(outbox).where(self._own, due | along).order_by(outbox.c.id).limit(_MAX_NOTIFICATIONS)
+            sa.select(outbox).where(self._this_route, due | same_kind).order_by(outbox.c.id).limit(_MAX_NOTIFICATIONS)
         )
         entries = [
             _Entry(row.id, row.sent, row.failures, msgspec.msgpack.decode(row.notice, type=Notification))
@@ -113,13 +115,13 @@ class Dispatcher:
                 notification.alert = current or notification.alert
                 leased.append(entry)
         _update(connection, leased, leased_until=now + LEASE_S)
-        # Retention goes by `created_at`, and the days of retrying must not be spent on a silence.
+        # Retention deletes unsent rows by `created_at`. Reset it, so that a silence does not use up the retry period.
         _update(connection, silenced, due_at=now + _SILENCE_RECHECK_S, created_at=now)
         _delete(connection, obsolete)
         return leased
 
-    def _settle(self, connection: sa.Connection, message: Sequence[_Entry]) -> None:
-        """Marked only after the send, so a crash in between repeats a message rather than losing it."""
+    def _mark_sent(self, connection: sa.Connection, message: Sequence[_Entry]) -> None:
+        """This runs after the send, so a crash in between repeats the message instead of losing it."""
         if message[0].notification.ended_at:
             _delete(connection, message)
         else:
@@ -137,24 +139,24 @@ class Dispatcher:
     def _renew_lease(self, connection: sa.Connection) -> None:
         now = self._clock()
         connection.execute(
-            sa.update(outbox).where(self._own, outbox.c.leased_until > now).values(leased_until=now + LEASE_S)
+            sa.update(outbox).where(self._this_route, outbox.c.leased_until > now).values(leased_until=now + LEASE_S)
         )
 
 
 def _messages(entries: Sequence[_Entry]) -> Iterator[list[_Entry]]:
-    """Group by kind, status and owner, yet keep the order of whatever concerns one GPU or process."""
-    wave: dict[tuple[object, ...], list[_Entry]] = {}
+    """Group by kind, status and owner, but keep the order of the notifications about the same GPU or process."""
+    groups: dict[tuple[object, ...], list[_Entry]] = {}
     subjects: set[tuple[object, ...]] = set()
     for entry in entries:
         alert, owner = entry.notification.alert, entry.notification.owner
         subject = (alert.kind, alert.node, alert.uuid, owner)
         group = (alert.kind, entry.notification.status, owner)
         if subject in subjects:
-            yield from wave.values()
-            wave, subjects = {}, set()
-        wave.setdefault(group, []).append(entry)
+            yield from groups.values()
+            groups, subjects = {}, set()
+        groups.setdefault(group, []).append(entry)
         subjects.add(subject)
-    yield from wave.values()
+    yield from groups.values()
 
 
 def _update(connection: sa.Connection, entries: Sequence[_Entry], **values: object) -> None:

@@ -1,4 +1,4 @@
-"""One thing to tell one route, and what all channels need to word it."""
+"""A notification for one route, and the labels, texts and links that all channels use."""
 
 from datetime import datetime
 from urllib.parse import quote
@@ -14,7 +14,7 @@ class Notification(Struct):
 
     alert: AlertView
     ended_at: datetime | None = None
-    owner: str | None = None  # the user to reach, on a route to owners
+    owner: str | None = None  # the user to notify, on a route to owners
 
     @property
     def status(self) -> str:
@@ -22,7 +22,7 @@ class Notification(Struct):
 
 
 class DeliveryError(Exception):
-    """Its text never holds the URL, which is often a secret."""
+    """Its text never contains the URL, which is often a secret."""
 
     def __init__(self, cause: str, *, permanent: bool = False) -> None:
         super().__init__(cause)
@@ -55,7 +55,7 @@ def annotations(alert: AlertView, external_url: str) -> dict[str, str]:
 
 
 def link(alert: AlertView, external_url: str) -> str:
-    """To the process's page, which becomes its post-mortem when it ends."""
+    """Link to the most specific page. A process's page shows its post-mortem after it ends."""
     if alert.process_id:
         return f"{external_url}/#/process/{quote(alert.process_id, safe='')}"
     if alert.gpu_label:

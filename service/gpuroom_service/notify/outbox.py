@@ -1,4 +1,4 @@
-"""Save what must be told, in the same transaction as the change itself."""
+"""Save notifications in the same transaction as the alert change that causes them."""
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ from gpuroom_service.store.nodes import Node
 from gpuroom_service.store.schema import outbox
 from gpuroom_service.store.silences import active_silences, is_silenced
 
-# Nodes report at different moments of a five-second round. Waiting one out makes a rack's failure one message.
+# Nodes report at different times within a 5 s interval. Wait longer than that, so that a failed rack gives one message.
 NODE_DOWN_WAIT_S = 8.0
 
 
@@ -50,20 +50,20 @@ class Outbox:
         self._insert(connection, [(route, node, change) for node, change in changes for route in self._routes], now)
 
     def catch_up(self, connection: sa.Connection, nodes: Iterable[Node], now: float) -> None:
-        """Tell a route that is new, or whose URL has been mended, of the alerts that fire already."""
+        """Notify a route that was added, or whose URL was changed, of the alerts that are already firing."""
         lock(connection, "outbox")
-        told = {(row.route, row.alert_id) for row in connection.execute(sa.select(outbox.c.route, outbox.c.alert_id))}
-        untold = [
+        queued = {(row.route, row.alert_id) for row in connection.execute(sa.select(outbox.c.route, outbox.c.alert_id))}
+        missing = [
             (route, node, AlertChange(None, alert))
             for node in nodes
             for alert in node.state.alerts.values()
             for route in self._routes
-            if (route.label, alert_id(node.name, alert)) not in told
+            if (route.label, alert_id(node.name, alert)) not in queued
         ]
-        self._insert(connection, untold, now)
+        self._insert(connection, missing, now)
 
     def count_unsent(self, connection: sa.Connection, now: float) -> int:
-        """Leaves out what nobody is trying to send: the silenced, and what was meant for a route that is gone."""
+        """Does not count notifications that are silenced, or whose route has been removed."""
         unsent = ~outbox.c.sent & outbox.c.route.in_([route.label for route in self._routes])
         if not (silences := active_silences(connection, now)):
             return connection.scalar(sa.select(sa.func.count()).where(unsent)) or 0
@@ -83,14 +83,14 @@ class Outbox:
                 "kind": notification.alert.kind,
                 "created_at": now,
                 "due_at": now
-                + (route.repeat_s if quiet else NODE_DOWN_WAIT_S * (notification.alert.kind == "node_down")),
+                + (route.repeat_s if reminder_only else NODE_DOWN_WAIT_S * (notification.alert.kind == "node_down")),
                 "leased_until": 0.0,
                 "failures": 0,
-                "sent": quiet,
+                "sent": reminder_only,
                 "notice": msgspec.msgpack.encode(notification),
             }
             for route, node, change in changes
-            for notification, quiet in self._notifications(route, node, change, now)
+            for notification, reminder_only in self._notifications(route, node, change, now)
         ]
         if rows:
             connection.execute(sa.insert(outbox), rows)
@@ -98,25 +98,33 @@ class Outbox:
     def _notifications(
         self, route: AlertRoute, node: Node, change: AlertChange, now: float
     ) -> Iterator[tuple[Notification, bool]]:
-        """Each with whether it only sets up a reminder: whoever knows of an alert hears again only if it rises."""
+        """Yield each notification, and whether it only schedules a reminder.
+
+        A recipient that already knows about an alert is notified again immediately only if the severity rises.
+        """
         before, after = change.before, change.after
-        told, to_tell = (self._recipients(route, node.name, alert) for alert in (before, after))
+        old_recipients, new_recipients = (self._recipients(route, node.name, alert) for alert in (before, after))
         rise = severity_rank(after.finding.severity) - severity_rank(before.finding.severity) if before and after else 0
-        # To Alertmanager, another severity is another alert, so the old one must be ended.
-        apart = route.channel == "alertmanager"
-        known = told if before and after else []
+        # Alertmanager treats a different severity as a different alert, so the old one must be resolved.
+        is_alertmanager = route.channel == "alertmanager"
+        notified = old_recipients if before and after else []
         if before:
             view = alert_view(node.name, before, simulated=node.state.simulated)
-            ended = (owner for owner in told if owner not in known or owner not in to_tell or (apart and rise))
+            ended = (
+                owner
+                for owner in old_recipients
+                if owner not in notified or owner not in new_recipients or (is_alertmanager and rise)
+            )
             yield from ((Notification(view, to_datetime(now), owner), False) for owner in ended)
         if after:
             view = alert_view(node.name, after, simulated=node.state.simulated)
             yield from (
-                (Notification(view, None, owner), owner in known and rise <= 0 and not apart) for owner in to_tell
+                (Notification(view, None, owner), owner in notified and rise <= 0 and not is_alertmanager)
+                for owner in new_recipients
             )
 
     def _recipients(self, route: AlertRoute, node: str, alert: Alert | None) -> list[str | None]:
-        """None stands for the route's own address."""
+        """None means the route's own address."""
         if alert is None or not route.takes(node, alert.finding):
             return []
         if not route.to_owner:

@@ -12,7 +12,7 @@ from gpuroom_core.units import HOUR_S, MINUTE_S
 from gpuroom_core.wire.report import Envelope
 
 Points = dict[int, tuple[int, int]]  # start of a step: lowest and highest bytes
-Stretch = tuple[int, list[int], list[int]]  # within a block: its first slot, its lows and its highs
+Segment = tuple[int, list[int], list[int]]  # within a block: its first slot, its lows and its highs
 
 SLOTS = 360
 TIERS_S = (1, MINUTE_S, HOUR_S)
@@ -45,7 +45,7 @@ def unpack(packed: bytes, start: int, step_s: int) -> Iterable[tuple[int, tuple[
 
 
 def join_runs(envelopes: Iterable[Envelope]) -> list[Envelope]:
-    """One GPU's envelopes as few, long runs, so that they can be packed by slices rather than second by second."""
+    """Join one GPU's envelopes into a few long runs, so that they can be packed in slices instead of by the second."""
     runs: list[Envelope] = []
     for envelope in sorted(envelopes, key=lambda envelope: envelope.start):
         run, lows, highs = runs[-1] if runs else None, envelope.min_bytes, envelope.max_bytes
@@ -62,8 +62,8 @@ def join_runs(envelopes: Iterable[Envelope]) -> list[Envelope]:
     return [run for run in runs if run.min_bytes]
 
 
-def cut_run(run: Envelope, step_s: int) -> Iterator[tuple[int, Stretch]]:
-    """The run at a resolution of `step_s`, as a stretch for each block that it touches, with that block's start."""
+def cut_run(run: Envelope, step_s: int) -> Iterator[tuple[int, Segment]]:
+    """The run at a resolution of `step_s`, as a segment for each block that it overlaps, with that block's start."""
     lows, highs, first = run.min_bytes, run.max_bytes, run.start // step_s
     if step_s > 1:
         cuts = [slice(max(0, at), at + step_s) for at in range(first * step_s - run.start, len(lows), step_s)]
@@ -73,10 +73,10 @@ def cut_run(run: Envelope, step_s: int) -> Iterator[tuple[int, Stretch]]:
         yield (first + at) * step_s, (max(0, -at), lows[cut], highs[cut])
 
 
-def repack(packed: bytes | None, stretches: Iterable[Stretch]) -> bytes:
-    """The block `packed`, or a new one, with `stretches` merged in."""
+def repack(packed: bytes | None, segments: Iterable[Segment]) -> bytes:
+    """The block `packed`, or a new one, with `segments` merged in."""
     block = bytearray(zlib.decompress(packed) if packed else _EMPTY)
-    for slot, lows, highs in stretches:
+    for slot, lows, highs in segments:
         layout, lows_at, highs_at = struct.Struct(f"<{len(lows)}q"), 8 * slot, 8 * (SLOTS + slot)
         old_lows, old_highs = layout.unpack_from(block, lows_at), layout.unpack_from(block, highs_at)
         layout.pack_into(block, lows_at, *[a if 0 <= a < b else b for a, b in zip(old_lows, lows, strict=True)])

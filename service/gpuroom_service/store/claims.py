@@ -41,7 +41,7 @@ class SqlClaimStore:
         return self._connection.scalar(_COUNT_HELD, {"holder": holder, "now": self._now}) or 0
 
     def load(self, claim_id: str, secret: str | None) -> Claim:
-        """An admin gives no `secret`."""
+        """`secret` is None for an admin."""
         row = self._connection.execute(_FIND, {"claim_id": claim_id}).first()
         if row is None:
             raise RequestError(404, "No claim has this id; it may have ended.")
@@ -97,7 +97,7 @@ class SqlClaimStore:
 
 
 def waiting_claims(connection: sa.Connection, now: float, node: str | None, before: int | None = None) -> list[Claim]:
-    """Those that may want `node`, or any, and stand before the position `before`. Oldest first."""
+    """The waiting claims that could use `node` (all if None) and are ahead of position `before`. Oldest first."""
     query = sa.select(claims.c.claim).where(claims.c.waiting == sa.true(), claims.c.expires_at > now)
     if node is not None:
         query = query.where((claims.c.node == node) | claims.c.node.is_(None))
@@ -107,7 +107,7 @@ def waiting_claims(connection: sa.Connection, now: float, node: str | None, befo
 
 
 def prolong_claims(connection: sa.Connection, nodes: NodeStore, cut_off_at: float, now: float) -> None:
-    """After an outage, give the claims that could not be renewed in it the time to be."""
+    """After an outage, extend the claims that could not be renewed during it."""
     lock(connection, "claims")
 
     def prolonged(claim: Claim) -> Claim:

@@ -1,4 +1,4 @@
-"""Open the database, bring it up to date, and hide the little that differs between SQLite and PostgreSQL."""
+"""Open and migrate the database, and handle the few differences between SQLite and PostgreSQL."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from gpuroom_core.text import printable
 
 FILE_NAME = "gpuroom.db"
 _MIGRATIONS = Path(__file__).with_name("migrations")
-# The database is away, full or locked, as opposed to a fault of ours.
+# These errors mean that the database is unreachable, full or locked, and not that gpuroom has a bug.
 UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
 
 
@@ -33,7 +33,7 @@ class Database:
 
     @classmethod
     def open(cls, url: str | None, data_folder: Path, *, create: bool = True, upgrade: bool = False) -> "Database":
-        """Only a server may `upgrade`: a command would change the format under the older server that still runs."""
+        """Only a server may `upgrade`. A command would change the format while an older server still uses it."""
         address = _parse_url(url) if url else sa.URL.create("sqlite", database=str(data_folder / FILE_NAME))
         if not create and address.get_backend_name() == "sqlite" and not os.path.exists(address.database or ""):
             raise _missing(address.database)
@@ -50,7 +50,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         with self.engine.connect() as connection, connection.begin():
-            # SQLite has no row locks: a writer takes the whole database before it reads what it will change.
+            # SQLite has no row locks, so lock the whole database before reading the rows that will be changed.
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -87,7 +87,7 @@ class Database:
 
 
 def lock(connection: sa.Connection, name: str) -> None:
-    """Keep other replicas out of `name` until this transaction ends."""
+    """Take the lock `name`, shared by all replicas, until this transaction ends."""
     if connection.dialect.name == "postgresql":
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(f"gpuroom/{name}".encode()))))
 
@@ -95,7 +95,7 @@ def lock(connection: sa.Connection, name: str) -> None:
 def upsert(
     connection: sa.Connection, table: sa.Table, changing: tuple[str, ...], *, if_rising: str | None = None
 ) -> sa.Insert:
-    """An INSERT that updates the `changing` columns of a row that exists, perhaps only if one of them rises."""
+    """An INSERT that updates the `changing` columns of an existing row. With `if_rising`, only if that column rises."""
     return _upsert(connection.dialect.name, table, changing, if_rising)
 
 
@@ -110,7 +110,7 @@ def _upsert(dialect: str, table: sa.Table, changing: tuple[str, ...], if_rising:
 
 
 def cause_of(error: Exception) -> str:
-    """The driver's own words, without the statement and its values."""
+    """The database driver's error message, without the statement and its values."""
     return printable(str(getattr(error, "orig", None) or type(error).__name__).strip().partition("\n")[0], 300)
 
 
@@ -119,7 +119,11 @@ def _missing(name: str | None) -> GpuroomError:
 
 
 def _parse_url(text: str) -> sa.URL:
-    """Host, database and file names are shown, so it refuses, without echo, what would put a password in them."""
+    """Parse a database URL or file name.
+
+    Host, database and file names appear in messages. So a URL whose password could end up in one of them is refused,
+    and the error does not quote it.
+    """
     hint = "Write it like postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:////path/to/gpuroom.db."
     is_url = "://" in text
     if not is_url and re.search("[=@]", text) and not text.startswith(("/", ".")):
@@ -143,7 +147,8 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     path = Path(url.database or "")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # SQLite gives its side files the mode of the main one. Closing a file in use would drop SQLite's locks.
+        # SQLite gives its WAL files the mode of the main file, so create that as private. Do not open an existing file,
+        # because closing it would release SQLite's locks.
         if not path.exists():
             os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     except OSError as error:
@@ -175,7 +180,7 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
 
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sa.engine.interfaces.DBAPIConnection, _: object) -> None:
-        # A replica that freezes must not keep its locks from the others.
+        # A frozen replica must not hold its locks and block the others.
         connection.cursor().execute("SET idle_in_transaction_session_timeout = '20s'")
         connection.commit()
 

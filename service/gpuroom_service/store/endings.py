@@ -1,4 +1,4 @@
-"""Processes that have ended, with their flight recordings, and how the runs that started them ended."""
+"""Ended processes with their memory recordings, and the outcomes of the runs that started them."""
 
 import zlib
 from collections.abc import Mapping, Sequence

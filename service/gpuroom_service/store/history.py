@@ -1,4 +1,4 @@
-"""GPU memory over time. Ingest only appends to a journal; every few minutes a node's rows are folded into blocks."""
+"""GPU memory history. Ingest only appends to a journal. Every few minutes, a node's rows are compacted into blocks."""
 
 import math
 from collections import defaultdict
@@ -12,7 +12,7 @@ from gpuroom_service.settings import Retention
 from gpuroom_service.store.blocks import (
     TIERS_S,
     Points,
-    Stretch,
+    Segment,
     block_start,
     cut_run,
     join_runs,
@@ -25,12 +25,12 @@ from gpuroom_service.store.database import lock, upsert
 from gpuroom_service.store.schema import blocks, journal
 
 COMPACT_AFTER_S = 5 * MINUTE_S
-# One fold holds up the writer, so a backlog is taken in pieces.
+# A compaction blocks the writer, so a backlog is compacted in small parts.
 _COMPACT_ROWS, _COMPACT_BYTES = 400, 256 * KIB
 _MAX_SLOTS_READ = 25_000
 
 _decode_envelopes = msgspec.msgpack.Decoder(list[Envelope]).decode
-# Building a statement costs more than running it.
+# These are built once, because building a statement costs more than running it.
 _APPEND = sa.insert(journal)
 _OLDEST = sa.select(journal.c.node, journal.c.received_at).order_by(journal.c.id).limit(1)
 _SIZES = (
@@ -40,7 +40,7 @@ _SIZES = (
     .limit(_COMPACT_ROWS)
 )
 _CHOSEN = journal.c.id.in_(sa.bindparam("ids", expanding=True))
-_TAKE, _DROP = sa.select(journal.c.envelopes).where(_CHOSEN), sa.delete(journal).where(_CHOSEN)
+_SELECT_CHOSEN, _DELETE_CHOSEN = sa.select(journal.c.envelopes).where(_CHOSEN), sa.delete(journal).where(_CHOSEN)
 _BLOCKS = sa.select(blocks).where(
     blocks.c.uuid.in_(sa.bindparam("uuids", expanding=True)),
     blocks.c.step_s.in_(TIERS_S),
@@ -68,7 +68,7 @@ def journal_age_s(connection: sa.Connection, now: float) -> float:
 
 
 def compact_oldest(connection: sa.Connection, now: float, retention: Retention) -> float | None:
-    """Fold the journal of the node that has waited longest, and return how long that was. None if none is due."""
+    """Compact the journal of the node that has waited longest. Returns its wait in seconds, or None if none is due."""
     lock(connection, "fold")
     oldest = connection.execute(_OLDEST).first()
     if oldest is None or 0 <= now - oldest.received_at < COMPACT_AFTER_S:
@@ -80,21 +80,21 @@ def compact_oldest(connection: sa.Connection, now: float, retention: Retention) 
             ids.append(row_id)
             budget_bytes -= size_bytes
     by_uuid: dict[str, list[Envelope]] = defaultdict(list)
-    for packed in connection.scalars(_TAKE, {"ids": ids}).all():
+    for packed in connection.scalars(_SELECT_CHOSEN, {"ids": ids}).all():
         for envelope in _decode_envelopes(packed):
             by_uuid[envelope.uuid].append(envelope)
     _store(connection, [run for envelopes in by_uuid.values() for run in join_runs(envelopes)], now, retention)
-    connection.execute(_DROP, {"ids": ids})
+    connection.execute(_DELETE_CHOSEN, {"ids": ids})
     return float(now - oldest.received_at)
 
 
 def _store(connection: sa.Connection, runs: list[Envelope], now: float, retention: Retention) -> None:
-    changes: dict[tuple[str, int, int], list[Stretch]] = defaultdict(list)
+    changes: dict[tuple[str, int, int], list[Segment]] = defaultdict(list)
     for step_s, keep_s in kept_s(retention).items():
         for run in runs:
-            for start, stretch in cut_run(run, step_s):
+            for start, segment in cut_run(run, step_s):
                 if start >= block_start(now - keep_s, step_s):
-                    changes[run.uuid, step_s, start].append(stretch)
+                    changes[run.uuid, step_s, start].append(segment)
     if not changes:
         return
     uuids, starts = ([*{key[part] for key in changes}] for part in (0, 2))
@@ -116,14 +116,14 @@ def read(
     now: float,
     retention: Retention,
 ) -> tuple[int, Points]:
-    """The step and the points, from the finest tier that reaches back far enough. Coarser steps keep every peak."""
+    """Returns the step and the points, from the finest tier that covers the span. Coarser steps keep every peak."""
     since, until = span
     reaching = (step_s for step_s, keep_s in kept_s(retention).items() if since >= now - keep_s - step_s)
     tier_s = next((step_s for step_s in reaching if (until - since) / step_s <= _MAX_SLOTS_READ), TIERS_S[-1])
     step_s = tier_s * max(1, math.ceil((until - since) / tier_s / (max_points - 2)))
     first = since - since % tier_s
     points: Points = {}
-    # The journal first: if a fold comes between the two reads, its seconds are seen twice rather than never.
+    # Read the journal first. If a compaction runs between the two reads, its data is then read twice instead of missed.
     for packed in connection.scalars(sa.select(journal.c.envelopes).where(journal.c.node == node)):
         for envelope in _decode_envelopes(packed):
             if envelope.uuid == uuid:

@@ -23,7 +23,7 @@ STALE_AFTER_S = 15.0
 
 
 class NodeState(Record):
-    """Node state format 1. Never changed in place, since readers on other threads hold it."""
+    """Node state format 1. Never modify it in place, because other threads read it."""
 
     agent: str
     instance: str
@@ -37,23 +37,22 @@ class NodeState(Record):
     matches: dict[str, str] = {}  # process id to claim id, as of the reading
     drains: dict[str, str] = {}  # UUID, or WHOLE_NODE, to reason
     release_driver: bool = False
-    name_conflict_at: float | None = msgspec.field(
-        default=None, name="namesake_at"
-    )  # when another agent last used this name
+    # When another agent last used this node's name.
+    name_conflict_at: float | None = msgspec.field(default=None, name="namesake_at")
 
 
 class Node:
-    """A state with its room worked out, which happens once per change rather than once per question."""
+    """A node's state and its room. The room is computed once for each change, instead of for each request."""
 
     __slots__ = ("_capacity", "_capacity_valid_until", "name", "revision", "state")
 
     def __init__(self, name: str, state: NodeState, revision: int | None = None) -> None:
         self.name, self.state = name, state
-        # Random, so that a copy from a transaction that was rolled back can never pass for a later one.
+        # Random, so that a copy from a rolled-back transaction never has the same revision as a later state.
         self.revision = random.getrandbits(62) if revision is None else revision
-        self._work_out(state.claims)
+        self._compute_capacity(state.claims)
 
-    def _work_out(self, claims: list[Claim]) -> None:
+    def _compute_capacity(self, claims: list[Claim]) -> None:
         self._capacity = node_capacity(
             self.name,
             self.state.reading,
@@ -72,11 +71,11 @@ class Node:
 
     def capacity(self, now: float) -> NodeCapacity:
         if now >= self._capacity_valid_until:
-            self._work_out(self.live_claims(now))
+            self._compute_capacity(self.live_claims(now))
         if self.is_up(now):
             return self._capacity
-        silent = Fault("stale", (format_duration(now - self.state.last_seen),))
-        return msgspec.structs.replace(self._capacity, unavailable=silent)
+        stale = Fault("stale", (format_duration(now - self.state.last_seen),))
+        return msgspec.structs.replace(self._capacity, unavailable=stale)
 
     def changed(self, **changes: object) -> "Node":
         return Node(self.name, msgspec.structs.replace(self.state, **changes))
@@ -85,27 +84,27 @@ class Node:
 _decode_state = msgspec.msgpack.Decoder(NodeState).decode
 _NAMED = nodes.c.name.in_(sa.bindparam("names", expanding=True))
 _SOME_REVISIONS = sa.select(nodes.c.name, nodes.c.revision).where(_NAMED)
-# One text, with a line for each node: sqlite3 gives up the interpreter at each row, and must queue to get it back.
-# A name may itself hold a line break, so that is percent-encoded.
+# Return one string with a line for each node, because sqlite3 releases the GIL at each row and must wait to get it
+# back. A name may contain a line break, so that is percent-encoded.
 _QUOTED_NAME = sa.func.replace(sa.func.replace(nodes.c.name, "%", "%25"), "\n", "%0A", type_=sa.Text)
 _LISTING = sa.select(sa.func.aggregate_strings(sa.cast(nodes.c.revision, sa.Text) + " " + _QUOTED_NAME, "\n"))
-# Always in the order of names, so that two replicas cannot deadlock.
+# Always lock in name order, so that two replicas cannot deadlock.
 _LOCK = _SOME_REVISIONS.order_by(nodes.c.name).with_for_update()
 _STATES = sa.select(nodes).where(_NAMED)
 _UPDATE = sa.update(nodes).where(nodes.c.name == sa.bindparam("node"))
 
 
 class NodeStore:
-    """The database has the last word: a copy in memory is used only if its revision is the row's."""
+    """The database is authoritative: a copy in memory is used only if its revision matches the row's."""
 
     def __init__(self) -> None:
         self._copies: dict[str, Node] = {}
         self._newer_copies: dict[str, Node] = {}  # saved, but maybe not yet committed
-        self._listed: dict[str, Node | None] = {}  # by line of the last listing, most of which the next one repeats
+        self._listed: dict[str, Node | None] = {}  # keyed by line of the last listing; most lines do not change
         self._refreshing = threading.Lock()
 
     def all(self, connection: sa.Connection) -> list[Node]:
-        """In the order of names."""
+        """Sorted by name."""
         with self._refreshing:
             listing = connection.scalar(_LISTING)
             listed = {line: self._listed.get(line) for line in (listing.split("\n") if listing else ())}
@@ -115,7 +114,7 @@ class NodeStore:
             return sorted(filter(None, self._listed.values()), key=attrgetter("name"))
 
     def some(self, connection: sa.Connection, name: str | None) -> list[Node]:
-        """The node of that name, if there is one; or all of them."""
+        """The node with this name, if it exists. All nodes if `name` is None."""
         if name is None:
             return self.all(connection)
         revisions = connection.execute(_SOME_REVISIONS, {"names": [name]}).all()

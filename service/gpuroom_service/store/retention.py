@@ -1,4 +1,4 @@
-"""Delete what is past keeping, a little at a time, so that ingest never waits long."""
+"""Delete expired data in small batches, so that ingest never waits long."""
 
 import sqlalchemy as sa
 

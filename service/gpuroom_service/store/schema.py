@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
 metadata = MetaData()
-# Only a column of exactly this type numbers itself in SQLite.
+# SQLite auto-increments only a column of exactly the type INTEGER.
 _Serial = BigInteger().with_variant(Integer, "sqlite")
 
 facts = Table(
@@ -20,11 +20,11 @@ nodes = Table(
     Column("name", Text, primary_key=True),
     Column("revision", BigInteger, nullable=False),
     Column("state", LargeBinary, nullable=False),
-    # Every question about the cluster lists the revisions. From the table, SQLite would read a page for each.
+    # Every cluster query lists the revisions. Without this index, SQLite would read a page for each node.
     Index("ix_nodes_revision", "name", "revision"),
 )
 
-# Envelopes as they arrived, a row for each batch, until they are folded into blocks.
+# Envelopes as they arrived, a row for each batch, until they are compacted into blocks.
 journal = Table(
     "journal",
     metadata,
@@ -75,7 +75,7 @@ usage = Table(
     Column("busy_byte_s", Double, nullable=False),
 )
 
-# The queue, and the way from a claim's id to its node. What a granted claim holds is in its node's row.
+# The queue, and the index from a claim's id to its node. The room that a granted claim holds is in its node's row.
 claims = Table(
     "claims",
     metadata,
@@ -115,7 +115,7 @@ outbox = Table(
     Column("due_at", Double, nullable=False),
     Column("leased_until", Double, nullable=False),
     Column("failures", Integer, nullable=False),
-    Column("sent", Boolean, nullable=False),  # a sent row stays, to become the reminder
+    Column("sent", Boolean, nullable=False),  # a sent row is kept, and later sent again as the reminder
     Column("notice", LargeBinary, nullable=False),
     Index("ix_outbox_due", "route", "due_at"),
 )

@@ -51,13 +51,13 @@ def revoke_token(connection: sa.Connection, name: str) -> bool:
 
 
 def list_tokens(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> dict[str, TokenInfo]:
-    """By hash."""
+    """Keyed by hash."""
     rows = connection.execute(sa.select(tokens).where(*conditions).order_by(tokens.c.name))
     return {hashed: TokenInfo(name, role, node, created_at) for name, hashed, role, node, created_at in rows}
 
 
 class TokenCache:
-    """Answers from memory, since every report needs a check."""
+    """Caches the tokens in memory, because every report needs a token check."""
 
     def __init__(self, database: Database, fixed: Mapping[str, TokenInfo]) -> None:
         self._database = database
@@ -65,8 +65,8 @@ class TokenCache:
         self._stored: dict[str, TokenInfo] = {}
         self._loaded_at = -CACHE_S
 
-    def recall(self, secret: str) -> TokenInfo | None:
-        """Never blocks. None means: ask `look_up`."""
+    def get_cached(self, secret: str) -> TokenInfo | None:
+        """Never blocks. If this returns None, call `look_up`."""
         hashed = digest(secret)
         fresh = time.monotonic() - self._loaded_at < CACHE_S
         return self._fixed.get(hashed) or (self._stored.get(hashed) if fresh else None)

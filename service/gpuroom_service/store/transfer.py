@@ -1,4 +1,4 @@
-"""Copy a whole database, consistently, while it is being served."""
+"""Make a consistent copy of a whole database, even while a server uses it."""
 
 import os
 from pathlib import Path
@@ -27,16 +27,16 @@ def back_up(source: Database, path: Path) -> int:
     """A backup is a SQLite database, whatever the source, so a server can start from it directly."""
     if path.exists():
         raise GpuroomError(f"{path} exists. Choose another name; a backup overwrites nothing.")
-    draft = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    target = Database.open(str(draft.absolute()), path.parent)
+    partial_path = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    target = Database.open(str(partial_path.absolute()), path.parent)
     try:
         rows = copy_database(source, target)
     except BaseException:
         target.close()
-        draft.unlink()
+        partial_path.unlink()
         raise
     target.close()
-    draft.rename(path)
+    partial_path.rename(path)
     return rows
 
 
@@ -48,14 +48,14 @@ def _begin_snapshot(reader: sa.Connection) -> None:
 
 
 def _require_empty(writer: sa.Connection, target: Database) -> None:
-    # A server that was merely started once has left its heartbeat.
+    # A server that was only started once has written its heartbeat. That does not count as data.
     writer.execute(sa.delete(facts))
     if any(writer.execute(sa.select(table).limit(1)).first() for table in metadata.sorted_tables):
         raise GpuroomError(f"{target.name} already holds gpuroom data. Copy into an empty database.")
 
 
 def _copy_table(reader: sa.Connection, writer: sa.Connection, table: sa.Table) -> int:
-    # Serial numbers only give an order. The target numbers the rows itself, so that its counters are right.
+    # Serial numbers only define an order. Let the target assign its own, so that its sequences are correct.
     columns = [column for column in table.columns if column is not table.autoincrement_column]
     query = sa.select(*columns).order_by(*table.primary_key).execution_options(yield_per=_ROWS_AT_ONCE)
     count = 0

@@ -1,4 +1,4 @@
-"""Who used how much, by the hour."""
+"""GPU usage by user and node, for each hour."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def record_usage(connection: sa.Connection, reports: Sequence[Report], now: floa
 
 
 def sum_usage(connection: sa.Connection, by: Literal["user", "node"], since: float, until: float) -> list[UsageLine]:
-    """Over every hour that overlaps the span, largest first. `until` itself is outside it."""
+    """Sum every hour that overlaps the span, largest total first. `until` is exclusive."""
     query = (
         sa.select(usage.c[by], *(sa.func.sum(usage.c[name]) / HOUR_S for name in _TOTALS))
         .where(usage.c.hour > int(since - HOUR_S), usage.c.hour < math.ceil(until))
@@ -45,6 +45,6 @@ def sum_usage(connection: sa.Connection, by: Literal["user", "node"], since: flo
 
 
 def _line(name: str, gpu_hours: float, held: float, busy: float, idle: float) -> UsageLine:
-    """Time of which the driver did not say adds nothing, so a sum of 0 means that it never did."""
+    """Time without a reading from the driver adds nothing to a sum, so a sum of 0 means unknown."""
     split = (round(busy), round(idle)) if busy or idle else (None, None)
     return UsageLine(name or None, round(gpu_hours, 4), round(held) if held else None, *split)

@@ -1,4 +1,4 @@
-"""The one thread that writes. It serves claims first, so that a queue of reports never delays a job's start."""
+"""The only thread that writes. Claims have priority, so that a queue of reports never delays a job's start."""
 
 import itertools
 import queue

@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""Authentication and access control."""
 
 from typing import Literal
 from urllib.parse import urlsplit
@@ -16,8 +16,8 @@ from gpuroom_service.web.rate_limit import RateLimit
 Need = Literal["nothing", "user", "agent", "admin", "secret"]
 ANONYMOUS = TokenInfo("anonymous", "user")
 
-_FORWARDING = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
-_HOW = {
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
+_TOKEN_HINTS = {
     "user": "Set GPUROOM_TOKEN; an admin makes one with `gpuroom token create NAME --role user`.",
     "agent": "Set GPUROOM_AGENT_TOKEN; an admin makes one with `gpuroom token create NAME --role agent`.",
     "admin": "Set GPUROOM_TOKEN; make one on the server with `gpuroom token create NAME --role admin`.",
@@ -39,13 +39,16 @@ class Access:
         self._rate = RateLimit(service.clock, per_s=1000, burst=3000)
 
     async def admit(self, request: Request, need: Need) -> TokenInfo | None:
-        """The caller, or None if all that it shows is a claim's secret. Raises if it may not."""
+        """Returns the caller's token info, or None if the route needs none or must check a claim's secret.
+
+        Raises RequestError if access is denied.
+        """
         if need == "nothing":
             return None
         secret, token_info = presented_token(request), None
         address = request.client.host if request.client else ""
         if secret is not None:
-            token_info = self._token_cache.recall(secret)
+            token_info = self._token_cache.get_cached(secret)
         # Reports have a limit for each node instead, since a whole cluster can sit behind one address.
         if not (token_info and need == "agent"):
             self._rate.spend(address, "this address")
@@ -54,23 +57,23 @@ class Access:
         if secret is not None and token_info is None:
             token_info = await run_in_threadpool(self._token_cache.look_up, secret)
             if token_info is None and need != "secret":
-                raise RequestError(401, f"The token is wrong or revoked. {_HOW[need]}")
+                raise RequestError(401, f"The token is wrong or revoked. {_TOKEN_HINTS[need]}")
         if token_info and token_info.role in (need, "admin"):
             return token_info
         if need == "user" and self._is_open(request):
             self._refuse_other_sites(request)
             return ANONYMOUS
         if token_info:
-            raise RequestError(403, f"A token with the role '{token_info.role}' cannot do this. {_HOW[need]}")
-        raise RequestError(401, f"This needs a token. {_HOW[need]}")
+            raise RequestError(403, f"A token with the role '{token_info.role}' cannot do this. {_TOKEN_HINTS[need]}")
+        raise RequestError(401, f"This needs a token. {_TOKEN_HINTS[need]}")
 
     def _is_open(self, request: Request) -> bool:
-        if self._settings.access == "auto" and any(name in request.headers for name in _FORWARDING):
+        if self._settings.access == "auto" and any(name in request.headers for name in _PROXY_HEADERS):
             return False
         return self._settings.is_open
 
     def _refuse_other_sites(self, request: Request) -> None:
-        """A page in the user's browser can reach loopback too, directly or by pointing its own name at it."""
+        """A web page in the user's browser can reach loopback too, directly or by DNS rebinding."""
         host, origin = request.headers.get("host", "localhost"), request.headers.get("origin")
         name = _host_name(f"//{host}")
         if self._on_loopback and not (is_loopback(name) or name in self._own_hosts):

@@ -25,7 +25,7 @@ _MAX_FIELDS_CHECKED = 32
 
 # Whether the current request came with a version header. Only such a caller accepts alert kinds that it does not know.
 caller_sent_version: ContextVar[bool] = ContextVar("caller_sent_version", default=False)
-# An ignored field would make one of these apply to more than its sender meant.
+# If an unknown field were ignored, these requests could affect more than the sender intended.
 _STRICT_BODIES = (SilenceRequest, DrainRequest)
 
 

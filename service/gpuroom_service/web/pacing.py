@@ -1,4 +1,4 @@
-"""Go through a large cluster without taking the interpreter from everything else."""
+"""Iterate over a large cluster without keeping the GIL from other threads."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from gpuroom_service.store.nodes import Node
 
 
 def paced(nodes: Iterable[Node]) -> Iterator[Node]:
-    """Rest twice as long as the last few nodes took, so that reports and claims are served meanwhile."""
+    """Sleep twice as long as the last few nodes took, so that reports and claims are served in between."""
     worked_from_s = time.thread_time()
     for node in nodes:
         yield node

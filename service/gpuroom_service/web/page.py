@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 
 from gpuroom_core.errors import RequestError
 
-# Not from `mimetypes`, which trusts the system's table; browsers refuse a module of the wrong type.
+# `mimetypes` is not used, because the system's table can be wrong and browsers refuse a module of the wrong type.
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'",

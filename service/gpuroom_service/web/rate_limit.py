@@ -1,4 +1,4 @@
-"""Limit how often one caller may ask."""
+"""Limit the request rate of each caller."""
 
 from collections.abc import Callable
 

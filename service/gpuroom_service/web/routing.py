@@ -1,4 +1,4 @@
-"""Declare a route together with who may use it and the types of its bodies, so that none can go without either.
+"""Declare each route together with its access rule and its body types, so that neither can be forgotten.
 
 The bodies are msgspec types, shared with the agent and the client. Their schemas go into FastAPI's OpenAPI document.
 """
@@ -45,7 +45,7 @@ class _Page:
         return self.finish(list(islice(items, self.offset, self.offset + self.limit + 1)))
 
     def finish(self, fetched: list[T]) -> tuple[list[T], int | None]:
-        """For `limit + 1` items fetched from `offset`."""
+        """Like `cut`, for up to `limit + 1` items that were already fetched from `offset`."""
         return fetched[: self.limit], self.offset + self.limit if len(fetched) > self.limit else None
 
 
@@ -75,7 +75,7 @@ def _parse_time(text: str, now: float) -> float:
     if "-" not in text:
         return now - parse_duration_s(text)
     try:
-        # In a URL, the plus of an offset that was not escaped arrives as a space.
+        # In a URL, an unescaped + in the time zone offset arrives as a space.
         moment = datetime.fromisoformat(text.upper().replace(" ", "+") if "T" in text.upper() else text)
     except ValueError:
         moment = None

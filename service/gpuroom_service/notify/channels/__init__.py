@@ -1,4 +1,4 @@
-"""The ways an alert can leave."""
+"""The channels that deliver alerts."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,12 @@ from gpuroom_service.settings import AlertRoute, Settings
 
 
 def check_route(route: AlertRoute) -> None:
-    """Refuse a wrong URL at the start, not at the first alert."""
+    """Check the URL at startup, so that a mistake is found before the first alert."""
     (chat if route.channel == "apprise" else posting).check_url(route)
 
 
 def send(route: AlertRoute, notifications: Sequence[Notification], settings: Settings, now: float) -> None:
-    """One message. Its notices share their kind, status and owner. Raises DeliveryError."""
+    """Send one message. The notifications must have the same kind, status and owner. Raises DeliveryError."""
     if route.channel == "webhook":
         webhook.send(route, notifications, settings.external_url)
     elif route.channel == "alertmanager":

@@ -1,4 +1,4 @@
-"""Alertmanager's own API. It ends an alert that is not sent again, so a route to it repeats every minute."""
+"""Send to Alertmanager's API. It resolves an alert that is not sent again, so its routes repeat every minute."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from gpuroom_service.notify.notification import Notification, annotations, label
 from gpuroom_service.settings import AlertRoute
 
 _API = "/api/v2/alerts"
-_REPEATS_TO_MISS = 5
+_REPEATS_BEFORE_EXPIRY = 5
 
 
 def send(route: AlertRoute, notifications: Sequence[Notification], external_url: str, now: float) -> None:
@@ -17,7 +17,7 @@ def send(route: AlertRoute, notifications: Sequence[Notification], external_url:
             "labels": {name: value for name, value in labels(notification.alert).items() if value},
             "annotations": annotations(notification.alert, external_url),
             "startsAt": notification.alert.started_at,
-            "endsAt": notification.ended_at or to_datetime(now + _REPEATS_TO_MISS * route.repeat_s),
+            "endsAt": notification.ended_at or to_datetime(now + _REPEATS_BEFORE_EXPIRY * route.repeat_s),
             "generatorURL": link(notification.alert, external_url),
         }
         for notification in notifications

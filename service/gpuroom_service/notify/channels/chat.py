@@ -13,7 +13,7 @@ from gpuroom_service.settings import AlertRoute
 if TYPE_CHECKING:
     import apprise
 
-_SPELLED_OUT = 10
+_MAX_ALERTS_IN_FULL = 10
 # A user name comes from a node, and must not be able to add recipients or settings to a URL.
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
@@ -43,7 +43,7 @@ def send(
     sender = _sender(url)
     if sender is None:
         raise DeliveryError("Apprise cannot use the owner's address", permanent=True)
-    as_text = (lambda text: text) if url.startswith("mailto") else _defused
+    as_text = (lambda text: text) if url.startswith("mailto") else _escape_chat_markup
     where = as_text(first.alert.node) if len(notifications) == 1 else f"{len(notifications)} alerts"
     title = f"[{'resolved' if first.ended_at else first.alert.severity}] {first.alert.kind}: {where}"
     paragraphs = [
@@ -53,9 +53,9 @@ def send(
             else f"{notification.alert.summary}\n{notification.alert.action}"
         )
         + f"\n{link(notification.alert, external_url)}"
-        for notification in notifications[:_SPELLED_OUT]
+        for notification in notifications[:_MAX_ALERTS_IN_FULL]
     ]
-    if rest := notifications[_SPELLED_OUT:]:
+    if rest := notifications[_MAX_ALERTS_IN_FULL:]:
         names = ", ".join(dict.fromkeys(notification.alert.node for notification in rest))
         paragraphs.append(as_text(f"And {len(rest)} more, on {names}."))
     kind = "success" if first.ended_at else "failure" if first.alert.severity == "critical" else "warning"
@@ -63,7 +63,7 @@ def send(
         raise DeliveryError("Apprise could not deliver it; try the URL with `apprise -vv`")
 
 
-def _defused(text: str) -> str:
+def _escape_chat_markup(text: str) -> str:
     """A zero-width space keeps a process named `@everyone`, `<!channel>` or `[a](b)` from pinging or linking."""
     return re.sub(r"([@<\]])", "\\1\u200b", text)
 
@@ -75,7 +75,7 @@ def _with_recipient(url: str, address: str) -> str:
 def _sender(url: str) -> "apprise.Apprise | None":
     import apprise  # Slow to import, and most servers never need it.
 
-    # Its log lines can hold URLs.
+    # Its log lines can contain URLs, which are often secret.
     logging.getLogger("apprise").disabled = True
     sender = apprise.Apprise()
     return sender if sender.add(url) else None

@@ -1,4 +1,4 @@
-"""POST some JSON to a receiver."""
+"""POST JSON to a receiver."""
 
 import ssl
 from urllib.parse import unquote_to_bytes, urlsplit

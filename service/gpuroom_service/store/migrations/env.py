@@ -1,4 +1,4 @@
-"""Alembic's entry point. `Database.open` hands over a connection that already holds the migration lock."""
+"""Alembic's entry point. `Database.open` passes a connection that already holds the migration lock."""
 
 from alembic import context
 

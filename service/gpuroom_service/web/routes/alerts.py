@@ -22,14 +22,14 @@ from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, caller
 def add_alert_routes(routes: Routes, service: Service) -> None:
     @routes.add("GET", "alerts", "user", {200: api.Alerts})
     def list_alerts(page: Page, node: OptionalWord = None) -> Response:
-        """Those firing now, most severe first."""
+        """The alerts that are firing, most severe first."""
         with service.database.read() as connection:
             nodes, silences = service.nodes.some(connection, node or None), active_silences(connection, service.clock())
         return answer(api.Alerts(*page.cut(firing_alerts(nodes, silences))))
 
     @routes.add("POST", "alerts/test", "admin", {200: api.RouteTests})
     def test_routes(user: OptionalWord = None) -> Response:
-        """Send a test message on every route, whatever its filters. A route to owners sends it to `user`."""
+        """Send a test message on every route, ignoring its filters. A route to owners sends it to `user`."""
         now, settings = service.clock(), service.settings
         finding = Finding("test", "warning", "This is a test of gpuroom's alerts.", "Nothing needs doing.", user=user)
         view = alert_view("gpuroom", Alert(finding, now, now, now), simulated=False)

@@ -36,13 +36,13 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("DELETE", "nodes", "admin", {204: None})
     def forget_node(node: Word) -> Response:
-        """Forget a node that is gone for good, and end its alerts."""
+        """Remove a node that is permanently offline, and end its alerts."""
         service.writer.commit(lambda c: maintenance.forget(c, service.nodes, service.outbox, node, service.clock()))
         return Response(status_code=204)
 
     @routes.add("POST", "drains", "admin", {200: api.NodeView}, api.DrainRequest)
     async def drain(request: Request) -> Response:
-        """Stop advising a node or one GPU, or undo that."""
+        """Send no new jobs to a node or one GPU, or undo that."""
         body = await read_body(request, api.DrainRequest)
         node = await asyncio.to_thread(service.writer.commit, lambda c: maintenance.drain(c, service.nodes, body))
         return answer(node_view(node, service.clock()))
@@ -74,7 +74,7 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
             if len(owners) != 1 and not (owners and gpu.startswith(("GPU-", "MIG-"))):
                 raise RequestError(400, "Name the node too, as in `node=NAME&gpu=0`.")
             owner = max(owners, key=lambda each: each.state.last_seen)
-            # History follows the UUID, so it can be asked for a card that has been taken out.
+            # History is stored by UUID, so it is also available for a GPU that has been removed.
             removed = gpu.startswith(("GPU-", "MIG-")) and all(gpu != g.device.uuid for g in owner.state.reading.gpus)
             device = None if removed else find_device(owner, gpu)
             uuid, retention = device.uuid if device else gpu, service.settings.retention

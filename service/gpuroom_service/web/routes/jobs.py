@@ -24,7 +24,7 @@ from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, Time, pa
 def add_job_routes(routes: Routes, service: Service) -> None:
     def shown(ended: Ended) -> api.ProcessView:
         ending = ended.ending
-        if service.settings.hide_commands:  # also those stored before the setting was made
+        if service.settings.hide_commands:  # also for processes stored before this setting was turned on
             drop_commands(ending)
         return process_view(
             ended.node, ending.device, ending.process, ending.ended_at, simulated=ended.simulated, ended=True
@@ -40,7 +40,7 @@ def add_job_routes(routes: Routes, service: Service) -> None:
         slurm_job: OptionalWord = None,
         pod: OptionalWord = None,
     ) -> Response:
-        """One entry for each process and GPU: the living, then the ended, newest first."""
+        """One entry for each process and GPU: running processes first, then ended ones, newest first."""
         given = {"user": user, "pid": pid, "slurm_job": slurm_job, "pod": pod}
         wanted: dict[str, object] = {name: value for name, value in given.items() if value not in (None, "")}
         with service.database.read() as connection:
@@ -65,17 +65,17 @@ def add_job_routes(routes: Routes, service: Service) -> None:
                 raise RequestError(404, "No process has this id. Its node may be silent, or its record past retention.")
             claim_id = ended.ending.process.identity.claim_id
             runs = find_runs(connection, {"id": claim_id}, 0, 1) if claim_id else []
-        # A script may run several programs under one claim. Its status speaks only for the last.
+        # A script may run several programs under one claim. Its exit status applies only to the last one.
         last = runs and abs(runs[0].ended_at.timestamp() - ended.ending.ended_at) < 60
         exit_status, view = runs[0].exit_status if last else None, shown(ended)
         return answer(_why(explain(ended.ending, exit_status), view, exit_status, ended))
 
     @routes.add("GET", "usage", "user", {200: api.Usage})
     def get_usage(page: Page, by: Literal["user", "node"] = "user", since: Time = None, until: Time = None) -> Response:
-        """GPU-hours and byte-hours over every hour that the span touches. The default is the last 7 days."""
+        """GPU-hours and byte-hours for every hour that overlaps the span. The default is the last 7 days."""
         start, end = parse_span(since or "7d", until, service.clock())
         with service.database.read() as connection:
-            # With no `until`, the present instant belongs to the span.
+            # Without `until`, the span includes the current time.
             lines, next_offset = page.cut(sum_usage(connection, by, start, end if until else end + 1))
         return answer(
             api.Usage(by, api.to_datetime(start), api.to_datetime(end), service.is_simulated(), lines, next_offset)

@@ -28,22 +28,22 @@ Shards = Annotated[int, Query(ge=1, le=1024)]
 
 
 def add_metric_routes(routes: Routes, service: Service) -> None:
-    # Scrapes take turns, so that however many come at once, ingest and advice compete with only one.
-    turn = threading.Lock()
+    # Render one scrape at a time, so that concurrent scrapes cannot starve ingest and advice.
+    scrape_lock = threading.Lock()
 
     def scrape(
         request: Request, node: str | None, shard: int, shards: int, render: Callable[[Iterable[Node]], list[bytes]]
     ) -> Response:
         if shard >= shards:
             raise GpuroomError("`shard` counts from 0 and must be below `shards`.")
-        if not turn.acquire(timeout=8):
+        if not scrape_lock.acquire(timeout=8):
             raise RequestError(429, "Too many scrapes at once. Scrape less often.", "rate_limited")
         try:
             with service.database.read() as connection:
                 nodes = service.nodes.some(connection, node or None)
             pieces = render(paced(each for each in nodes if zlib.crc32(each.name.encode()) % shards == shard))
         finally:
-            turn.release()
+            scrape_lock.release()
         if "gzip" not in request.headers.get("accept-encoding", ""):
             return Response(b"".join(pieces), media_type=_TEXT_FORMAT)
         packed = zlib.compress(b"".join(pieces), 1, wbits=31)
@@ -57,7 +57,7 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", "/metrics", "user", {200: str})
     def get_metrics(request: Request, node: OptionalWord = None, shard: Shard = 0, shards: Shards = 1) -> Response:
-        """The server's own health comes with shard 0."""
+        """The cluster's metrics. Shard 0 also has the server's own metrics."""
 
         def render(nodes: Iterable[Node]) -> list[bytes]:
             pieces = render_cluster(nodes, service.clock(), service.settings.process_metrics_per_gpu)
@@ -83,13 +83,13 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", "/healthz", "nothing", {200: str})
     async def get_health() -> Response:
-        """The process answers."""
+        """Succeeds if the server process responds."""
         return PlainTextResponse("ok\n")
 
     @routes.add("GET", "/readyz", "nothing", {200: str})
     async def get_readiness() -> Response:
-        """The database takes writes."""
+        """Succeeds if the database accepts writes."""
         if not service.is_ready():
-            # Anyone may ask, so the cause stays in the server's log.
+            # This route needs no token, so the cause is given only in the server's log.
             raise RequestError(503, "The database does not take writes. The server's log has the cause.")
         return PlainTextResponse("ok\n")

@@ -1,4 +1,4 @@
-"""The whole cluster in one small answer, for the web page. It is made once, however many screens ask."""
+"""The whole cluster in one small response, for the web page. It is cached and shared by all open pages."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ from gpuroom_service.web.routing import Routes
 
 _MAX_ALERTS = 200
 _MAX_WAITING = 20
-# An answer is reused for a multiple of the time it took to make, which caps the page's share of the server.
+# A response is cached for this multiple of the time it took to build, which limits the page's load on the server.
 _REUSE_RATIO = 20
 REUSE_S = (1.0, 5.0)
 
@@ -34,7 +34,7 @@ REUSE_S = (1.0, 5.0)
 class Holder(Struct, omit_defaults=True, gc=False):
     user: str | None
     used_bytes: int | None
-    claimed_bytes: int = 0  # promised to this user, and not yet in use
+    claimed_bytes: int = 0  # claimed by this user, and not yet in use
 
 
 class OverviewGpu(Struct, omit_defaults=True, gc=False):
@@ -46,7 +46,7 @@ class OverviewGpu(Struct, omit_defaults=True, gc=False):
     partitioned: bool = False
     unhealthy: bool = False
     unavailable: str | None = None
-    severity: AnySeverity | None = None  # of its worst alert that is sent
+    severity: AnySeverity | None = None  # of its most severe alert that is not info or silenced
     reserved_bytes: int | None = None
     used_bytes: int | None = None
     peak_bytes: int | None = None
@@ -69,29 +69,29 @@ class Overview(Struct):
     time: datetime
     simulated: bool
     nodes: list[OverviewNode]
-    alerts: list[api.AlertView]  # the most severe of those that are sent
+    alerts: list[api.AlertView]  # the most severe alerts that are not info or silenced
     alert_count: int
     waiting: list[api.ClaimView]  # the head of the queue
     waiting_count: int
 
 
 def add_overview_route(routes: Routes, service: Service) -> None:
-    turn, plain, packed, fresh = asyncio.Lock(), b"", b"", (0.0, 0.0)
+    cache_lock, plain, packed, valid_span = asyncio.Lock(), b"", b"", (0.0, 0.0)
 
-    def renew() -> None:
-        nonlocal plain, packed, fresh
+    def rebuild() -> None:
+        nonlocal plain, packed, valid_span
         now, started = service.clock(), time.monotonic()
         plain = msgspec.json.encode(_overview(service, now))
         packed = zlib.compress(plain, 1, wbits=31)
         shortest_s, longest_s = REUSE_S
-        fresh = now, now + min(longest_s, max(shortest_s, _REUSE_RATIO * (time.monotonic() - started)))
+        valid_span = now, now + min(longest_s, max(shortest_s, _REUSE_RATIO * (time.monotonic() - started)))
 
     @routes.add("GET", "overview", "user", {200: Overview})
     async def get_overview(request: Request) -> Response:
-        """What the web page draws, up to 5 s old. Its form follows the page, so programs should use `gpus`."""
-        async with turn:
-            if not fresh[0] <= service.clock() < fresh[1]:
-                await asyncio.to_thread(renew)
+        """The data for the web page, up to 5 s old. Its format changes with the page, so programs should use `gpus`."""
+        async with cache_lock:
+            if not valid_span[0] <= service.clock() < valid_span[1]:
+                await asyncio.to_thread(rebuild)
         if "gzip" not in request.headers.get("accept-encoding", ""):
             return Response(plain, media_type="application/json")
         return Response(packed, media_type="application/json", headers={"Content-Encoding": "gzip"})
@@ -123,7 +123,7 @@ def _node(node: Node, worst: dict[tuple[str, str | None], str], now: float) -> O
 
 
 def _gpu(capacity: GpuCapacity, up: bool) -> OverviewGpu:
-    """A silent node's GPUs show no old reading as current."""
+    """If the node is down, the readings are left out, because they are stale."""
     gpu, device = capacity.gpu, capacity.gpu.device
     shown = OverviewGpu(device.label, device.name, device.total_bytes, device.partitioned)
     if up:
@@ -148,10 +148,10 @@ def _holders(capacity: GpuCapacity) -> list[Holder]:
         if process.used_bytes is not None:
             holder.used_bytes = (holder.used_bytes or 0) + process.used_bytes
     if capacity.claims:
-        taken_up: Counter[str | None] = Counter()
+        used_by_claim: Counter[str | None] = Counter()
         for process in processes:
-            taken_up[(capacity.matches or {}).get(process.id)] += process.used_bytes or 0
+            used_by_claim[(capacity.matches or {}).get(process.id)] += process.used_bytes or 0
         for claim in capacity.claims:
             holder = holders.setdefault(claim.user, Holder(claim.user, 0))
-            holder.claimed_bytes += max(0, claim.held_bytes[capacity.gpu.device.uuid] - taken_up[claim.id])
+            holder.claimed_bytes += max(0, claim.held_bytes[capacity.gpu.device.uuid] - used_by_claim[claim.id])
     return list(holders.values())

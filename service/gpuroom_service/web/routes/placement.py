@@ -32,7 +32,7 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
         outside_allocation: bool = False,
         format: Literal["json", "text"] = "json",
     ) -> Response:
-        """Which GPUs have room for `mem` each, and why. Nothing is held. `format=text` gives the indices, or -1."""
+        """Which GPUs have room for `mem` each, and why. Makes no claim. `format=text` gives the indices, or -1."""
         body = api.ClaimRequest(mem or None, count, node or None, model, uuids, policy, outside_allocation)
         try:
             with service.database.read() as connection:
@@ -45,7 +45,7 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("POST", "claims", "user", {201: api.Grant, 202: api.Grant, 409: api.Refused}, api.ClaimRequest)
     async def create_claim(request: Request) -> Response:
-        """Choose GPUs and hold the room. With `wait`, a claim that does not fit yet joins the queue (202)."""
+        """Choose GPUs and claim the room. With `wait`, a claim that does not fit yet joins the queue (202)."""
         body = await read_body(request, api.ClaimRequest)
         grant = await run_in_threadpool(service.claims.create, body, caller(request).name)
         return answer(grant, 201 if grant.state == "held" else 202)
@@ -69,7 +69,7 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", "claims", "user", {200: api.Claims})
     def list_claims(page: Page, node: OptionalWord = None) -> Response:
-        """Those that hold room, then the queue."""
+        """The claims that hold room, then the waiting claims."""
         now = service.clock()
         with service.database.read() as connection:
             nodes = service.nodes.some(connection, node or None)
@@ -79,7 +79,7 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", "runs", "user", {200: api.Runs})
     def list_runs(page: Page, user: OptionalWord = None, command_key: OptionalWord = None) -> Response:
-        """Jobs that `gpuroom run` has finished, newest first."""
+        """Finished jobs that `gpuroom run` started, newest first."""
         wanted = {name: value for name, value in (("user", user), ("command_key", command_key)) if value}
         with service.database.read() as connection:
             return answer(api.Runs(*page.finish(find_runs(connection, wanted, page.offset, page.limit + 1))))

@@ -1,4 +1,4 @@
-// The page's own addresses. Alerts carry those of processes and GPUs, so they must not change.
+// The page's own addresses. Alert messages link to those of processes and GPUs, so these must not change.
 
 export const gpuAddress = (node, gpu) => `#/gpu/${encodeURIComponent(node)}/${encodeURIComponent(gpu)}`;
 export const processAddress = (id) => `#/process/${encodeURIComponent(id)}`;
@@ -9,7 +9,7 @@ export function readAddress() {
   return { parts: path.split("/").map(decoded), query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-/** Put a view's choices in the address, so that it can be shared or left on a screen, without opening it anew. */
+/** Store a view's settings in the address without reopening the view, so that the link can be shared or reloaded. */
 export function noteInAddress(query) {
   const given = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
   history.replaceState(null, "", (location.hash.split("?")[0] || "#/") + (given && `?${given}`));

@@ -1,4 +1,4 @@
-// Alerts as rows, each leading to the job or GPU that it is about.
+// Alerts as rows. Each links to its job or GPU.
 
 import { gpuAddress, nodeAddress, processAddress } from "./address.js";
 import { html } from "./dom.js";

@@ -1,4 +1,4 @@
-// The alerts that fire now, and the silences.
+// The firing alerts, and the silences.
 
 import { KINDS, alertCard } from "./alert-list.js";
 import { html, show } from "./dom.js";
@@ -10,15 +10,15 @@ const MAX_ALERTS = 200;
 
 export function alertsView(query, refresh) {
   const [firing, listed, hint] = [html("div", { class: "stack" }), html("div"), html("div")];
-  const complaint = html("p", { class: "complaint", role: "alert" });
+  const errorText = html("p", { class: "complaint", role: "alert" });
 
   async function change(method, route, body) {
     try {
       await call(method, route, body);
-      show(complaint);
+      show(errorText);
       return true;
     } catch (error) {
-      show(complaint, prose(error.message));
+      show(errorText, prose(error.message));
       return false;
     } finally {
       refresh();
@@ -34,9 +34,9 @@ export function alertsView(query, refresh) {
     ]);
     const admin = session.role === "admin";
     const button = (text, onclick) => admin && html("button", { type: "button", onclick }, text);
-    const card = (alert) => alertCard(alert, !alert.silenced && button("Silence…", () => form.aimAt(alert)));
-    const [sent, quiet] = [true, false].map((loud) =>
-      alerts.filter((alert) => loud === (alert.severity !== "info" && !alert.silenced)),
+    const card = (alert) => alertCard(alert, !alert.silenced && button("Silence…", () => form.fillFrom(alert)));
+    const [sent, quiet] = [true, false].map((important) =>
+      alerts.filter((alert) => important === (alert.severity !== "info" && !alert.silenced)),
     );
     show(
       firing,
@@ -71,7 +71,7 @@ export function alertsView(query, refresh) {
     form.element.hidden = !admin;
   }
 
-  const parts = [html("h1", {}, "Alerts"), firing, panel("Silences", listed, hint, form.element, complaint)];
+  const parts = [html("h1", {}, "Alerts"), firing, panel("Silences", listed, hint, form.element, errorText)];
   return { title: "Alerts", element: html("div", { class: "page stack" }, parts), load };
 }
 
@@ -104,8 +104,8 @@ function silenceForm(create) {
     if (await create({ ...matches, duration: length.value, comment: comment.value })) element.reset();
   }
 
-  function aimAt(alert) {
-    // A node's name is read as a pattern, so its own wildcards must be made plain.
+  function fillFrom(alert) {
+    // The server reads the node name as a pattern, so escape its wildcard characters.
     [kind.value, node.value, gpu.value, user.value] = [
       alert.kind,
       alert.node.replace(/[*?[]/g, "[$&]"),
@@ -121,5 +121,5 @@ function silenceForm(create) {
     html("button", { class: "primary" }, "Add silence"),
   ];
   const element = html("form", { class: "silence-form", hidden: true, onsubmit: submit }, controls);
-  return { element, aimAt };
+  return { element, fillFrom };
 }

@@ -9,7 +9,7 @@ const [MIN_SPAN_PX, MIN_DRAG_PX, TICK_PX] = [1.5, 6, 96];
 /**
  * `draw` takes {label, from, to, limitBytes, series, ticks, describe}:
  * - `series` are {kind, name, spans}, back to front, and a span is {from, to, low, high};
- * - `ticks(count)` gives at most about so many [time, text], and `describe(time)` words a time.
+ * - `ticks(count)` gives up to about `count` pairs of [time, text], and `describe(time)` formats a time.
  * With `zoom`, dragging across the chart calls it with the two times.
  */
 export function chart(zoom) {

@@ -1,4 +1,4 @@
-// The cluster at a glance.
+// The overview of the cluster.
 
 import { noteInAddress } from "./address.js";
 import { alertLine } from "./alert-list.js";
@@ -9,9 +9,9 @@ import { barLegend, swatch } from "./memory-bar.js";
 import { isFree, nodeCards, roomBytes } from "./node-cards.js";
 import { mapLegend, nodeMap } from "./node-map.js";
 import { get, nowS } from "./server.js";
-import { bullets, choice, commandBox, figureRow, note, offer, panel } from "./widgets.js";
+import { bullets, choice, commandBox, figureRow, note, panel, setOptions } from "./widgets.js";
 
-// Bars are the default while they fit a few screens, and on request while a browser draws them quickly.
+// Bars are the default up to FEW_GPUS, which fill a few screens. Above MAX_BARS, a browser draws them too slowly.
 const [FEW_GPUS, MAX_BARS] = [160, 1024];
 const [MAX_ALERT_LINES, MAX_USER_CHIPS] = [3, 8];
 
@@ -19,11 +19,11 @@ export function clusterView(query) {
   const filter = { node: query.node ?? "", user: query.user ?? "", model: query.model ?? "", as: query.as };
   let [overview, advice] = [null, null];
   const [alerts, figures, layouts, users, grid, queue] = Array.from({ length: 6 }, () => html("div"));
-  const narrow = (change) => (noteInAddress(Object.assign(filter, change)), draw());
+  const setFilter = (change) => (noteInAddress(Object.assign(filter, change)), draw());
   const control = (tag, name, more) =>
     html(tag, {
       "aria-label": `Filter by ${name}`,
-      oninput: (event) => narrow({ [name]: event.target.value }),
+      oninput: (event) => setFilter({ [name]: event.target.value }),
       ...more,
     });
   const nodeInput = control("input", "node", { type: "search", placeholder: "Node  /", value: filter.node });
@@ -44,7 +44,7 @@ export function clusterView(query) {
     show(figures, totals(nodes, gpus));
     show(
       users,
-      userChips(gpus, filter.user, (user) => narrow({ user })),
+      userChips(gpus, filter.user, (user) => setFilter({ user })),
     );
     show(
       layouts,
@@ -55,7 +55,7 @@ export function clusterView(query) {
           ["map", "Map"],
         ],
         layout,
-        (as) => narrow({ as }),
+        (as) => setFilter({ as }),
       ),
     );
     if (!nodes.length)
@@ -64,9 +64,9 @@ export function clusterView(query) {
     show(queue, waitingList(overview));
     const everyGpu = overview.nodes.flatMap((node) => node.gpus);
     const models = [...new Set(everyGpu.map((gpu) => gpu.name))].filter(Boolean).map(model).sort();
-    offer(userSelect, "All users", [...heldBytes(everyGpu).keys()].sort(), filter.user);
-    offer(modelSelect, "All models", models, filter.model);
-    search.offerModels(models);
+    setOptions(userSelect, "All users", [...heldBytes(everyGpu).keys()].sort(), filter.user);
+    setOptions(modelSelect, "All models", models, filter.model);
+    search.setModels(models);
   }
 
   async function load() {
@@ -81,7 +81,7 @@ export function clusterView(query) {
   return { title: "Cluster", element: html("div", {}, heading, cluster, welcome), load };
 }
 
-/** A node's whole name means that node alone, so that `gpu1` can be told from `gpu10`. */
+/** An exact name matches only that node, so that `gpu1` does not also match `gpu10`. */
 function matching(nodes, filter) {
   const part = filter.node.trim().toLowerCase();
   const exact = nodes.filter((node) => node.node === filter.node);
@@ -106,7 +106,7 @@ function bars(nodes, onlyUser, advice) {
 
 function alertStrip({ alerts, alert_count: count }) {
   if (!count) return null;
-  // Among alerts of one severity, those with a deadline come first.
+  // Among alerts of the same severity, the one with the earliest predicted OOM comes first.
   const soon = (alert) => alert.oom_in_seconds ?? Number.MAX_VALUE;
   const sorted = [...alerts].sort(
     (a, b) => (b.severity === "critical") - (a.severity === "critical") || soon(a) - soon(b),
@@ -126,7 +126,7 @@ function totals(nodes, gpus) {
   const rooms = gpus.map(roomBytes).filter((bytes) => bytes != null);
   const most = rooms.length > 0 && `up to ${size(rooms.reduce((a, b) => Math.max(a, b)))} on one`;
   const [down, unhealthy] = [nodes.filter((node) => !node.up).length, gpus.filter((gpu) => gpu.unhealthy).length];
-  const troubles = [down && `${whole(down)} down`, unhealthy && counted(unhealthy, "unhealthy GPU")].filter(Boolean);
+  const problems = [down && `${whole(down)} down`, unhealthy && counted(unhealthy, "unhealthy GPU")].filter(Boolean);
   return figureRow([
     ["Room", size(total(gpus, roomBytes)), most, "good"],
     ["Free GPUs", whole(read.length ? gpus.filter(isFree).length : null), `of ${whole(gpus.length)}`],
@@ -134,8 +134,8 @@ function totals(nodes, gpus) {
     [
       "Nodes up",
       whole(nodes.length - down),
-      troubles.join(", ") || `of ${whole(nodes.length)}`,
-      troubles.length && "critical",
+      problems.join(", ") || `of ${whole(nodes.length)}`,
+      problems.length && "critical",
     ],
   ]);
 }
@@ -152,7 +152,7 @@ function heldBytes(gpus) {
 
 function userChips(gpus, chosen, choose) {
   const largest = [...heldBytes(gpus)].sort((a, b) => b[1] - a[1]).slice(0, MAX_USER_CHIPS);
-  // By name, so that a chip does not move from under the pointer.
+  // Sort by name, so that a chip does not move while the user points at it.
   return largest
     .sort((a, b) => a[0].localeCompare(b[0]))
     .map(([user, bytes]) => {
@@ -172,7 +172,7 @@ function waitingList({ waiting, waiting_count: count }) {
 }
 
 function firstSteps() {
-  // A node can use the address by which this page came, unless that is loopback.
+  // A node can use the address that this page was loaded from, unless that is loopback.
   const local = /^(localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?\])$/.test(location.hostname);
   const here = new URL(".", location.href);
   const url = `${here.protocol}//${local ? `SERVER${here.port && `:${here.port}`}` : here.host}${here.pathname}`;

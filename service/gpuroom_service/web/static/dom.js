@@ -37,15 +37,15 @@ function update(parent, wanted) {
     const old = present[at];
     if (!old) parent.append(next);
     else if (old.nodeName !== next.nodeName) old.replaceWith(next);
-    else if (old.nodeType !== Node.TEXT_NODE) become(old, next);
+    else if (old.nodeType !== Node.TEXT_NODE) patchElement(old, next);
     else if (old.data !== next.data) old.data = next.data;
   });
   for (const old of present.slice(wanted.length)) old.remove();
 }
 
-function become(old, next) {
+function patchElement(old, next) {
   for (const name of old.getAttributeNames()) {
-    if (!next.hasAttribute(name) && name !== "open") old.removeAttribute(name); // `open` is the reader's choice
+    if (!next.hasAttribute(name) && name !== "open") old.removeAttribute(name); // the user controls `open`
   }
   for (const name of next.getAttributeNames()) {
     const value = next.getAttribute(name);

@@ -1,12 +1,12 @@
-// "I need 20 GiB on 2 GPUs": the answer, its reasons and a command. Asking holds nothing; the command does.
+// The form "I need 20 GiB on 2 GPUs". It shows the advice, its reasons and a command. Only the command makes a claim.
 
 import { gpuAddress } from "./address.js";
 import { html, show } from "./dom.js";
 import { clockSecond, counted, size } from "./format.js";
 import { get, nowS } from "./server.js";
-import { bullets, commandBox, note, offer, prose } from "./widgets.js";
+import { bullets, commandBox, note, prose, setOptions } from "./widgets.js";
 
-/** One word for sh, bash, zsh, fish and csh. Inside quotes, fish still reads a backslash and csh a `!`. */
+/** Quote one word for sh, bash, zsh, fish and csh. Inside quotes, fish still interprets a backslash, and csh a `!`. */
 export const shellWord = (text) => (/^[\w@+:,./-]+$/.test(text) ? text : `'${text.replace(/['\\!]/g, "'\\$&'")}'`);
 
 /** `answered` gets the advice, or null. */
@@ -16,22 +16,23 @@ export function finder(answered) {
   const count = number("Number of GPUs", { value: 2, min: 1, max: 256 });
   const model = html("select", { "aria-label": "GPU model" });
   const answer = html("div", { class: "answer", "aria-live": "polite" });
-  let round = 0;
+  let latestRequestId = 0;
 
   function clear() {
-    round++;
+    latestRequestId++;
     show(answer, note("Counts each neighbour at its peak. Asking holds nothing."));
   }
 
   async function ask(event) {
     event.preventDefault();
-    const [own, wish] = [++round, { mem: `${memory.valueAsNumber}G`, count: count.valueAsNumber, model: model.value }];
-    const [advice, failure] = await get("advice", wish).then(
+    const requestId = ++latestRequestId;
+    const request = { mem: `${memory.valueAsNumber}G`, count: count.valueAsNumber, model: model.value };
+    const [advice, failure] = await get("advice", request).then(
       (found) => [found],
       (error) => [null, error],
     );
-    if (own !== round) return;
-    show(answer, advice ? granted(advice, wish) : refused(failure, wish));
+    if (requestId !== latestRequestId) return;
+    show(answer, advice ? granted(advice, request) : refused(failure, request));
     answered(advice);
   }
 
@@ -46,17 +47,17 @@ export function finder(answered) {
   clear();
   return {
     element: html("section", { class: "finder panel", "aria-label": "Find room" }, form, answer),
-    offerModels: (models) => offer(model, "any model", models),
+    setModels: (models) => setOptions(model, "any model", models),
   };
 }
 
-function command(wish, ...flags) {
-  const wanted = [...(wish.count > 1 ? ["-n", String(wish.count)] : []), "--mem", wish.mem];
-  const words = ["gpuroom", "run", ...flags, ...wanted, ...(wish.model ? ["--model", wish.model] : [])];
+function command(request, ...flags) {
+  const wanted = [...(request.count > 1 ? ["-n", String(request.count)] : []), "--mem", request.mem];
+  const words = ["gpuroom", "run", ...flags, ...wanted, ...(request.model ? ["--model", request.model] : [])];
   return `${words.map(shellWord).join(" ")} -- python train.py`;
 }
 
-function granted(advice, wish) {
+function granted(advice, request) {
   const link = (gpu, position) => [
     position > 0 && ", ",
     html("a", { href: gpuAddress(advice.node, gpu.label) }, gpu.label),
@@ -66,17 +67,17 @@ function granted(advice, wish) {
   const place = html("strong", { class: "good" }, advice.node, " GPU ", advice.gpus.map(link));
   return [
     html("p", {}, place, ` ${advice.gpus.length > 1 ? "have" : "has"} ${room}. Run this there:`),
-    commandBox(command(wish, "--node", advice.node)),
+    commandBox(command(request, "--node", advice.node)),
     reasons(advice.reasons),
   ];
 }
 
-function refused(failure, wish) {
+function refused(failure, request) {
   return [
     html("p", {}, html("strong", { class: "critical" }, prose(failure.message))),
     failure.body?.code === "no_room" && [
-      note(`To wait for ${counted(wish.count, "GPU")}, run this on the node of your choice:`),
-      commandBox(command(wish, "--wait")),
+      note(`To wait for ${counted(request.count, "GPU")}, run this on the node of your choice:`),
+      commandBox(command(request, "--wait")),
     ],
     failure.body?.reasons && reasons(failure.body.reasons.slice(1)),
   ];

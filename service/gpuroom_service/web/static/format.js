@@ -1,4 +1,4 @@
-// Figures as people read them. Unknown is a dash, never 0.
+// Format numbers for display. An unknown value is a dash, never 0.
 
 export const UNKNOWN = "–";
 export const [MIB, GIB, TIB] = [2 ** 20, 2 ** 30, 2 ** 40];

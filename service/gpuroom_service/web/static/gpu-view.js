@@ -1,4 +1,4 @@
-// One GPU: its state, its history, and the processes that live or lived on it.
+// One GPU: its state, its history, and its running and ended processes.
 
 import { gpuAddress, nodeAddress, noteInAddress } from "./address.js";
 import { alertCard } from "./alert-list.js";
@@ -24,7 +24,7 @@ export function gpuView(query, refresh, node, name) {
       get("alerts", { node }),
       get("processes", { node, state: "ended", limit: 200 }),
     ]);
-    // If a card has vanished and another took its index, the label means the one that is there.
+    // If a missing GPU and a present one share a label, show the present one.
     const named = gpus.filter((each) => [each.label, each.uuid].includes(name));
     const gpu = named.find((each) => each.used_bytes != null) ?? named[0];
     if (!gpu)
@@ -42,7 +42,7 @@ export function gpuView(query, refresh, node, name) {
           own.map((alert) => alertCard(alert)),
         ),
     );
-    show(foot, living(gpu), past(gpu, ended));
+    show(foot, runningPanel(gpu), endedPanel(gpu, ended));
     await history.load(node, gpu.uuid ?? gpu.label, gpu.reserved_bytes);
   }
 
@@ -71,7 +71,7 @@ function heading(gpu, gpus) {
 }
 
 function state(gpu) {
-  const unspent = (claim) => ({ user: claim.user, claimed_bytes: claim.claimed_bytes - claim.used_bytes });
+  const unusedPart = (claim) => ({ user: claim.user, claimed_bytes: claim.claimed_bytes - claim.used_bytes });
   const measured = (value, unit) => (value == null ? UNKNOWN : `${whole(value)} ${unit}`);
   return panel(
     null,
@@ -85,11 +85,11 @@ function state(gpu) {
       ["Temperature", measured(gpu.temperature_celsius, "°C")],
       ["Power", measured(gpu.power_watts, "W")],
     ]),
-    html("div", { class: "large" }, memoryBar(gpu, [...gpu.processes, ...gpu.claims.map(unspent)])),
+    html("div", { class: "large" }, memoryBar(gpu, [...gpu.processes, ...gpu.claims.map(unusedPart)])),
   );
 }
 
-function living(gpu) {
+function runningPanel(gpu) {
   const processes = [...gpu.processes].sort((a, b) => b.used_bytes - a.used_bytes);
   const cause = gpu.stale ? "the node is silent" : "the driver gives no list of processes";
   const none = gpu.processes_known ? "No process is listed." : `Unknown, since ${cause}.`;
@@ -102,7 +102,7 @@ function living(gpu) {
   );
 }
 
-function past(gpu, ended) {
+function endedPanel(gpu, ended) {
   const own = ended.filter((process) => (gpu.uuid ? process.uuid === gpu.uuid : process.gpu === gpu.index));
   const more = html("a", { href: `#/jobs?${new URLSearchParams({ node: gpu.node })}` }, "All of this node's jobs");
   return panel(

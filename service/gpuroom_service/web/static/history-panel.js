@@ -20,7 +20,7 @@ const SPANS = [
 const [MIN_SPAN_S, MAX_SPAN_S] = [10, 396 * DAY_S];
 const MAX_RELOAD_S = MINUTE_S;
 
-/** `start` is {span, until} in seconds; with no `until` the chart follows the present. `moved` gets each new one. */
+/** `start` is {span, until} in seconds. Without `until`, the chart ends now. `moved` is called with each change. */
 export function historyPanel(title, start, moved) {
   let [spanS, untilS, drawn] = [HOUR_S, null, null];
   let pending = start; // Until the first load, `nowS` may still be the browser's own clock.
@@ -28,7 +28,7 @@ export function historyPanel(title, start, moved) {
   const [controls, caption] = [html("div", { class: "controls" }), html("p", { class: "note" })];
   const endS = () => untilS ?? nowS();
 
-  function settle(nextSpanS, nextUntilS) {
+  function setSpan(nextSpanS, nextUntilS) {
     spanS = Math.round(Math.min(MAX_SPAN_S, Math.max(MIN_SPAN_S, nextSpanS || HOUR_S)));
     untilS = nextUntilS && nextUntilS < nowS() - 1 ? Math.round(Math.max(nextUntilS, nowS() - MAX_SPAN_S)) : null;
     drawn = null;
@@ -40,7 +40,7 @@ export function historyPanel(title, start, moved) {
 
   function move(nextSpanS, nextUntilS) {
     pending = null;
-    settle(nextSpanS, nextUntilS);
+    setSpan(nextSpanS, nextUntilS);
     moved({ span: spanS, until: untilS });
   }
 
@@ -59,9 +59,9 @@ export function historyPanel(title, start, moved) {
   };
 
   async function load(node, gpu, reservedBytes) {
-    if (pending) settle(Number(pending.span), Number(pending.until));
+    if (pending) setSpan(Number(pending.span), Number(pending.until));
     pending = null;
-    // A long span moves by a pixel only now and then, and is dear to read.
+    // A long span is expensive to load, and rarely moves by a whole pixel, so reload it less often.
     if (drawn && Math.abs(nowS() - drawn.atS) < Math.min(MAX_RELOAD_S, drawn.stepS / 2)) return;
     const [asked, from, to] = [`${spanS} ${untilS}`, endS() - spanS, endS()];
     const [since, until] = [from, to].map((atS) => new Date(1000 * atS).toISOString());
@@ -95,7 +95,7 @@ export function historyPanel(title, start, moved) {
     drawn = { atS: nowS(), stepS };
   }
 
-  settle(Number(start.span), Number(start.until));
+  setSpan(Number(start.span), Number(start.until));
   const header = html("header", { class: "spread" }, html("h2", {}, title), controls);
   return { element: html("section", { class: "panel history" }, header, plot.element, caption), load };
 }

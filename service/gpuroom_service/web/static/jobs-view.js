@@ -1,4 +1,4 @@
-// Find a job, to see how it does or why it ended.
+// Find a job, to see its state or why it ended.
 
 import { noteInAddress } from "./address.js";
 import { html, show } from "./dom.js";
@@ -14,17 +14,17 @@ export function jobsView(query, refresh) {
     user: query.user ?? "",
     node: query.node ?? "",
   };
-  let [offset, round] = [0, 0];
+  let [offset, latestRequestId] = [0, 0];
   const [states, list] = [html("div"), html("section", { class: "panel" })];
 
-  function narrow(change, nextOffset = 0) {
+  function setFilter(change, nextOffset = 0) {
     noteInAddress(Object.assign(filter, change));
     offset = nextOffset;
     refresh();
   }
 
   const input = (name, placeholder) => {
-    const oninput = (event) => narrow({ [name]: event.target.value.trim() });
+    const oninput = (event) => setFilter({ [name]: event.target.value.trim() });
     return html("input", {
       type: "search",
       placeholder,
@@ -36,7 +36,7 @@ export function jobsView(query, refresh) {
   };
 
   async function load() {
-    const [own, ended] = [++round, filter.state === "ended"];
+    const [requestId, ended] = [++latestRequestId, filter.state === "ended"];
     show(
       states,
       choice(
@@ -46,14 +46,19 @@ export function jobsView(query, refresh) {
           ["living", "Running"],
         ],
         filter.state,
-        (state) => narrow({ state }),
+        (state) => setFilter({ state }),
       ),
     );
     const { processes, next_offset: next } = await get("processes", { ...filter, offset, limit: PAGE });
-    if (own !== round) return;
-    const turn = (text, to) =>
-      html("button", { type: "button", disabled: to == null, onclick: () => narrow({}, to) }, text);
-    const pages = html("div", { class: "spread" }, turn("Previous", offset ? offset - PAGE : null), turn("Next", next));
+    if (requestId !== latestRequestId) return;
+    const pageButton = (text, to) =>
+      html("button", { type: "button", disabled: to == null, onclick: () => setFilter({}, to) }, text);
+    const pages = html(
+      "div",
+      { class: "spread" },
+      pageButton("Previous", offset ? offset - PAGE : null),
+      pageButton("Next", next),
+    );
     const none =
       filter.user || filter.node
         ? "No job matches. Names must be whole."

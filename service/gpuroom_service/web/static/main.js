@@ -1,7 +1,7 @@
-// Open the view that the address names, keep it fresh, and say so when it is not.
+// Open the view that the address names, refresh it regularly, and show a warning when its data is stale.
 //
 // A view is a function of (query, refresh, ...the parts of its address). It returns {title, element, load}: `load`
-// fetches and draws, and `refresh` asks for that at once.
+// fetches and draws, and `refresh` requests an immediate `load`.
 
 import { readAddress } from "./address.js";
 import { alertsView } from "./alerts-view.js";
@@ -11,7 +11,7 @@ import { clockSecond, duration } from "./format.js";
 import { gpuView } from "./gpu-view.js";
 import { jobsView } from "./jobs-view.js";
 import { processView } from "./process-view.js";
-import { Outage, Refusal, greet, keepToken, nowS, session } from "./server.js";
+import { Outage, Refusal, keepToken, loadServerInfo, nowS, session } from "./server.js";
 import { signInView } from "./sign-in-view.js";
 import { startTheme } from "./theme.js";
 import { usageView } from "./usage-view.js";
@@ -32,7 +32,7 @@ const VIEWS = new Map([
 
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
-let [view, locked, round, timer] = [null, false, 0, null];
+let [view, locked, latestRequestId, timer] = [null, false, 0, null];
 let [answered, outage, refusal] = [null, null, null];
 
 function open() {
@@ -55,42 +55,42 @@ function mount(next) {
 }
 
 async function refresh() {
-  const [own, version] = [++round, session.version];
+  const [requestId, version] = [++latestRequestId, session.version];
   clearTimeout(timer);
   let failure = null;
   try {
-    await greet();
-    if (own !== round) return;
-    if (version && version !== session.version) return location.reload(); // A wall screen has nobody to do that.
+    await loadServerInfo();
+    if (requestId !== latestRequestId) return;
+    if (version && version !== session.version) return location.reload(); // Nobody reloads a wall screen.
     if (locked) return open();
-    drawStanding();
+    drawStatus();
     await view.load();
   } catch (error) {
     failure = error;
   }
-  if (own !== round) return;
+  if (requestId !== latestRequestId) return;
   timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
-  settle(failure);
+  handleResult(failure);
 }
 
-function settle(failure) {
+function handleResult(failure) {
   const refused = failure instanceof Refusal;
   outage = failure && !refused ? failure.message : null;
   refusal = refused && failure.status !== 401 ? failure.message : null;
   if (!outage) answered = { atS: nowS(), ms: Date.now() };
   if (refused && failure.status === 401 && !locked) {
-    const lapsed = Boolean(session.token);
+    const hadToken = Boolean(session.token);
     keepToken(null);
     locked = true;
-    mount(signInView({ because: lapsed ? "lapsed" : "needed" }, refresh));
+    mount(signInView({ because: hadToken ? "lapsed" : "needed" }, refresh));
     view.load();
   }
   main.hidden = Boolean(refusal) && !main.querySelector("input");
-  drawStanding();
+  drawStatus();
   if (failure && !refused && !(failure instanceof Outage)) throw failure;
 }
 
-function drawStanding() {
+function drawStatus() {
   const ageMs = answered ? Date.now() - answered.ms : 0;
   const cause = outage ?? (ageMs > STALE_MS ? "The server has not answered yet." : null);
   const shown = answered ? ` What you see is from ${clockSecond(answered.atS)}.` : "";
@@ -113,6 +113,6 @@ addEventListener("keydown", (event) => {
   search.focus();
 });
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-setInterval(() => document.hidden || drawStanding(), 1000);
+setInterval(() => document.hidden || drawStatus(), 1000);
 startTheme(byId("theme"));
 open();

@@ -6,7 +6,7 @@ import { size, total, userName } from "./format.js";
 const COLOURS = 8;
 const colourOf = new Map();
 
-/** A user's colour follows from the name, so screens mostly agree; while colours last, no two users share one. */
+/** The colour is derived from the name, so screens mostly agree. Users share one only after all colours are used. */
 export function userColour(user) {
   if (user == null) return "var(--unlisted)";
   if (!colourOf.has(user)) {
@@ -25,7 +25,7 @@ export function memoryBar(gpu, holders, onlyUser) {
   if (gpu.used_bytes == null || !gpu.total_bytes) return html("span", { class: "bar unknown" }, "no reading");
   const usableBytes = gpu.total_bytes - (gpu.reserved_bytes ?? 0);
   const listedBytes = total(holders, (holder) => holder.used_bytes) ?? 0;
-  // The list of processes is read less often than the whole, so for a moment it can add up to more.
+  // The process list is read less often than the GPU's total, so its sum can briefly be larger than the total.
   const scale = Math.min(1, gpu.used_bytes / (listedBytes || 1));
   let leftBytes = usableBytes;
 

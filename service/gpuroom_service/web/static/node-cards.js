@@ -11,12 +11,12 @@ const [ROWS_PER_COLUMN, HEADING_ROWS] = [16, 2];
 
 export const roomBytes = (gpu) => (gpu.unavailable ? null : gpu.room_bytes);
 export const isFree = (gpu) => roomBytes(gpu) > 0 && !gpu.busy;
-export const silence = (node) => `no report for ${duration(nowS() - epochS(node.last_seen))}`;
+export const noReportText = (node) => `no report for ${duration(nowS() - epochS(node.last_seen))}`;
 
 /** `advice` is the finder's answer, whose GPUs are marked. */
 export function nodeCards(nodes, onlyUser, advice) {
-  // Cards flow down columns, where short ones leave no holes. A small cluster takes few columns, for longer bars.
-  // With many screens of cards, a column would be too long to follow, so they go in rows.
+  // Cards flow down columns, so that short cards leave no gaps. A small cluster uses few columns, for longer bars. If
+  // the cards fill many screens, columns would be too long to read, so rows are used instead.
   const rows = nodes.reduce((sum, node) => sum + node.gpus.length + HEADING_ROWS, 0);
   const style = `column-count: ${Math.min(nodes.length, Math.ceil(rows / ROWS_PER_COLUMN))}`;
   return html(
@@ -44,7 +44,7 @@ function nodeCard(node, onlyUser, advice) {
     "section",
     { class: ["card", "panel", !node.up && "down"] },
     heading,
-    !node.up && html("p", { class: "problem critical" }, `Down: ${silence(node)}`),
+    !node.up && html("p", { class: "problem critical" }, `Down: ${noReportText(node)}`),
     node.problems?.map((problem) => html("p", { class: "problem warning" }, prose(problem))),
     node.gpus.map((gpu) => gpuRow(node, gpu, onlyUser, chosen.includes(gpu.label))),
   );
@@ -57,7 +57,7 @@ function gpuRow(node, gpu, onlyUser, chosen) {
   const remarks = [
     gpu.unavailable && pill(gpu.unavailable, gpu.unhealthy ? "critical" : null),
     gpu.oom_in_seconds != null && pill(`full in ${duration(gpu.oom_in_seconds)}`, gpu.severity ?? "warning"),
-    // Some drivers list processes without their memory, which leaves no piece to carry the name.
+    // Some drivers list processes without their memory, so the bar has no piece that shows the user's name.
     holders.some((holder) => holder.used_bytes == null) && pill(`used by ${users}`),
   ].filter(Boolean);
   return html(

@@ -1,11 +1,11 @@
 // A large cluster on one screen: a tile for each node, with a stripe for each GPU.
 //
-// The stripes are one gradient rather than elements, so 10,000 GPUs cost the browser only as much as their nodes.
+// The stripes are one gradient instead of elements, so the browser's work depends only on the number of nodes.
 
 import { nodeAddress } from "./address.js";
 import { html } from "./dom.js";
 import { counted, size, total } from "./format.js";
-import { isFree, roomBytes, silence } from "./node-cards.js";
+import { isFree, noReportText, roomBytes } from "./node-cards.js";
 
 const MAX_NAMED_NODES = 400;
 const SHADES = [
@@ -29,7 +29,7 @@ function shade(gpu) {
 
 export function nodeMap(nodes, advice) {
   const named = nodes.length <= MAX_NAMED_NODES;
-  // One tile takes the Tab key, and the arrows go on from there.
+  // Only the first tile is a Tab stop. The arrow keys move between tiles.
   const tiles = nodes.map((node, position) => tile(node, named, position === 0, advice?.node === node.node));
   return html("section", { class: ["map", "panel", named && "named"], "aria-label": "Nodes", onkeydown: step }, tiles);
 }
@@ -37,12 +37,12 @@ export function nodeMap(nodes, advice) {
 function tile(node, named, first, chosen) {
   const gpus = node.gpus.filter((gpu) => !gpu.partitioned);
   const edge = (position) => `${((100 * position) / gpus.length).toFixed(1)}%`;
-  // A small tile cannot show which GPU is which. Sorted, it reads as one bar.
+  // A small tile cannot show which GPU is which, so sort the stripes to look like one bar.
   const shades = named ? gpus.map(shade) : gpus.map(shade).sort((a, b) => ORDER.indexOf(a) - ORDER.indexOf(b));
   const stops = shades.map((name, position) => `var(--map-${name}) ${edge(position)} ${edge(position + 1)}`);
   const live = node.up && gpus.length > 0;
   const style = live ? `--gpus: ${gpus.length}; --stripes: linear-gradient(to right, ${stops.join()})` : "";
-  const state = node.up ? `room ${size(total(gpus, roomBytes))}` : `down, ${silence(node)}`;
+  const state = node.up ? `room ${size(total(gpus, roomBytes))}` : `down, ${noReportText(node)}`;
   const title = [`${node.node}: ${counted(gpus.length, "GPU")}, ${state}`, ...(node.problems ?? [])].join("; ");
   const kinds = ["tile", !live && "down", chosen && "chosen"];
   return html(

@@ -1,4 +1,4 @@
-// Processes as a table, each leading to its own page.
+// Processes as a table. Each row links to the process's page.
 
 import { gpuAddress, processAddress } from "./address.js";
 import { html } from "./dom.js";

@@ -1,4 +1,4 @@
-// One process: its state while it lives, and its post-mortem once it has ended.
+// One process: its state while it runs, and its post-mortem after it has ended.
 
 import { gpuAddress } from "./address.js";
 import { alertCard } from "./alert-list.js";
@@ -74,11 +74,11 @@ function running(process) {
 }
 
 function verdict({ verdict: name, confidence, summary, evidence, suggestions, exit_status: status, process }) {
-  const [cause, firmTone] = VERDICTS[name] ?? [name, "info"];
+  const [cause, confidentTone] = VERDICTS[name] ?? [name, "info"];
   const doubtful = confidence === "low" && name !== "unknown";
   const [title, tone] = doubtful
     ? [`Perhaps ${cause[0].toLowerCase()}${cause.slice(1)}`, "warning"]
-    : [cause, firmTone];
+    : [cause, confidentTone];
   const facts = [`${confidence} confidence`, `peak ${size(process.peak_bytes)}`, `ran for ${duration(lifeS(process))}`];
   const column = (label, lines) => lines.length > 0 && html("div", {}, html("h3", {}, label), bullets(lines));
   return html(
@@ -103,7 +103,7 @@ function recorded(process, { device, recording }) {
   function plot(label, spanS, series, ...footer) {
     const { element, draw } = chart();
     const describe = (atS) => `${atS > -90 ? `${tenths(Math.abs(atS))} s` : duration(-atS)} before the end`;
-    // A little past the end, so that a spike in the last instant has room to show.
+    // Extend the axis a little past the end, so that a spike in the last moment is visible.
     draw({ label, from: -spanS, to: spanS / 100, limitBytes, series, ticks: countdownTicks(spanS), describe });
     return panel(label, element, footer);
   }
@@ -139,10 +139,10 @@ function recorded(process, { device, recording }) {
       key,
     ),
   ];
-  return [html("div", { class: "halves" }, plots), company(recording)];
+  return [html("div", { class: "halves" }, plots), neighboursPanel(recording)];
 }
 
-/** Each point of a curve holds until the next. The last gets a width of its own, since it is often the telling one. */
+/** Each point of a curve lasts until the next. The last point gets its own width, because it often shows the cause. */
 function spansOf(curve, lastS) {
   return curve.map(([agoS, low, high], position) => {
     const next = curve[position + 1];
@@ -150,7 +150,7 @@ function spansOf(curve, lastS) {
   });
 }
 
-function company({ neighbours, unlisted_bytes: unlistedBytes }) {
+function neighboursPanel({ neighbours, unlisted_bytes: unlistedBytes }) {
   const command = ({ identity }) =>
     html("div", {}, html("span", {}, identity.command ?? identity.name ?? `PID ${identity.pid}`));
   const columns = [

@@ -2,11 +2,11 @@
 
 import { epochS } from "./format.js";
 
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 // Several servers may share one origin under different prefixes.
 const TOKEN_KEY = `gpuroom.token ${location.pathname}`;
 
-/** The server has answered, and says no. */
+/** The server responded, but refused the request. */
 export class Refusal extends Error {
   constructor(status, body) {
     super(body.error);
@@ -19,10 +19,10 @@ export class Outage extends Error {}
 export const session = { role: null, simulated: false, version: null, token: storedToken() };
 let clockOffsetS = 0;
 
-/** By the server's clock, since a wall screen's own is often wrong. */
+/** The time by the server's clock, because a wall screen's clock is often wrong. */
 export const nowS = () => Date.now() / 1000 + clockOffsetS;
 
-export async function greet() {
+export async function loadServerInfo() {
   const { role, simulated, version, time } = await get("server");
   Object.assign(session, { role, simulated, version });
   clockOffsetS = epochS(time) - Date.now() / 1000;
@@ -43,7 +43,7 @@ export async function call(method, route, body, token = session.token) {
   const request = { method, headers, body: body && JSON.stringify(body), cache: "no-store" };
   let response, answer;
   try {
-    response = await fetch(`api/v1/${route}`, { ...request, signal: AbortSignal.timeout(PATIENCE_MS) });
+    response = await fetch(`api/v1/${route}`, { ...request, signal: AbortSignal.timeout(TIMEOUT_MS) });
     answer = response.status === 204 ? null : await response.json();
   } catch {
     throw new Outage("The server does not answer.");
@@ -54,7 +54,7 @@ export async function call(method, route, body, token = session.token) {
   throw new Refusal(response.status, answer);
 }
 
-/** Null signs out. Unless `lasting`, the token goes when the tab is closed. */
+/** A null token signs out. Unless `lasting` is set, the token is forgotten when the tab is closed. */
 export function keepToken(token, lasting = false) {
   Object.assign(session, { token, role: null });
   try {

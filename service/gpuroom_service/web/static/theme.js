@@ -1,4 +1,4 @@
-// Light or dark: the system's choice, until the reader makes another.
+// The light or dark theme. It follows the system setting until the user chooses one.
 
 const KEY = "gpuroom.theme";
 

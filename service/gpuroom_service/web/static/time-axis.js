@@ -1,4 +1,4 @@
-// Round times to mark on a chart. Each function returns what `chart` wants as `ticks`.
+// Tick marks at round times. Each exported function returns a `ticks` function for `chart`.
 
 import { DAY_S, HOUR_S, MINUTE_S, clockMinute, clockSecond, day, month } from "./format.js";
 
@@ -14,7 +14,7 @@ function multiples(from, to, step) {
   return Array.from({ length: Math.max(0, Math.floor(to / step) - first + 1) }, (_, count) => (first + count) * step);
 }
 
-/** In the reader's time zone. */
+/** In the browser's time zone. */
 export const calendarTicks = (fromS, toS) => (count) => {
   const stepS = STEPS_S.find((each) => (toS - fromS) / each <= count);
   if (!stepS) return monthTicks(fromS, toS, Math.ceil((toS - fromS) / (30 * DAY_S) / count));

@@ -1,4 +1,4 @@
-// Who has used how much.
+// GPU usage by user or by node.
 
 import { noteInAddress } from "./address.js";
 import { html, show } from "./dom.js";
@@ -22,7 +22,7 @@ export function usageView(query, refresh) {
   const among = (options, value, otherwise) => (options.some(([each]) => each === value) ? value : otherwise);
   const asked = { since: among(SPANS, query.since, "7d"), by: among(GROUPS, query.by, "user") };
   const [controls, body] = [html("div", { class: "controls" }), html("div", { class: "stack" })];
-  let [round, drawnAtS] = [0, 0];
+  let [latestRequestId, drawnAtS] = [0, 0];
 
   function ask(change) {
     noteInAddress(Object.assign(asked, change));
@@ -31,15 +31,16 @@ export function usageView(query, refresh) {
   }
 
   async function load() {
-    if (Math.abs(nowS() - drawnAtS) < MINUTE_S) return; // Agents send their totals once a minute, and adding them up is dear.
-    const own = ++round;
+    // Agents send their totals once a minute, and summing them is expensive.
+    if (Math.abs(nowS() - drawnAtS) < MINUTE_S) return;
+    const requestId = ++latestRequestId;
     show(
       controls,
       choice("Span", SPANS, asked.since, (since) => ask({ since })),
       choice("Group", GROUPS, asked.by, (by) => ask({ by })),
     );
     const { by, usage: lines } = await get("usage", { ...asked, limit: 10_000 });
-    if (own !== round) return;
+    if (requestId !== latestRequestId) return;
     const exported = panel("For a spreadsheet", commandBox(`gpuroom usage --since ${asked.since} --by ${by} --csv`));
     show(
       body,

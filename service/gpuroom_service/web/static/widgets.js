@@ -41,8 +41,8 @@ export function choice(label, options, current, choose) {
   return html("div", { class: "choice", role: "group", "aria-label": label }, buttons);
 }
 
-/** Give a <select> these names to choose from, and keep what is chosen. */
-export function offer(select, anything, names, chosen = select.value) {
+/** Set the options of a <select>, and keep its current selection. */
+export function setOptions(select, anything, names, chosen = select.value) {
   const all = chosen && !names.includes(chosen) ? [chosen, ...names] : names;
   const options = all.map((name) => html("option", { value: name }, name));
   show(select, html("option", { value: "" }, anything), options);
