@@ -1,6 +1,6 @@
 # deploy/make-secrets.sh && docker compose up -d
 #   --profile gpu    also watches this machine's GPUs
-#   --profile demo   also runs a simulated cluster, apart from the real one
+#   --profile demo   also runs a simulated cluster, separate from the real one
 # docs/deployment.md has the rest.
 name: gpuroom
 
@@ -26,7 +26,7 @@ x-ready: &ready
   timeout: 8s
   start_period: 60s
 
-# Prometheus asks for no password, so it publishes no port. Grafana's Explore reaches it.
+# Prometheus has no password, so its port is not published. Use Grafana's Explore to query it.
 x-prometheus: &prometheus
   image: prom/prometheus:v3.5.0
   restart: unless-stopped
@@ -64,7 +64,7 @@ services:
     volumes: ["postgres:/var/lib/postgresql/data"]
     networks: [database]
     healthcheck:
-      # Over TCP, since the image's first start runs a passing server on the socket alone.
+      # Check over TCP, because at its first start the image runs a temporary server that listens only on the socket.
       test: [CMD, pg_isready, --dbname, "postgresql://gpuroom@127.0.0.1:5432/gpuroom"]
       interval: 5s
       start_period: 60s
@@ -101,12 +101,12 @@ services:
     <<: *gpuroom
     profiles: [gpu]
     command: [agent]
-    # To say whose a job is, it needs the host's processes, their entries in /proc, and the host's account names.
+    # To find a job's owner, the agent needs the host's processes, their entries in /proc, and the host's user names.
     pid: host
     user: "0:0"
     cap_add: [SYS_PTRACE, DAC_READ_SEARCH]
     security_opt: ["no-new-privileges:true", "apparmor:unconfined"]
-    # The node's name is then the host's, and not a new one for each container.
+    # Use the host's name as the node name. Otherwise each new container would have a different name.
     uts: host
     environment:
       GPUROOM_URL: http://server:9478
@@ -120,13 +120,13 @@ services:
         reservations:
           devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
     healthcheck:
-      # Whether the driver's library is there. An agent that stops reporting raises node_down on the server.
+      # Checks only that the driver library is present. If the agent stops reporting, the server raises node_down.
       test: [CMD, gpuroom, doctor, --has-driver]
       interval: 5m
       timeout: 60s
       start_period: 30s
 
-  # The demo has no token, no volume and no network in common with the server, its database or its Prometheus.
+  # The demo shares no token, volume or network with the server, its database or its Prometheus.
   demo:
     <<: *gpuroom
     profiles: [demo]

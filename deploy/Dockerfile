@@ -14,7 +14,7 @@ COPY --from=build /opt/gpuroom /opt/gpuroom
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/gpuroom gpuroom \
     && install -d -o gpuroom -g gpuroom -m 700 /var/lib/gpuroom
 ENV PATH=/opt/gpuroom/bin:$PATH GPUROOM_DATA=/var/lib/gpuroom PYTHONUNBUFFERED=1
-# By number, so that Kubernetes can tell that it is not root.
+# A numeric id, so that Kubernetes can verify that the user is not root.
 USER 10001:10001
 EXPOSE 9478
 ENTRYPOINT ["gpuroom"]

@@ -1,6 +1,6 @@
-# Scrapes one gpuroom server. From about a thousand GPUs on, use sharded.yml.
+# Scrapes one gpuroom server. For about a thousand GPUs or more, use sharded.yml.
 global:
-  # Up to 60s misses no spike, since gpuroom_gpu_memory_peak_bytes covers the last minute.
+  # An interval of up to 60s misses no spike, because gpuroom_gpu_memory_peak_bytes covers the last minute.
   scrape_interval: 15s
   evaluation_interval: 15s
 
@@ -19,7 +19,7 @@ scrape_configs:
   # For dashboards made for dcgm-exporter. Leave it out if that runs too, or every GPU shows twice.
   - job_name: gpuroom-dcgm
     metrics_path: /metrics/dcgm
-    # Keeps `instance`, by which those dashboards tell nodes apart.
+    # Keeps `instance`, which those dashboards use to identify nodes.
     honor_labels: true
     authorization:
       credentials_file: /run/secrets/gpuroom_user_token

@@ -96,7 +96,7 @@ tests:
         exp_alerts: &down
           - exp_labels: {severity: critical, job: gpuroom}
             exp_annotations: {summary: "Prometheus cannot scrape gpuroom. Check the server, its database and the token."}
-      # By now the target itself is gone, as when /metrics/targets never answered.
+      # At this time the target itself is missing, as when /metrics/targets has never responded.
       - {alertname: GpuroomDown, eval_time: 20m, exp_alerts: *down}
       - {alertname: GpuroomMessagesStuck, eval_time: 16m, exp_alerts: []}
       - alertname: GpuroomMessagesStuck

@@ -21,9 +21,9 @@ groups:
             max by (node, user) (gpuroom_user_memory_bytes) unless on (node) gpuroom_node_simulated == 1
           )
 
-  # These pass on gpuroom's own verdicts with their `severity`. The server has already waited and weighed them, from
-  # ten readings a second, so they need no `for`. A threshold on the scraped gauges would page for every vLLM start.
-  # The names are those of gpuroom's own messages, so that one Alertmanager route serves either way of sending.
+  # These rules forward gpuroom's own alerts with their `severity`. The server has already applied its delays, using ten
+  # readings a second, so they need no `for`. A threshold on the scraped gauges would fire at every vLLM start. The
+  # names match gpuroom's own messages, so one Alertmanager route works for both ways of sending.
   - name: gpuroom-gpus
     rules:
       - alert: GpuroomNearOom
@@ -64,7 +64,7 @@ groups:
         annotations:
           summary: The agent of {{ $labels.node }} does not report.
 
-  # What gpuroom cannot tell you by itself.
+  # Problems that gpuroom does not send alerts about itself.
   - name: gpuroom-service
     rules:
       - alert: GpuroomDown

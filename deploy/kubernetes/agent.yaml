@@ -20,7 +20,7 @@ spec:
         nvidia.com/gpu.present: "true"
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
-      # The driver names processes by the host's PIDs.
+      # The driver reports the host's PIDs.
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -39,7 +39,7 @@ spec:
                 secretKeyRef: {name: gpuroom, key: GPUROOM_AGENT_TOKEN}
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
-          # No nvidia.com/gpu, which would take a card from the jobs.
+          # Do not request nvidia.com/gpu, because that would take a GPU away from jobs.
           resources:
             requests: {cpu: 20m, memory: 96Mi}
           # Root with these two capabilities, to read other users' entries in /proc.
@@ -56,7 +56,7 @@ spec:
             - {name: accounts, mountPath: /etc/passwd, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        # On the host, so that peaks, trends and unsent reports outlast the pod.
+        # On the host, so that peaks, trends and unsent reports survive a restart of the pod.
         - name: data
           hostPath: {path: /var/lib/gpuroom-agent, type: DirectoryOrCreate}
         # Only the folders' names are read: they map a pod's uid to its namespace and name.

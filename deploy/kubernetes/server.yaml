@@ -48,7 +48,7 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 5
             failureThreshold: 60
-          # Not /readyz: a restart does not mend a database.
+          # Not /readyz, because restarting the server does not fix its database.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
