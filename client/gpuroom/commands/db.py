@@ -18,7 +18,7 @@ def command() -> None:
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @database_options
 def backup(file: Path, **where: Any) -> None:
-    """Write a consistent copy to a SQLite FILE. The server can keep running.
+    """Write a consistent copy to a SQLite FILE, even while a server runs.
 
     To restore it, start the server with `--db FILE`, or put it in an empty data folder as gpuroom.db.
     """
