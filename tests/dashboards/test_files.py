@@ -58,7 +58,7 @@ def test_the_json_fits_grafanas_published_schema(tmp_path):
     (tmp_path / "node_modules").symlink_to(modules)
     parts = [part for board in BOARDS.values() for part in typed_parts(board)]
     lines = [f"const part{n}: Json<{kind}> = {json.dumps(value)};" for n, (kind, value) in enumerate(parts)]
-    # tsc complains if one of these passes, so the check cannot have gone blind.
+    # tsc fails if one of these is accepted, which proves that the check still detects errors.
     for n, fault in enumerate([{"titel": "x"}, {"graphTooltip": 7}, {"panels": [{"type": "stat", "gridPos": {}}]}]):
         wrong = json.dumps(BOARDS["gpuroom-users"] | fault)
         lines += ["// @ts-expect-error", f"const wrong{n}: Json<schema.Dashboard> = {wrong};"]
@@ -69,7 +69,7 @@ def test_the_json_fits_grafanas_published_schema(tmp_path):
 
 
 @pytest.mark.parametrize("uid", BOARDS)
-def test_a_board_can_be_provisioned_and_its_panels_do_not_overlap(uid):
+def test_a_dashboard_can_be_provisioned_and_its_panels_do_not_overlap(uid):
     board, source = BOARDS[uid], {"type": "prometheus", "uid": "${datasource}"}
     first, *pickers = board["templating"]["list"]
     assert (board["uid"], board.get("id"), "__inputs" in board) == (uid, None, False)

@@ -8,7 +8,7 @@ from support.story import card, job
 GOLDEN = Path(__file__).with_name("metrics.golden.txt")
 
 
-def test_a_scrape_reads_as_it_did_and_a_silent_node_keeps_no_gpu_series(tell):
+def test_a_scrape_matches_the_golden_file_and_a_down_node_has_no_gpu_series(tell):
     story = tell()
     spiking = job(41, lambda at: 20000 if at == 30 else 8000, user='lab\\"vision"', slurm_job="77")
     story.add("gpu1", card(24576, spiking, job(42, 4000, namespace="speech", pod="eval-0"), name="NVIDIA RTX A5000"))

@@ -74,7 +74,7 @@ def test_every_panel_and_picker_has_data_in_the_demo(demo, uid):
     assert view.shown("Data") == {None: 1}
 
 
-def test_the_overview_points_at_the_demos_stories(demo):
+def test_the_overview_shows_the_demos_cases(demo):
     view = View(demo, "gpuroom-cluster")
     assert view.shown("GPUs") == {None: sum(len(cards()) for cards in CLUSTER.values())}
     assert view.shown("Most room")[None] > 75 * GIB
@@ -84,7 +84,7 @@ def test_the_overview_points_at_the_demos_stories(demo):
 
 
 @pytest.mark.parametrize("name", ODD_NAMES)
-def test_a_name_picks_itself_and_nothing_else(cluster, name):
+def test_a_name_selects_only_itself(cluster, name):
     for uid in BOARDS:
         view = View(cluster, uid, node=[name], user=[name])
         assert name in view.offered["node"]
@@ -126,7 +126,7 @@ def test_the_shards_cover_each_node_once(cluster):
         ("SM_CLOCK", 200, 1500),
     ],
 )
-def test_dashboard_12239_tells_the_nodes_apart(demo, gauge, low, high):
+def test_dashboard_12239_distinguishes_the_nodes(demo, gauge, low, high):
     assert label_values(demo, "label_values(DCGM_FI_DEV_GPU_TEMP, instance)") == sorted(CLUSTER)
     gpus = label_values(demo, "label_values(DCGM_FI_DEV_GPU_TEMP, gpu)")
     for node, cards in CLUSTER.items():

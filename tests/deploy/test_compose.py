@@ -63,7 +63,7 @@ def test_no_secret_has_a_default(tmp_path, secrets):
         assert (result.returncode != 0, "run deploy/make-secrets.sh" in result.stderr) == (True, True), missing
 
 
-def test_only_services_with_a_password_are_open_and_the_demo_is_kept_apart(project, secrets):
+def test_only_services_with_a_password_are_open_and_the_demo_is_isolated(project, secrets):
     services = project["services"]
     assert {name: service["profiles"] for name, service in services.items() if "profiles" in service} == {
         "agent": ["gpu"],
@@ -126,7 +126,7 @@ def test_the_services_work_together_as_plain_processes(lab, postgres, project, s
 
     def env(name):
         given = services[name]["environment"].items()
-        # A random secret may hold the digits of the port.
+        # A random secret may contain the digits of the port.
         return {key: value if value in secrets.values() else relocated(value, places) for key, value in given}
 
     def is_healthy(name):
@@ -145,7 +145,7 @@ def test_the_services_work_together_as_plain_processes(lab, postgres, project, s
     host = os.uname().nodename
     eventually(lambda: prometheus.values("node:gpuroom_gpu_memory_used_bytes:sum") == {host: 9000 * 2**20}, 60)
     eventually(lambda: prometheus.values("DCGM_FI_DEV_FB_USED", "instance") == {host: 9000})
-    # A scrape that a busy server answers late leaves the panel empty until the next.
+    # If a busy server answers a scrape too late, the panel stays empty until the next scrape.
     assert eventually(lambda: View(prometheus, "gpuroom-node").shown("Data")) == {None: 0}
 
     invited = lab.run("invite", "n2", "--url", "http://gpus.example.org:9478", env=env("server"))

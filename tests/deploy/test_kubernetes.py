@@ -26,7 +26,7 @@ def test_every_manifest_is_valid_and_a_misspelt_key_would_not_be():
         validate(misspelt, VERSION, strict=True)
 
 
-def test_the_service_leads_to_the_server_and_the_agent_takes_no_card():
+def test_the_service_selects_the_server_and_the_agent_requests_no_gpu():
     selector = OBJECTS["Service"]["spec"]["selector"].items()
     assert [selector <= pod["metadata"]["labels"].items() for pod in (SERVER, AGENT)] == [True, False]
     for pod in (SERVER["spec"], AGENT["spec"]):

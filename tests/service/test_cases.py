@@ -1,4 +1,4 @@
-"""The five stories, as the demo plays them, through tracker, ingest, rules, outbox and webhook."""
+"""The demo's five cases, run through the tracker, ingest, rules, outbox and webhook."""
 
 import pytest
 

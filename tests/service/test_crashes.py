@@ -1,4 +1,4 @@
-"""Real processes that are killed, cut off, or run out of disk."""
+"""Real processes that are killed, disconnected, or run out of disk space."""
 
 import http.client
 import http.server
@@ -60,7 +60,7 @@ class BadNetwork:
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
     def close(self):
-        """Returns once the report that is on its way has been both stored and noted."""
+        """Returns when the report in transit has been stored and recorded."""
         self._server.shutdown()
         self._server.server_close()
 
@@ -90,10 +90,10 @@ def test_twenty_kills_and_a_bad_network_lose_and_repeat_nothing(lab):
     agent = lab.agent("node", "--url", network.url)
     for _ in range(20):
         kills_server = seeded.random() < 0.5
-        # Chance alone might never catch an agent with a report in its spool.
+        # With random timing alone, no agent might ever be killed with a report in its spool.
         network.cut = not kills_server and not kept
         for _ in range(seeded.randint(2, 4)):
-            # A new job is news, so each turn makes a report.
+            # A new job triggers a report, so each iteration produces one.
             lab.driver.set(
                 [Gpu(81920, [Proc(lab.spawn("sleep", "600").pid, (size := next(sizes_mib)) + size % 2 * 500)])]
             )
@@ -141,11 +141,11 @@ def test_what_happened_during_an_outage_is_history_but_no_alert(lab, webhook):
     assert (server.get("alerts")["alerts"], webhook.bodies) == ([], [])
 
 
-def assert_refuses_then_recovers(lab, server, cut, mend):
+def assert_refuses_then_recovers(lab, server, break_database, restore_database):
     lab.driver.set([Gpu(10000)])
     lab.agent("node")
     server.gpus(1)
-    cut()
+    break_database()
     lab.driver.set([Gpu(10000, unlisted_mib=7000)])
     eventually(lambda: any(str(7000 * MIB) in path.read_text() for path in spooled(lab)))
     lab.driver.set([Gpu(10000)])
@@ -153,7 +153,7 @@ def assert_refuses_then_recovers(lab, server, cut, mend):
     eventually(lambda: server.call("GET", "/readyz").status == 503)
     claim = server.call("POST", "claims", {"mem": "1M"})
     assert (claim.status, "database" in claim.text, server.call("GET", "/healthz").status) == (503, True, 200)
-    mend()
+    restore_database()
     eventually(lambda: server.call("GET", "/readyz").status == 200)
     eventually(lambda: max(high for _, high in stored_highs(server)) == 7000 * MIB)
     assert "Traceback" not in server.log()
@@ -168,7 +168,7 @@ def test_a_full_disk_gives_503_and_then_recovery(lab):
     assert_refuses_then_recovers(lab, server, limit_files(4096), limit_files(resource.RLIM_INFINITY))
 
 
-def test_a_database_that_is_away_gives_503_and_then_recovery(lab, postgres):
+def test_a_database_that_is_unreachable_gives_503_and_then_recovery(lab, postgres):
     server = lab.server("serve", "--db", postgres.new_database())
     assert_refuses_then_recovers(lab, server, postgres.stop, postgres.start)
 

@@ -50,7 +50,7 @@ def test_claims_and_reports_through_both_never_overbook(replicas):
         assert [len(gpu["claims"]) for gpu in replica.gpus()] == [7] * 8
 
 
-def test_each_alert_is_sent_once_whichever_replica_hears_of_it(replicas, webhook):
+def test_each_alert_is_sent_once_whichever_replica_gets_the_report(replicas, webhook):
     nodes = [SimulatedNode(f"node-{number}", [card(10000, job(1, 9900))], 0) for number in range(20)]
     for node in nodes:
         node.sample(time.time())

@@ -1,4 +1,4 @@
-"""`invite` prints a command, and a real shell runs it. --root keeps it away from this machine's /etc and systemd."""
+"""`invite` prints a command, and a real shell runs it. --root protects this machine's /etc and systemd."""
 
 import os
 import shlex
@@ -42,7 +42,7 @@ def program(folder, name, script):
 
 
 def paste(lab, command, root):
-    """Our `sudo` notes its arguments, which are what the process list would show."""
+    """The fake `sudo` records its arguments, which are what the process list would show."""
     program(root.parent, "sudo", 'echo "$@" > sudo-arguments; exec "$@"')
     path = os.pathsep.join([str(root.parent), str(Path(GPUROOM).parent), os.defpath])
     line = f"umask 077; {command.strip()} --root {shlex.quote(str(root))}"
@@ -81,7 +81,7 @@ def test_one_pasted_command_makes_a_node_report(site, root):
     eventually(lambda: "This token is for the node" in impostor.log.read_text())
 
 
-def test_a_second_invitation_cuts_nobody_off_unless_asked(site):
+def test_a_second_invitation_revokes_no_token_unless_asked(site):
     def invite(*flags):
         result = site.run("invite", "n2", "--url", "http://gpus.example.org:9478", *flags)
         return shlex.split(result.stdout)[3], result.stderr
@@ -126,7 +126,7 @@ def test_join_writes_nothing_until_the_tokens_work(site, root, given, complaint)
     assert (result.returncode, complaint in result.stderr, list(root.iterdir())) == (1, True, []), result.stderr
 
 
-def test_join_keeps_what_the_config_held_and_never_exposes_a_secret(site, root):
+def test_join_keeps_the_existing_config_and_never_exposes_a_secret(site, root):
     path = root / "etc/gpuroom/config.toml"
     path.parent.mkdir(parents=True)
     earlier = '# Ours.\nurl = "http://old.example.org"  # the hub\n\n[agent]\ntoken = "secret"\nspool_size = "1G"\n'
@@ -165,7 +165,7 @@ def test_join_edits_any_layout_and_keeps_the_other_keys_and_the_comments(top, ag
     assert edited.count("# ours") == text.count("# ours")
 
 
-def test_a_private_ca_travels_with_the_command_but_its_key_does_not(lab, root):
+def test_a_private_ca_is_in_the_command_but_its_key_is_not(lab, root):
     ca, url = trustme.CA(), f"https://127.0.0.1:{(port := free_port())}"
     ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(lab.folder / "server.pem")
     (lab.folder / "ca.pem").write_bytes(ca.private_key_pem.bytes() + ca.cert_pem.bytes())
@@ -204,7 +204,7 @@ def test_systemd_finds_a_python_whose_path_needs_quoting(tmp_path):
 
 
 def verify(path, text):
-    """Unknown keys are only warnings, so the output counts too."""
+    """systemd only warns about unknown keys, so the output is checked too."""
     path.write_text(text)
     result = subprocess.run([need("systemd-analyze"), "verify", path], capture_output=True, text=True)
     return result.returncode, "".join(line for line in result.stderr.splitlines() if "gpuroom" in line)

@@ -8,8 +8,8 @@ from gpuroom.backends.http_client import HttpClient, Unreachable
 from gpuroom_core.errors import GpuroomError
 
 
-class Refuser(http.server.BaseHTTPRequestHandler):
-    """A proxy that notes the login and lets nothing through."""
+class RefusingProxy(http.server.BaseHTTPRequestHandler):
+    """A proxy that records the login and refuses every request."""
 
     def do_GET(self):
         self.server.login = self.headers["Proxy-Authorization"]
@@ -27,7 +27,7 @@ def no_exceptions(monkeypatch):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 @pytest.mark.parametrize(("typed", "meant"), [("u:p%40w@", b"u:p@w"), ("u:p#w/?@x@", b"u:p#w/?@x"), ("", None)])
 def test_a_proxy_gets_its_login(monkeypatch, scheme, typed, meant):
-    with http.server.HTTPServer(("127.0.0.1", 0), Refuser) as proxy:
+    with http.server.HTTPServer(("127.0.0.1", 0), RefusingProxy) as proxy:
         threading.Thread(target=proxy.handle_request, daemon=True).start()
         monkeypatch.setenv(f"{scheme}_proxy", f"http://{typed}127.0.0.1:{proxy.server_port}/")
         with pytest.raises(Unreachable, match=r"407|another login"):

@@ -13,7 +13,7 @@ from support.lab import TOKENS
 def test_a_node_that_joined_as_managed_stays_so_without_its_server(tell, lab):
     url, tokens = tell().settings.own_url, f"{TOKENS['agent']} {TOKENS['user']}"
     assert lab.run("join", "--url", url, "--managed", "--root", lab.folder, input=tokens).returncode == 0
-    lab.env["GPUROOM_CONFIG"] = str(lab.folder / "etc/gpuroom/config.toml")  # GPUROOM_URL leads nowhere
+    lab.env["GPUROOM_CONFIG"] = str(lab.folder / "etc/gpuroom/config.toml")  # nothing listens at GPUROOM_URL
     lab.driver.set([Gpu(8192)])
 
     refused = lab.run("run", "--", "true")
@@ -35,7 +35,7 @@ def test_a_driver_that_names_its_gpus_but_cannot_read_them_is_given_as_the_cause
 
 
 def test_a_claim_that_the_server_grants_as_late_as_it_can_is_used(lab, proxy):
-    """The server may wait this long for its database. A client that left earlier would take a second claim."""
+    """The server may wait this long for its database. A client that timed out earlier would make a second claim."""
     lab.driver.set([Gpu(8192)])
     server = lab.server("up")
     server.gpus(1)

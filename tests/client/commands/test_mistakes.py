@@ -1,4 +1,4 @@
-"""Each mistake gets its cause and its fix, and no traceback (which `lab.run` checks)."""
+"""Each mistake gives a message with its cause and its fix, and no traceback (which `lab.run` checks)."""
 
 import signal
 import socket
@@ -125,12 +125,11 @@ def test_the_demo_plays_the_five_cases_with_history_and_keeps_nothing(lab):
     assert [*lab.folder.glob("gpuroom-demo-*"), *lab.folder.glob("data")] == []
 
 
-def test_simulated_load_is_taken_and_marks_its_folder(lab):
+def test_simulated_load_is_accepted_and_marks_the_database_as_simulated(lab):
     server = lab.server("serve")
     flags = ("--url", server.url, "--nodes", "3", "--gpus", "2")
     assert lab.run("simulate", *flags, "--duration", "0.1s").returncode == 0
-    # A node whose turn comes late is left out of a timed run, so this one goes on until all have reported.
-    # A shell makes its background jobs ignore SIGINT, and that is inherited.
+    # A run with a short duration could end before the last node reports, so this one runs until all have reported.
     load = lab.spawn("env", "--default-signal=INT", GPUROOM, "simulate", *flags)
     assert [gpu["simulated"] for gpu in server.gpus(6)] == [True] * 6
     load.send_signal(signal.SIGINT)

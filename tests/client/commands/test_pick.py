@@ -32,7 +32,7 @@ def test_eight_picks_at_once_get_eight_gpus(machine):
     assert lab.run("status").stdout.count("claimed by") == 8
 
 
-def test_an_inherited_allocation_is_never_left(machine):
+def test_only_gpus_of_an_inherited_allocation_are_chosen(machine):
     lab = machine([Gpu(24576)] * 4 + [Gpu(24576, unlisted_mib=20000)] * 3 + [Gpu(24576)])
 
     def pick(visible, *flags):
@@ -62,7 +62,7 @@ def test_nvlink_neighbours_and_compute_modes(machine):
     assert (answer["cuda_visible_devices"], "NVLink" in answer["reasons"][0]) == ("0,2", True)
 
 
-def test_a_blocked_gpu_hangs_nothing_and_leaves_nothing_behind(lab):
+def test_a_blocked_gpu_causes_no_hang_and_leaves_no_process_running(lab):
     lab.driver.set([Gpu(8192)] * 2, [Fault(HANG, gpu=1)])
     assert "does not answer" in lab.run("status").stdout
     assert lab.run("run", "--", "printenv", "CUDA_VISIBLE_DEVICES").stdout == "0\n"
@@ -72,7 +72,7 @@ def test_a_blocked_gpu_hangs_nothing_and_leaves_nothing_behind(lab):
         environments = map("/proc/{}/environ".format, filter(str.isdigit, os.listdir("/proc")))
         return subprocess.run(["grep", "-ls", str(lab.driver.state), *environments], capture_output=True).stdout
 
-    # A stuck sampler is killed but not waited for, and needs the processor once more to die.
+    # A stuck sampler is killed but not waited for, and it exits only when it is next scheduled.
     assert eventually(lambda: left() == b"")
 
 
@@ -101,7 +101,7 @@ def test_without_a_server_it_says_so_and_warns_only_if_one_was_set_up(lab):
     assert "No agent reports" in lab.run("pick").stderr
 
 
-def test_what_others_leave_in_the_claims_folder_does_no_harm(lab):
+def test_invalid_files_in_the_claims_folder_do_no_harm(lab):
     lab.driver.set([Gpu(8192)] * 2)
     assert lab.run("pick", umask=0o077).stdout == "1\n"
     folder = lab.folder / "claims"
@@ -184,7 +184,7 @@ gpuroom.pick(mem="1G")
     assert "<string>:12: RuntimeWarning: CUDA has already started" in process.log.read_text()
 
 
-def test_gpus_that_are_all_slow_to_open_are_not_taken_for_blocked(lab):
+def test_gpus_that_are_all_slow_to_open_are_not_treated_as_blocked(lab):
     lab.driver.set([Gpu(8192)] * 2)
     lab.server("up").gpus(2)
     slow = lab.new_driver("slow")

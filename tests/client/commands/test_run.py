@@ -15,7 +15,7 @@ from support.fakenvml import Gpu, Proc
 from support.lab import GPUROOM
 from support.programs import eventually
 
-# Says its PID, counts the signals that it gets, and exits with the status that it reads.
+# Prints its PID, counts the signals that it gets, and exits with the status that it reads.
 JOB = """
 import os, select, signal, sys
 for number in (signal.SIGINT, signal.SIGUSR1):
@@ -42,14 +42,14 @@ class Run:
         return self.wrapper.returncode
 
 
-def await_witness(job_pid):
-    """The wrapper starts it after the job, and until then cannot tell that a signal went to the whole group."""
+def wait_for_signal_detector(job_pid):
+    """The wrapper starts the detector after the job. Until then, it cannot detect a signal to the whole group."""
 
-    def is_witness(child):
+    def is_signal_detector(child):
         with contextlib.suppress(psutil.NoSuchProcess):
             return "os.read(0, 1)" in str(child.cmdline())
 
-    eventually(lambda: any(map(is_witness, psutil.Process(job_pid).parent().children())))
+    eventually(lambda: any(map(is_signal_detector, psutil.Process(job_pid).parent().children())))
 
 
 @pytest.fixture
@@ -95,14 +95,14 @@ def test_the_job_has_the_terminal_and_gets_ctrl_c_once(lab):
         f"assert open('/dev/tty').isatty()\n{JOB}",
     )
     wrapper = lab.spawn(*command, stdin=terminal, stdout=subprocess.PIPE, text=True)
-    await_witness(int(wrapper.stdout.readline()))
+    wait_for_signal_detector(int(wrapper.stdout.readline()))
     os.write(master, b"\x03")
     assert wrapper.stdout.readline() == "got SIGINT\n"
     os.write(master, b"5\n")
     assert (wrapper.communicate()[0], wrapper.returncode) == ("", 5)
 
 
-def test_a_killed_wrapper_leaves_the_job_alone_and_its_claim_lapses(lab):
+def test_a_killed_wrapper_leaves_the_job_running_and_its_claim_expires(lab):
     server = lab.server("up")
     server.gpus(1)
     run = Run(lab, "--mem", "10G")
@@ -113,7 +113,7 @@ def test_a_killed_wrapper_leaves_the_job_alone_and_its_claim_lapses(lab):
     run.end()
 
 
-def test_a_claim_survives_the_servers_death_and_nothing_counts_twice(lab):
+def test_a_claim_survives_a_server_crash_and_nothing_counts_twice(lab):
     server = lab.server("up")
     server.gpus(1)
     run = Run(lab, "--mem", "10G")
@@ -169,7 +169,7 @@ def test_a_job_is_warned_signalled_explained_and_then_sized(lab, with_server):
 
 
 @pytest.mark.parametrize(("with_server", "count"), [(True, 40), (False, 12)])
-def test_a_sweep_waits_its_turn_and_never_overbooks(lab, with_server, count):
+def test_a_sweep_waits_in_the_queue_and_never_overbooks(lab, with_server, count):
     lab.driver.set([Gpu(24576)] * 4)
     if with_server:
         lab.server("up").gpus(4)
@@ -189,7 +189,7 @@ def test_a_sweep_waits_its_turn_and_never_overbooks(lab, with_server, count):
     assert (most, len(running)) == (2, 4)
 
 
-def test_waiting_ends_on_time_on_a_signal_or_at_once_if_it_is_hopeless(lab):
+def test_waiting_ends_on_time_on_a_signal_or_at_once_if_the_request_can_never_fit(lab):
     lab.driver.set([Gpu(81559, unlisted_mib=70000)])
     server = lab.server("up")
     server.gpus(1)
@@ -219,11 +219,11 @@ def test_a_log_is_explained_with_no_server_and_no_record(lab):
 
 def test_a_signal_to_the_whole_group_reaches_the_job_once(lab):
     run = Run(lab)
-    await_witness(run.pid)
+    wait_for_signal_detector(run.pid)
     for _ in range(5):
         os.killpg(run.wrapper.pid, signal.SIGINT)
         assert run.wrapper.stdout.readline() == "got SIGINT\n"
-        # The wrapper takes signals in turn, so this one shows that it is done with the last.
+        # The wrapper handles signals in order, so this one shows that it has handled the previous one.
         run.wrapper.send_signal(signal.SIGUSR1)
         assert run.wrapper.stdout.readline() == "got SIGUSR1\n"
     assert (run.end(), run.output) == (0, "")

@@ -69,7 +69,7 @@ def always(pid, mib, **more):
     return job(pid, mib, start=-START, **more)
 
 
-def test_a_pipe_gets_one_plain_frame_whose_sparkline_keeps_a_one_second_peak(story, lab):
+def test_a_pipe_gets_one_plain_screen_whose_sparkline_keeps_a_one_second_peak(story, lab):
     spike_at = story.now + 480 - START
     spiking = always(1, lambda at: 81000 if abs(at - spike_at) < 0.5 else 20480, user="worker")
     story.add("n", card(81920, spiking), card())
@@ -92,7 +92,7 @@ def test_an_unknown_node_is_an_error(story, lab):
     assert "No node is called 'nowhere'" in result.stderr
 
 
-def test_with_no_server_it_follows_this_machines_driver(lab, watch):
+def test_with_no_server_it_reads_this_machines_driver(lab, watch):
     pid = lab.job().pid
     lab.driver.set([Gpu(16384, [Proc(pid, 4096)])])
     terminal = watch()
@@ -127,7 +127,7 @@ def test_a_tall_cluster_scrolls_within_80_by_24_and_names_stay_text(story, watch
     assert len(first) == len(last) == 24
 
 
-def test_a_silent_node_and_a_silent_server_are_said_in_words(story, lab, watch):
+def test_a_down_node_and_an_unreachable_server_are_shown_as_text(story, lab, watch):
     lab.env["LD_LIBRARY_PATH"] = None  # so that there is no driver to fall back on
     story.add("quiet", card(81920, always(1, 1024)))
     story.now += 60
@@ -144,7 +144,7 @@ def test_a_silent_node_and_a_silent_server_are_said_in_words(story, lab, watch):
 
 
 @pytest.mark.parametrize("way", [b"q", signal.SIGINT, signal.SIGTERM], ids=["q", "Ctrl-C", "SIGTERM"])
-def test_leaving_restores_the_terminal(story, watch, way):
+def test_quitting_restores_the_terminal(story, watch, way):
     terminal = watch()
     terminal.screen_with("gpuroom invite")
     assert termios.tcgetattr(terminal.device) != terminal.modes_before
@@ -154,6 +154,6 @@ def test_leaving_restores_the_terminal(story, watch, way):
     eventually(lambda: terminal.read() and terminal.process.poll() is not None)
     assert terminal.process.returncode == 0
     assert termios.tcgetattr(terminal.device) == terminal.modes_before
-    last_words = terminal.read().rpartition(b"free")[2]
-    assert b"\x1b[?25h" in last_words  # the cursor is back
-    assert b"\x1b[?1049l" in last_words  # and so is the shell's screen
+    final_output = terminal.read().rpartition(b"free")[2]
+    assert b"\x1b[?25h" in final_output  # the cursor is visible again
+    assert b"\x1b[?1049l" in final_output  # the shell's screen is restored

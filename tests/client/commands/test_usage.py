@@ -61,7 +61,7 @@ def test_a_shared_gpu_is_split_by_memory_and_simulated_data_is_labelled_in_every
     assert [line["simulated"] for line in csv.DictReader(lab.run("usage", "--csv").stdout.splitlines())] == ["true"] * 2
 
 
-def test_what_the_driver_did_not_say_is_a_dash(story, lab):
+def test_a_missing_reading_is_a_dash(story, lab):
     report(story, "a", hour(None, 1, 1, 8, used_gib=0))
 
     assert rows(lab.run("usage").stdout)[0] == ["(unknown)", "1.0", "8.0", "-", "-", "-"]

@@ -24,7 +24,7 @@ def write(tmp_path, monkeypatch):
     return write
 
 
-def test_a_flag_beats_the_environment_then_the_named_file_the_users_and_the_systems(write, monkeypatch):
+def test_the_priority_is_flag_environment_named_file_user_file_system_file(write, monkeypatch):
     write("system.toml", 'node = "system"\n[server]\nport = 1\nhost = "::1"')
     assert loading.load_config().node == "system"
     write("gpuroom/config.toml", 'node = "user"\n[server]\nport = 2')

@@ -5,7 +5,7 @@ from gpuroom.config.loading import data_folder, load_config, user_data_folder
 
 
 @pytest.mark.parametrize("named", [False, True])
-def test_the_systems_data_folder_is_not_every_users(tmp_path, monkeypatch, named):
+def test_users_do_not_inherit_the_system_files_data_folder(tmp_path, monkeypatch, named):
     system, own = tmp_path / "system.toml", tmp_path / "own.toml"
     system.write_text('data = "/var/lib/gpuroom"')
     own.write_text('data = "/scratch/me"')

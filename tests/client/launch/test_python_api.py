@@ -32,7 +32,7 @@ assert os.environ["GPUROOM_CLAIM"] in held()
 """
 
 
-def test_a_claim_outlasts_a_failed_second_pick_and_a_forked_child(lab):
+def test_a_claim_survives_a_failed_second_pick_and_a_forked_child(lab):
     lab.driver.set([Gpu(24576)] * 2)
     process = lab.spawn(sys.executable, "-c", SCRIPT)
     assert process.wait() == 0, process.log.read_text()

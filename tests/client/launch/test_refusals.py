@@ -1,4 +1,4 @@
-"""What a program learns from a failure."""
+"""The errors and error codes that a calling program gets."""
 
 import json
 import pickle
@@ -14,7 +14,7 @@ from support.fakenvml import Gpu
 @pytest.mark.parametrize(
     "error", [GpuroomError("a"), Untrusted("a"), RequestError(503, "a"), NoRoom("never_fits", ["a", "b"])], ids=repr
 )
-def test_an_error_can_leave_a_pools_worker(error):
+def test_an_error_can_be_raised_from_a_pool_worker(error):
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), copy.args, vars(copy)) == (type(error), str(error), error.args, vars(error))
 

@@ -40,7 +40,7 @@ def test_a_launch_waits_for_a_slow_start_that_the_agent_would_report_as_a_hang(d
     assert select().answer.cuda_visible_devices == "0"
 
 
-def test_a_job_is_followed_once_a_silent_driver_answers(driver, monkeypatch):
+def test_a_job_is_monitored_once_a_hung_driver_responds(driver, monkeypatch):
     selection, said = select(), []
     monkeypatch.setattr(job_monitor_module, "print_stderr", lambda *lines: said.extend(lines))
     monkeypatch.setattr(nvml, "DRIVER_HANG_S", 0)

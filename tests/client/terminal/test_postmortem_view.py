@@ -68,5 +68,5 @@ def test_a_job_that_was_never_listed_is_explained_by_the_gpus_it_could_see():
     assert explain(None, 1, MXNET, gpus=gpus[:1]).verdict == "neighbour"
 
 
-def test_a_sparkline_tells_zero_from_unknown():
+def test_a_sparkline_distinguishes_zero_from_unknown():
     assert sparkline([None, 0, 4, 8, 99], 8) == " ▁▄██"

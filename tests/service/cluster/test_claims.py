@@ -35,7 +35,7 @@ def test_64_claims_at_once_never_overbook(story):
     assert f" {70 * GIB}\n" in story.get("/metrics")
 
 
-def test_advice_holds_nothing(story):
+def test_advice_makes_no_claim(story):
     story.add("node", card(), card())
     assert [story.get("advice?mem=70G")["cuda_visible_devices"] for _ in range(3)] == ["1"] * 3
 
@@ -68,7 +68,7 @@ def test_only_its_secret_or_an_admin_releases_a_claim(story):
     assert room_gib(story) == 79
 
 
-def test_a_job_takes_up_its_claim_and_frees_it_by_ending(story):
+def test_a_job_uses_its_claim_and_releases_it_when_it_ends(story):
     story.add("node", card(81920, job(1, 6144, start=10, end=30)))
     take(story, mem="10G", user="trainer")
     story.run(20)
@@ -77,7 +77,7 @@ def test_a_job_takes_up_its_claim_and_frees_it_by_ending(story):
     assert room_gib(story) == 79
 
 
-def test_a_wrappers_claim_outlasts_an_outage_of_the_server(story):
+def test_a_wrappers_claim_survives_an_outage_of_the_server(story):
     story.add("node", card())
     claim = take(story, mem="60G", pid=1234, ttl_seconds=30).json
     story.restart(away_s=600)
@@ -94,7 +94,7 @@ def test_with_many_running_jobs_claims_are_renewed_less_often_and_last_longer(st
     story.run(5)
     assert renew(story, claim).json["ask_again_seconds"] == 7.5
 
-    monkeypatch.setattr(claims, "RENEWALS_PER_S", 1 / 50)  # so that one job is many
+    monkeypatch.setattr(claims, "RENEWALS_PER_S", 1 / 50)  # so that one job exceeds the renewal rate
     story.run(5)
     assert [renew(story, each).json["ask_again_seconds"] for each in (claim, unwrapped)] == [50, 7.5]
     story.restart(away_s=60)
@@ -121,7 +121,7 @@ def test_a_stream_of_small_jobs_cannot_starve_a_large_one(story):
     assert [renew(story, claim).json["state"] for claim in small] == ["held"] * 3
 
 
-def test_a_waiter_that_has_died_holds_nobody_up_for_long(story):
+def test_an_abandoned_waiting_claim_blocks_the_queue_only_briefly(story):
     story.add("node", card(81920, job(1, 30000)))
     take(story, mem="70G", wait=True)
     assert take(story, mem="10G").status == 409

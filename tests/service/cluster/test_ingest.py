@@ -47,7 +47,7 @@ def test_a_backlog_is_history_and_fires_nothing(story):
 
 @pytest.mark.parametrize("error_s", [-86400, 7200])
 @pytest.mark.parametrize("measured", [True, False])
-def test_a_wrong_clock_cannot_bend_history(story, error_s, measured):
+def test_a_wrong_clock_does_not_distort_history(story, error_s, measured):
     node = story.add("node", card(81920, job(1, lambda at: 1000 + at)))
     (report,) = unsent_reports(story, node, 1)
     report.taken_at += error_s
@@ -70,21 +70,21 @@ def test_seconds_in_the_future_are_dropped(story):
 
 def test_a_second_agent_under_one_name_is_refused_and_named_until_the_first_is_gone(story):
     node = story.add("node", card(81920, job(1, 70000)))
-    namesake = LoadNode("node", 1, story.now)
+    same_name_node = LoadNode("node", 1, story.now)
 
-    def impostor():
-        return story.post(structs.replace(namesake.report(story.now), agent="other"))
+    def second_agent():
+        return story.post(structs.replace(same_name_node.report(story.now), agent="other"))
 
     story.run(20)
-    assert (impostor().status, "--node" in impostor().text) == (409, True)
+    assert (second_agent().status, "--node" in second_agent().text) == (409, True)
     assert "two agents" in story.get("nodes")["nodes"][0]["problems"][0]
     assert story.get("gpus")["gpus"][0]["used_bytes"] == 70000 * MIB
     del story.nodes[node.name]
     story.run(10)
-    assert impostor().status == 200
+    assert second_agent().status == 200
 
 
-def test_simulated_reports_never_join_real_ones(story):
+def test_simulated_and_real_reports_are_never_mixed(story):
     real = structs.replace(LoadNode("real", 1, story.now).report(story.now), simulated=False)
     assert story.post(real).status == 200
     refusal = story.post(LoadNode("sim", 1, story.now).report(story.now))
@@ -110,7 +110,7 @@ def test_the_number_of_statements_does_not_grow_with_the_report(story):
     assert statements_for(1, 1) == statements_for(32, 50) <= 4
 
 
-def test_a_silent_node_is_never_advised_and_shows_no_old_reading(story):
+def test_a_stale_node_is_never_advised_and_shows_no_old_reading(story):
     story.add("node", card(81920, job(1, 1000)))
     story.now += 16
 
@@ -143,7 +143,7 @@ def test_lists_are_paged(story):
         assert [item for page in pages for item in page[route]] == story.get(route)[route]
 
 
-def test_a_crossing_is_news_even_within_a_minute_of_an_earlier_jobs_peak(tell):
+def test_a_threshold_crossing_is_reported_even_within_a_minute_of_an_earlier_jobs_peak(tell):
     story = tell()
     story.add("node", card(10000, job(1, 9900, end=3), job(2, lambda at: 1000 if at < 20 else 9900, start=9)))
     story.run(19)

@@ -94,7 +94,7 @@ def test_100_nodes_going_down_is_one_message(story, webhook):
     assert [(body["status"], len(body["alerts"])) for body in webhook.bodies] == [("firing", 100), ("resolved", 100)]
 
 
-def test_the_servers_own_absence_is_no_nodes_fault(story, webhook):
+def test_a_server_outage_does_not_mark_nodes_as_down(story, webhook):
     story.add("node", card())
     story.run(5)
     nodes, story.nodes = story.nodes, {}
@@ -105,7 +105,7 @@ def test_the_servers_own_absence_is_no_nodes_fault(story, webhook):
     assert webhook.bodies == []
 
 
-def test_a_silent_node_resolves_nothing_until_it_is_forgotten(story, webhook):
+def test_a_down_node_keeps_its_alerts_until_it_is_forgotten(story, webhook):
     story.add("node", full())
     assert story.admin("DELETE", "nodes?node=node").status == 409
     story.nodes.clear()
@@ -216,7 +216,7 @@ def test_a_test_message_goes_to_every_route_and_names_no_url(tell, webhook, othe
     assert webhook.story() == [("test", "warning", "firing")]
 
 
-def test_a_route_that_is_added_or_mended_hears_of_what_fires_already(story, webhook, other):
+def test_a_route_that_is_added_or_changed_gets_the_alerts_that_already_fire(story, webhook, other):
     story.add("node", shared())
     story.run(2)
     story.settings.routes = (AlertRoute("webhook", webhook.url, repeat_s=900), AlertRoute("webhook", other.url))
@@ -225,7 +225,7 @@ def test_a_route_that_is_added_or_mended_hears_of_what_fires_already(story, webh
     assert (webhook.story(), other.story()) == ([WARNING], [WARNING])
 
 
-def test_a_user_hears_of_an_alert_on_joining_its_gpu_and_of_its_end_on_leaving(tell, webhook, other):
+def test_a_user_is_notified_of_an_alert_on_joining_its_gpu_and_of_its_end_on_leaving(tell, webhook, other):
     story = tell(routes=(AlertRoute("webhook", webhook.url), AlertRoute("webhook", other.url, users=("tuner",))))
     story.add("node", card(10000, job(1, 4600), job(2, 4500), job(3, 200, start=10, end=30, user="tuner")))
     story.run(50)
@@ -242,42 +242,42 @@ def test_starting_to_watch_a_server_that_has_long_been_flat_sends_nothing(tell, 
     assert (story.firing(), webhook.bodies) == ([("near_oom", "info")], [])
 
 
-def changing_hands():
+def shared_then_left():
     leaver, joiner = job(1, 4700, end=20, user="leaver"), job(3, 4400, start=20, user="joiner")
     return card(10000, leaver, job(2, 4600, user="stayer"), joiner)
 
 
-def owners_told(webhook):
+def notified_owners(webhook):
     return [(alert["labels"]["user"], alert["status"]) for alert in webhook.alerts()]
 
 
 def test_a_full_gpu_that_its_owner_leaves_is_a_new_alert(tell, webhook):
     story = tell(routes=(AlertRoute("webhook", webhook.url),))
-    story.add("node", changing_hands())
+    story.add("node", shared_then_left())
     story.run(40)
 
-    assert owners_told(webhook) == [("leaver", "firing"), ("leaver", "resolved"), ("stayer", "firing")]
+    assert notified_owners(webhook) == [("leaver", "firing"), ("leaver", "resolved"), ("stayer", "firing")]
     assert [(alert["user"], alert["pid"]) for alert in story.get("alerts")["alerts"]] == [("stayer", 2)]
 
 
 def test_a_silence_for_a_user_who_has_left_hides_nothing(tell, webhook):
     story = tell(routes=(AlertRoute("webhook", webhook.url),))
     story.admin("POST", "silences", {"user": "leaver"})
-    story.add("node", changing_hands())
+    story.add("node", shared_then_left())
     story.run(40)
-    assert owners_told(webhook) == [("stayer", "firing")]
+    assert notified_owners(webhook) == [("stayer", "firing")]
 
 
 def test_a_route_to_owners_reaches_only_the_users_of_its_filter(tell, webhook):
     url = f"json://127.0.0.1:{webhook.port}"
     route = AlertRoute("apprise", url, to_owner=True, users=("lea*",))
     story = tell(routes=(route,), owners={user: f"{url}/{user}" for user in ("leaver", "stayer")})
-    story.add("node", changing_hands())
+    story.add("node", shared_then_left())
     story.run(2)
     assert webhook.paths == ["/leaver"]
 
 
-def test_an_alert_outlasts_a_long_silence_and_a_failure_at_its_end(story, webhook):
+def test_an_alert_survives_a_long_silence_and_a_failure_at_its_end(story, webhook):
     story.admin("POST", "silences", {"node": "node", "duration": "9d"})
     story.add("node", shared())
     webhook.status = 503

@@ -29,7 +29,7 @@ VIEWS = (
 
 
 @pytest.fixture
-def lived(tell):
+def populated(tell):
     """A SQLite server with something in every view."""
     story = tell()
     story.add("node", card(10000, job(1, 9900), job(2, 50, end=100)), card())
@@ -68,7 +68,7 @@ def test_the_migrations_build_the_schema(database_url, tmp_path):
         ("postgresql://127.0.0.1:1/g?password=pa@127.0.0.1:1/hunter2", "%40"),
     ],
 )
-def test_an_address_that_would_show_its_password_is_refused_without_echo(tmp_path, monkeypatch, text, fix):
+def test_an_address_that_would_show_its_password_is_refused_and_not_quoted(tmp_path, monkeypatch, text, fix):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(GpuroomError, match=fix) as refusal:
         Database.open(text, tmp_path)
@@ -76,7 +76,7 @@ def test_an_address_that_would_show_its_password_is_refused_without_echo(tmp_pat
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_file_may_have_the_signs_of_a_connection_string_in_its_name(tmp_path, monkeypatch):
+def test_a_file_may_have_the_characters_of_a_connection_string_in_its_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     database = Database.open("./day=1@site.db", tmp_path)
     back_up(database, Path("day=2@site.db"))
@@ -124,28 +124,28 @@ def test_reading_an_empty_database_makes_no_tables(database_url, tmp_path):
             Database.open(database_url, tmp_path, create=False)
 
 
-def test_a_backup_taken_while_serving_is_whole(lab, lived):
-    expected, now = views(lived), lived.now
-    assert lab.run("db", "backup", "quiet.db", "--data", lived.settings.data_folder).returncode == 0
-    busy = threading.Thread(target=lived.run, args=(3000, 5))
+def test_a_backup_taken_while_serving_is_complete(lab, populated):
+    expected, now = views(populated), populated.now
+    assert lab.run("db", "backup", "quiet.db", "--data", populated.settings.data_folder).returncode == 0
+    busy = threading.Thread(target=populated.run, args=(3000, 5))
     busy.start()
-    assert lab.run("db", "backup", "busy.db", "--data", lived.settings.data_folder).returncode == 0
+    assert lab.run("db", "backup", "busy.db", "--data", populated.settings.data_folder).returncode == 0
     busy.join()
 
     assert views_on(str(lab.folder / "quiet.db"), lab.folder, now) == (expected, 201)
     assert sqlite3.connect(lab.folder / "busy.db").execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     assert (lab.folder / "quiet.db").stat().st_mode & 0o077 == 0
-    assert "overwrites nothing" in lab.run("db", "backup", "quiet.db", "--data", lived.settings.data_folder).stderr
+    assert "overwrites nothing" in lab.run("db", "backup", "quiet.db", "--data", populated.settings.data_folder).stderr
 
 
-def test_copying_to_postgresql_and_backing_that_up_keep_everything(lab, lived, postgres):
-    expected, url = views(lived), postgres.new_database()
-    assert lab.run("db", "copy", url, "--data", lived.settings.data_folder).returncode == 0
-    assert "already holds" in lab.run("db", "copy", url, "--data", lived.settings.data_folder).stderr
+def test_copying_to_postgresql_and_backing_that_up_keep_everything(lab, populated, postgres):
+    expected, url = views(populated), postgres.new_database()
+    assert lab.run("db", "copy", url, "--data", populated.settings.data_folder).returncode == 0
+    assert "already holds" in lab.run("db", "copy", url, "--data", populated.settings.data_folder).stderr
     assert lab.run("db", "backup", "back.db", "--db", url).returncode == 0
 
-    assert views_on(url, lab.folder, lived.now) == (expected, 201)
-    assert views_on(str(lab.folder / "back.db"), lab.folder, lived.now) == (expected, 201)
+    assert views_on(url, lab.folder, populated.now) == (expected, 201)
+    assert views_on(str(lab.folder / "back.db"), lab.folder, populated.now) == (expected, 201)
 
 
 def test_readiness_writes_nothing_and_follows_the_heartbeat(tell):

@@ -56,7 +56,7 @@ def test_blocks_hold_every_low_and_peak_however_envelopes_overlap_or_repeat(samp
     assert stored == merge({}, (point for envelope in envelopes for point in seconds_of(envelope)), step_s)
 
 
-def test_history_is_the_same_before_and_after_folding_and_a_restart(story):
+def test_history_is_the_same_before_and_after_compaction_and_a_restart(story):
     node, seeded = story.add("node", card()), random.Random(1)
     send_past(story, node, 1000, [seeded.randrange(GIB, 80 * GIB) for _ in range(900)])
     query = "history?gpu=0&since=2027-01-15T07:40:00Z&until=2027-01-15T08:00:00Z"
@@ -82,7 +82,7 @@ def test_every_tier_keeps_a_one_second_peak_and_trough(story, since, least_step_
     assert len(story.get(f"history?gpu=0&since={since}&points=10")["points"]) <= 10
 
 
-def test_each_tier_and_each_record_goes_when_its_time_is_up(story):
+def test_each_tier_and_each_record_is_deleted_after_its_retention(story):
     story.add("node", card(81920, job(1, 5000, end=10)))
     story.run(15)
     pass_time(story, 400)

@@ -20,7 +20,7 @@ def test_spans_that_meet_on_the_hour_share_no_hour(story):
     assert gpu_hours(since=hours[1] - 0.5, until=hours[1] + 0.5) == 3
 
 
-def test_what_the_driver_never_said_is_null(tell):
+def test_a_missing_reading_is_null(tell):
     story, hour, byte_s = tell(), int(START), GIB * HOUR_S
     report_usage(
         story,

@@ -1,4 +1,4 @@
-"""Against a real server process, with its address space capped, so that a limit that fails shows as a crash."""
+"""These run against a real server process with a capped address space, so a missing limit causes a crash."""
 
 import gzip
 import json
@@ -30,7 +30,7 @@ def gpu_of(report):
     return report["reading"]["gpus"][0]
 
 
-def test_past_each_limit_comes_a_4xx_and_the_server_goes_on(lab):
+def test_exceeding_each_limit_gives_a_4xx_and_the_server_keeps_running(lab):
     server = lab.server("serve", env={"MALLOC_ARENA_MAX": "2"})
     resource.prlimit(server.process.pid, resource.RLIMIT_AS, (GIB, GIB))
     zipped = {"Content-Encoding": "gzip"}
@@ -62,7 +62,7 @@ def test_past_each_limit_comes_a_4xx_and_the_server_goes_on(lab):
     assert "Traceback" not in server.log()
 
 
-def test_a_later_agents_extra_fields_are_ignored(lab):
+def test_a_newer_agents_extra_fields_are_ignored(lab):
     body = batch(lambda report: gpu_of(report).update(added_later={"a": [1]}))
     assert lab.server("serve").call("POST", "reports", body, TOKENS["agent"]).status == 200
 
@@ -99,7 +99,7 @@ def test_hostile_names_from_a_report_stay_text(lab, database_url):
 
 
 @pytest.mark.timeout(400)
-def test_schemathesis_finds_no_server_error_and_no_answer_off_its_schema(lab, database_url):
+def test_schemathesis_finds_no_server_error_and_no_response_that_violates_its_schema(lab, database_url):
     server = lab.server("serve", env={"GPUROOM_DB": database_url})
     assert server.call("POST", "reports", batch(), TOKENS["agent"]).status == 200
     command = [

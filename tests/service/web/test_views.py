@@ -23,7 +23,7 @@ def test_commands_stored_before_they_were_hidden_are_hidden_too(tell):
     assert "private" not in str([story.get("processes"), story.get("processes/p/why")])
 
 
-def test_a_list_that_is_not_known_is_told_from_an_idle_gpus(tell):
+def test_an_unknown_process_list_differs_from_an_empty_one(tell):
     story, device = tell(), Device("GPU-0", 0, "T4", 16 * GIB)
     report(story, Gpu(device, used_bytes=0, processes=[]))
     claim = story.call("POST", "claims", {"mem": "4G", "ttl_seconds": 600}).json

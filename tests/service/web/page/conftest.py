@@ -6,7 +6,7 @@ from support.chromium import open_chromium
 expect.set_options(timeout=20_000)
 
 
-# Not for the whole session: while Playwright runs it holds this thread's event loop, which other tests need.
+# Not session-scoped: while Playwright runs, it holds this thread's event loop, which other tests need.
 @pytest.fixture(scope="module")
 def browser():
     with open_chromium() as chromium:
@@ -15,7 +15,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a page. Any test fails if its page throws, breaks its policy, or asks for anything outside `base`."""
+    """Opens a page. The test fails if the page throws, violates its CSP, or requests anything outside `base`."""
     contexts, faults = [], []
 
     def open_page(base, address="", **options):

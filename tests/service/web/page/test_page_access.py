@@ -1,4 +1,4 @@
-"""Signing in, a proxy with a path prefix, and what the page costs and may load."""
+"""Signing in, a proxy with a path prefix, caching, and which resources the page may load."""
 
 import gzip
 import http.server
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.xdist_group(__name__)
 
 @pytest.fixture
 def proxy():
-    """Passes on to `target`, less `stripped`, and adds a forwarding header as real proxies do."""
+    """Forwards to `target` without the prefix `stripped`, and adds a forwarding header as real proxies do."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -80,7 +80,7 @@ def test_a_kept_token_opens_a_new_tab_until_the_server_drops_it(tell, visit):
     tab.goto(story.settings.own_url)
     expect(tab.get_by_text("No GPUs yet")).to_be_visible()
 
-    tab.goto("about:blank")  # If a poll met the refusal first, the page would forget the token before it loads again.
+    tab.goto("about:blank")  # If a poll were refused first, the page would forget the token before it loads again.
     del story.settings.fixed_tokens[TOKENS["user"]]
     story.restart()
     tab.goto(story.settings.own_url)

@@ -1,4 +1,4 @@
-"""The page as a newcomer meets it: on `gpuroom demo`."""
+"""The web page on `gpuroom demo`, where a new user first sees it."""
 
 import re
 
@@ -29,7 +29,7 @@ def test_the_cluster_shows_every_gpu_by_user_under_its_alerts(demo, visit):
 
 
 @pytest.mark.parametrize("width_px", [800, 1100, 1400])
-def test_no_user_is_cut_off_the_key_to_the_colours(demo, visit, width_px):
+def test_no_user_is_missing_from_the_colour_legend(demo, visit, width_px):
     page = visit(demo.url, viewport={"width": width_px, "height": 900})
 
     for user in ("sim-detect", "sim-language", "sim-segment", "sim-speech", "sim-vision"):
@@ -94,7 +94,7 @@ def test_the_keyboard_leads_from_the_cluster_to_a_post_mortem(demo, visit):
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("sim-late-spike GPU 0")
 
-    # The oldest, since a job that ends while the demo runs has its spike sampled in real time, and may lose it.
+    # Use the oldest job. A job that ends while the demo runs is sampled in real time, which may miss its spike.
     page.locator(".panel", has_text="Ended lately").locator("td.job a").last.press("Enter")
     expect(page.locator(".verdict h2")).to_contain_text("sudden spike")
     expect(page.locator(".chart .own .crest")).to_have_count(2)

@@ -1,4 +1,4 @@
-"""What the page says of scripted nodes, on a real server whose clock the test moves."""
+"""What the page shows for scripted nodes, on a real server whose clock the test controls."""
 
 import re
 import subprocess
@@ -25,7 +25,7 @@ HOSTILE = [
 
 
 def refresh(page):
-    """As when its tab comes back, so that no test waits for the next poll."""
+    """Refresh as when the tab becomes visible again, so that no test waits for the next poll."""
     page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
@@ -79,17 +79,17 @@ def test_unknown_is_a_dash_and_an_unhealthy_gpu_says_why(tell, visit):
     expect(page.locator(".figures")).to_contain_text("1 unhealthy GPU")
 
 
-def test_a_silent_node_and_a_silent_server_both_look_stale(tell, visit):
+def test_a_down_node_and_an_unreachable_server_both_look_stale(tell, visit):
     story = tell()
     story.add("quiet", card(81920, job(1, 8192)))
     page = visit(story.settings.own_url)
     expect(page.locator(".gpu .used")).to_have_text("8.0 / 80.0")
 
-    # The page adds the real time since its last answer to the server's, which a slow browser would make 41 s.
+    # The page adds the real time since its last response to the server's time, so a slow browser would show 41 s.
     page.evaluate("() => { const at = Date.now(); Date.now = () => at }")
     story.nodes.clear()
     story.run(35)
-    story.run(5, step_s=5)  # in one step, which outlasts any overview that a poll has left with the server
+    story.run(5, step_s=5)  # in one step, so that any overview that a poll has cached expires
     refresh(page)
     expect(page.locator(".card")).to_contain_text("Down: no report for 40 s")
     expect(page.locator(".gpu .used")).to_have_text("– / 80.0")
@@ -119,7 +119,7 @@ def test_history_keeps_a_one_second_peak_at_every_zoom_and_shows_a_gap(tell, vis
         expect(caption).to_have_text(re.compile(rf"^Peak 60.0 GiB .* in {step}\."))
     assert page.locator(".crest").get_attribute("d").count("M") == 2
 
-    # The last 240 s of these 900 hold the story, so this drag is around its 30th second.
+    # The scripted data is in the last 240 s of these 900, so this drag is around its 30th second.
     box = page.locator(".chart .limit").bounding_box()
     page.mouse.move(box["x"] + box["width"] * 680 / 900, box["y"] + 50)
     page.mouse.down()
@@ -190,10 +190,10 @@ def test_a_large_cluster_is_a_map_that_the_arrow_keys_cross(tell, visit):
     expect(page.locator(".tile")).to_have_count(30)
     page.locator(".tile").first.press("ArrowRight")
     story.add("node99", card())
-    story.run(6)  # outlasts any overview that was made without it
+    story.run(6)  # so that any overview that was cached without it expires
     refresh(page)
     expect(page.locator(".tile")).to_have_count(31)
-    page.keyboard.press("Enter")  # The focus has outlived the refresh.
+    page.keyboard.press("Enter")  # The refresh has kept the focus.
     expect(page.locator(".card h2")).to_have_text(["node1"])  # and not node10 to node19
 
 
