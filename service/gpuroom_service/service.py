@@ -66,7 +66,7 @@ class Service:
 
     def start(self) -> None:
         """Start the periodic tasks and the dispatchers in threads. Without this, the caller must run them."""
-        self._spawn("chores", self.tick, threading.Event(), _TICK_S)
+        self._spawn("periodic tasks", self.tick, threading.Event(), _TICK_S)
         for dispatcher in self.dispatchers:
             self._spawn(dispatcher.route.label, dispatcher.deliver_due, self.outbox.new_wake_event(), 1.0)
 

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from gpuroom.backends.http_client import HttpClient
+from gpuroom_core.errors import GpuroomError
 from gpuroom_core.wire import api, compatibility
 from gpuroom_core.wire.compatibility import VERSION_HEADER
 from gpuroom_core.wire.report import FORMAT_VERSION, Batch
@@ -166,18 +167,21 @@ def test_a_newer_alert_kind_goes_only_to_callers_that_send_their_version(tell, l
 
 def test_a_newer_request_field_goes_only_to_a_server_that_lists_it(tell, released, proxy, monkeypatch):
     fields = compatibility.RELEASED_REQUEST_FIELDS
-    monkeypatch.setitem(fields, api.SilenceRequest, fields[api.SilenceRequest].replace(" comment", ""))
+    for kind in (api.ClaimRequest, api.SilenceRequest):
+        monkeypatch.setitem(fields, kind, fields[kind].replace(" user", ""))
 
-    def send(url, comment):
+    def sent(url, user):
         recorder = proxy(url)
-        body = api.SilenceRequest(kind="leak", comment=comment)
-        stored = HttpClient(recorder.url, TOKENS["admin"]).call("POST", "silences", api.Silence, body=body)
-        return [route for route, _ in recorder.requests], "comment" in recorder.requests[-1][1], stored.comment
+        HttpClient(recorder.url, None).exchange("POST", "claims", body=api.ClaimRequest("1G", user=user))
+        return [route for route, _ in recorder.requests], recorder.requests[-1][1].get("user", "left out")
 
-    current = tell().settings.own_url
-    assert send(current, "why") == (["server", "silences"], True, "why")
-    assert send(current, "") == (["silences"], False, "")
-    assert send(released.server("serve").url, "why") == (["server", "silences"], False, "")
+    current, old = tell().settings.own_url, released.server("serve")
+    assert sent(current, "trainer") == (["server", "claims"], "trainer")
+    assert sent(current, None) == (["claims"], "left out")
+    assert sent(old.url, "trainer") == (["server", "claims"], "left out")
+    with pytest.raises(GpuroomError, match="too old to support `user`"):
+        HttpClient(old.url, TOKENS["admin"]).exchange("POST", "silences", body=api.SilenceRequest(user="trainer"))
+    assert old.get("silences")["silences"] == []
 
 
 def test_a_new_alert_kind_comes_with_a_new_database_version(tell):

@@ -37,7 +37,8 @@ def request(method, url, body=None, token=None, headers=None):
 class Receiver:
     """A webhook receiver. Set `status` to make it fail, or clear `answering` to make it hang."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self.logins = []
         self.bodies, self.paths, self.status, self.answering = [], [], 200, threading.Event()
         self.answering.set()
         self.arrivals = 0
@@ -47,12 +48,14 @@ class Receiver:
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 receiver.arrivals += 1
+                receiver.logins.append(self.headers["Authorization"])
                 receiver.answering.wait(60)
                 if receiver.status == 200:
                     receiver.paths.append(self.path)
                     receiver.bodies.append(body)
                 with contextlib.suppress(OSError):
                     self.send_response(receiver.status)
+                    self.send_header("Location", self.path)
                     self.end_headers()
 
             def log_message(self, *_):
@@ -60,7 +63,9 @@ class Receiver:
 
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.port = self._server.server_port
-        self.url = f"http://127.0.0.1:{self.port}/hook"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/hook"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def alerts(self, kind=None):

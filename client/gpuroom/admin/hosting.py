@@ -53,7 +53,7 @@ def serve(service: Service, listener: socket.socket, reporter: Callable[[threadi
         signal.signal(number, request_exit)
     tune_process()
     service.start()
-    thread = threading.Thread(target=run_reporter, name="companion", daemon=True)
+    thread = threading.Thread(target=run_reporter, name="reporter", daemon=True)
     thread.start()
     open_to = "this machine's users" if is_loopback(settings.host) else "all who can reach it"
     access = f"open to {open_to}" if settings.is_open else "a token is needed; `gpuroom token create` makes one"

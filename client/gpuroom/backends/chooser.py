@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_TIMEOUT_S = 5
+# Longer than the server's database timeout. Otherwise the server could grant a claim after the client has timed out.
+_LAUNCH_TIMEOUT_S = 10
+
 
 class BackendChooser:
     def __init__(
@@ -31,14 +35,17 @@ class BackendChooser:
         *,
         warn: Callable[[str], None] = print_stderr,
         driver_fault: Fault | None = None,
-        wait_for_slow_driver: bool = False,
+        for_launch: bool = False,
     ) -> None:
-        """Pass `driver_fault` if it is already known, so that the driver is not queried again."""
-        self.server = ServerBackend(config)
+        """Pass `driver_fault` if it is already known, so that the driver is not queried again.
+
+        With `for_launch`, it waits longer for a slow server and for a slow driver.
+        """
+        self.server = ServerBackend(config, _LAUNCH_TIMEOUT_S if for_launch else _TIMEOUT_S)
         self.current: Backend = self.server  # the one that `ask` used last
         self.server_error: GpuroomError | None = None  # why `ask` did not use the server
         self._config, self._warn = config, warn
-        self._driver_fault, self._wait_for_slow_driver = driver_fault, wait_for_slow_driver
+        self._driver_fault, self._for_launch = driver_fault, for_launch
         self._local: LocalBackend | None = None
 
     def ask(self, question: Callable[[Backend], T], node: str | None) -> T:
@@ -58,12 +65,19 @@ class BackendChooser:
             return answer
         return question(self.current)
 
-    def ask_both(self, question: Callable[[Backend], T], node: str | None) -> tuple[T | None, T | None]:
-        """Returns this node's answer and the server's, for records that may be in either. Raises if neither answers."""
+    def ask_both(
+        self, question: Callable[[Backend], T], node: str | None, *, server_optional: bool = False
+    ) -> tuple[T | None, T | None]:
+        """Returns this node's answer and the server's, for records that may be in either. Raises if neither answers.
+
+        With `server_optional`, every error of the server is ignored without a warning.
+        """
         own = question(self._open_local()) if self.is_this_node(node) else None
         try:
             return own, question(self.server)
         except GpuroomError as error:
+            if server_optional:
+                return own, None
             if own is None or not self._server_cannot_answer(error):
                 raise
             if self._expects_server(error):
@@ -89,7 +103,7 @@ class BackendChooser:
             # This imports the tracker, and `pick` must not wait for that when the server answers.
             from gpuroom.backends.local import LocalBackend
 
-            self._local = LocalBackend(self._config, wait_for_slow_driver=self._wait_for_slow_driver)
+            self._local = LocalBackend(self._config, wait_for_slow_driver=self._for_launch)
         return self._local
 
     @staticmethod

@@ -13,14 +13,13 @@ from gpuroom_core.wire import api
 
 T = TypeVar("T")
 
-_READ_TIMEOUT_S = 5
-# Longer than the server's database timeout. Otherwise the server could grant a claim after the client has timed out.
-_CLAIM_TIMEOUT_S = 10
+# Earlier runs only improve a guess, so a launch does not wait long for them.
+_RUNS_TIMEOUT_S = 3
 
 
 class ServerBackend:
-    def __init__(self, config: ConfigFile) -> None:
-        self._client = ApiClient(config, timeout_s=_READ_TIMEOUT_S)
+    def __init__(self, config: ConfigFile, timeout_s: float) -> None:
+        self._client = ApiClient(config, timeout_s=timeout_s)
         self.url = self._client.url
         self._secrets: dict[str, str | None] = {}  # by claim id
 
@@ -70,10 +69,11 @@ class ServerBackend:
 
     def runs(self, command_key: str) -> list[api.Run]:
         query = {"user": my_name(), "command_key": command_key, "limit": 50}
-        return self._client.call("GET", "runs", api.Runs, query=query).runs
+        status, content = self._client.exchange("GET", "runs", query=query, timeout_s=_RUNS_TIMEOUT_S)
+        return self._client.decode(status, content, api.Runs).runs
 
     def _call_placement(self, method: str, route: str, answer: type[T], **request: Any) -> T:
-        status, content = self._client.exchange(method, route, timeout_s=_CLAIM_TIMEOUT_S, **request)
+        status, content = self._client.exchange(method, route, **request)
         if status == 409:
             refused = self._client.decode(200, content, api.Refused)
             raise NoRoom(refused.code, refused.reasons)

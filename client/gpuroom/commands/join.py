@@ -51,7 +51,7 @@ def command(url: str, node: str | None, managed: bool, root: Path) -> None:
     try:
         _write_files(root, HttpClient(url, None).url, node, invitation, managed)
     except OSError as error:
-        fix = "Run this as root." if isinstance(error, PermissionError) else "Mend that, and run this again."
+        fix = "Run this as root." if isinstance(error, PermissionError) else "Fix that, and run this again."
         raise GpuroomError(f"Cannot set up {error.filename or root}: {error.strerror}. {fix}") from None
     if os.stat(__file__).st_uid != 0:
         print_stderr(f"warning: the agent runs as root, but another account can change its code in {sys.prefix}.")

@@ -47,7 +47,7 @@ def _watch(poller: TopPoller) -> None:
     terminal, screen = console(), TopScreen(poller)
     with keyboard() as read_keys, Live(console=terminal, screen=True, auto_refresh=False) as live:
         # Poll in a separate thread, so that keys still work while the server hangs.
-        threading.Thread(target=poller.run, name="feed", daemon=True).start()
+        threading.Thread(target=poller.run, name="top poller", daemon=True).start()
         while True:
             lines = screen.window(terminal.width, terminal.height, time.time())
             live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines), refresh=True)

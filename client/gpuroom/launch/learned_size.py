@@ -10,7 +10,7 @@ from gpuroom_core.units import format_bytes
 
 
 def select_with_learned_size(selector: GpuSelector, options: SelectionOptions, key: str) -> Selection:
-    own, on_server = selector.chooser.ask_both(lambda backend: backend.runs(key), None)
+    own, on_server = selector.chooser.ask_both(lambda backend: backend.runs(key), None, server_optional=True)
     runs = {run.id: run for run in [*(own or ()), *(on_server or ())]}
     peak_bytes = learned_peak_bytes(sorted(runs.values(), key=lambda run: run.ended_at, reverse=True))
     if peak_bytes is None:

@@ -83,7 +83,7 @@ class GpuSelector:
         """`gpu_query` is None if the job is not for this machine."""
         self._config = config
         self._seen, driver_fault = gpu_query.result() if gpu_query else ([], None)
-        self.chooser = BackendChooser(config, driver_fault=driver_fault, wait_for_slow_driver=True)
+        self.chooser = BackendChooser(config, driver_fault=driver_fault, for_launch=True)
 
     def select(self, options: SelectionOptions) -> Selection:
         if options.any_node:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from gpuroom_core.errors import GpuroomError
 from gpuroom_core.wire import api
 
 VERSION_HEADER = "Gpuroom-Version"
@@ -20,6 +21,8 @@ RELEASED_REQUEST_FIELDS: dict[type[Struct], str] = {
     api.SilenceRequest: "duration kind node gpu user comment",
     api.DrainRequest: "node gpu drained reason release_driver",
 }
+# If a field of these were ignored, the request could affect more than its sender intended.
+STRICT_REQUESTS = (api.SilenceRequest, api.DrainRequest)
 
 
 def server_features() -> list[str]:
@@ -33,11 +36,13 @@ def request_for_server(body: Any, get_features: Callable[[], Collection[str]]) -
     if kind not in RELEASED_REQUEST_FIELDS or not (added := _added_fields(kind)):
         return body
     defaults = {field.name: field.default for field in structs.fields(kind)}
-    return {
-        name: value
-        for name, value in structs.asdict(body).items()
-        if name not in added or (value != defaults[name] and f"{kind.__name__}.{name}" in get_features())
+    fields = {
+        name: value for name, value in structs.asdict(body).items() if name not in added or value != defaults[name]
     }
+    unknown = [name for name in added if name in fields and f"{kind.__name__}.{name}" not in get_features()]
+    if unknown and kind in STRICT_REQUESTS:
+        raise GpuroomError(f"The server is too old to support `{unknown[0]}`. Upgrade it, or leave that out.")
+    return {name: value for name, value in fields.items() if name not in unknown}
 
 
 def answer_for_released_client(body: object) -> object:

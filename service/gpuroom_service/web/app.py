@@ -28,7 +28,7 @@ from gpuroom_service.web.routes.placement import add_placement_routes
 from gpuroom_service.web.routing import Routes
 
 _DESCRIPTION = "Bytes are integers, times are RFC 3339, and `null` means unknown. Lists are paged by `next_offset`."
-_EXTRA_HEADERS = {401: {"WWW-Authenticate": "TokenInfo"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 def create_app(service: Service) -> ASGIApp:

@@ -13,8 +13,7 @@ from starlette.responses import Response
 from gpuroom_core.errors import RequestError
 from gpuroom_core.text import printable
 from gpuroom_core.units import KIB, MIB
-from gpuroom_core.wire.api import DrainRequest, SilenceRequest
-from gpuroom_core.wire.compatibility import RELEASED_REQUEST_FIELDS, answer_for_released_client
+from gpuroom_core.wire.compatibility import RELEASED_REQUEST_FIELDS, STRICT_REQUESTS, answer_for_released_client
 from gpuroom_core.wire.scrubbing import decode_printable
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -25,8 +24,6 @@ _MAX_FIELDS_CHECKED = 32
 
 # Whether the current request came with a version header. Only such a caller accepts alert kinds that it does not know.
 caller_sent_version: ContextVar[bool] = ContextVar("caller_sent_version", default=False)
-# If an unknown field were ignored, these requests could affect more than the sender intended.
-_STRICT_BODIES = (SilenceRequest, DrainRequest)
 
 
 def answer(body: object, status: int = 200) -> Response:
@@ -67,7 +64,7 @@ def _refuse_misspelled_fields(names: Iterable[str], kind: type[msgspec.Struct]) 
     known = kind.__struct_fields__
     for name in [name for name in names if name not in known][:_MAX_FIELDS_CHECKED]:
         similar = difflib.get_close_matches(name[:64].lower(), known, 1, 0.65)
-        if similar or kind in _STRICT_BODIES:
+        if similar or kind in STRICT_REQUESTS:
             fix = f"Did you mean `{similar[0]}`?" if similar else "/docs lists the fields."
             raise RequestError(422, f"The body has the unknown field `{printable(name, 64)}`. {fix}")
 

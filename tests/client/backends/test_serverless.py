@@ -74,3 +74,15 @@ def test_a_question_about_another_node_is_never_answered_from_this_one(lab, comm
     result = lab.run(command, "--node", "elsewhere")
 
     assert (result.returncode != 0, "driver directly" in result.stderr) == (True, False)
+
+
+def test_mem_auto_starts_its_job_if_the_server_refuses_to_list_earlier_runs(lab, proxy):
+    lab.driver.set([Gpu(8192)])
+    server = lab.server("up")
+    server.gpus(1)
+    busy = proxy(server.url)
+    busy.change_answer = lambda route, body: (429, {"error": "Too many requests."}) if route == "runs" else body
+
+    result = lab.run("run", "--mem", "auto", "--url", busy.url, "--", "echo", "started")
+
+    assert (result.stdout, "warning" in result.stderr) == ("started\n", False)

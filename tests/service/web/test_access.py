@@ -119,3 +119,15 @@ def test_the_docs_work_offline_behind_a_proxy_that_strips_its_prefix_or_not(tell
     for link in links:
         assert story.call("GET", prefix + link.removeprefix("/gpus")).status == 200
         assert link.startswith("/gpus/")
+
+
+@pytest.mark.parametrize("route", ["reports", "silences"])
+def test_a_refusal_has_the_standard_headers(tell, route):
+    story = tell()
+    unauthorised, wrong_method = story.call("POST", route, {}), story.admin("PATCH", route, {})
+    assert (unauthorised.status, unauthorised.headers["www-authenticate"]) == (401, "Bearer")
+    assert (wrong_method.status, "allow" in wrong_method.headers, "/docs" in wrong_method.json["error"]) == (
+        405,
+        True,
+        True,
+    )

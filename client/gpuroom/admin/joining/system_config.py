@@ -26,7 +26,7 @@ def read_for_sharing(path: Path) -> tuple[str, ConfigFile]:
     except FileNotFoundError:
         return "", ConfigFile()
     except (ValueError, msgspec.ValidationError) as error:
-        raise GpuroomError(f"{path} is no valid config: {printable(str(error), 200)}. Mend or move it first.") from None
+        raise GpuroomError(f"{path} is no valid config: {printable(str(error), 200)}. Fix or move it first.") from None
     warn_about_unknown_keys(path, content)
     secrets = {"agent.token": config.agent.token, "server.db": config.server.db, "routes": config.routes}
     if not path.stat().st_mode & stat.S_IROTH and (held := [key for key, value in secrets.items() if value]):

@@ -1,6 +1,5 @@
 """POST JSON to a receiver."""
 
-import ssl
 from urllib.parse import unquote_to_bytes, urlsplit
 
 import msgspec
@@ -26,20 +25,21 @@ def check_url(route: AlertRoute) -> None:
 
 def post_json(url: str, body: object) -> None:
     """Raises DeliveryError."""
-    import requests  # It takes time and memory to import, and many servers have no route.
+    # requests takes time and memory to import, and many servers have no route.
+    import requests
 
-    parts, trusted = urlsplit(url), ssl.get_default_verify_paths()
+    from gpuroom_service.notify.channels.session import new_session
+
+    parts = urlsplit(url)
     login = (unquote_to_bytes(parts.username or ""), unquote_to_bytes(parts.password or ""))
     try:
-        with requests.Session() as session:
-            session.trust_env = False  # Otherwise it would send the passwords in ~/.netrc.
+        with new_session(https=parts.scheme == "https") as session:
             response = session.post(
                 url,
                 msgspec.json.encode(body),
                 headers={"Content-Type": "application/json", "User-Agent": f"gpuroom/{__version__}"},
                 auth=None if parts.username is None else requests.auth.HTTPBasicAuth(*login),
                 proxies={} if is_loopback(parts.hostname or "") else requests.utils.get_environ_proxies(url),
-                verify=trusted.cafile or trusted.capath or True,  # The system's store has the site's private CAs.
                 allow_redirects=False,  # A redirect would be followed with a GET and no body.
                 timeout=_TIMEOUT_S,
                 stream=True,  # The answer's body is not read, so its size does not matter.
