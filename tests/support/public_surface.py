@@ -67,7 +67,9 @@ def help_lines(text):
         options = page.partition("\nOptions:\n")[2].partition("\n\n")[0]
         for option in re.split(r"^  (?=-)", options, flags=re.MULTILINE)[1:]:
             flag = re.split(r"  |\n", option)[0]
+            flag, _, choices = flag.partition(" [") if "|" in flag else (flag, "", "")
             yield f"{usage}: {flag}"
+            yield from (f"{usage}: {flag} accepts {choice}" for choice in re.findall(r"[^|\]]+", choices))
             yield from (f"{usage}: {flag} {note}" for note in re.findall(r"\[(?:required|default: \S+?)\]", option))
 
 
