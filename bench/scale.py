@@ -159,8 +159,6 @@ def main():
     parser.add_argument("--replicas", type=int, nargs="+", default=[0, 1, 2], help="On PostgreSQL; 0 means SQLite.")
     parser.add_argument("--seconds", type=int, help="[default: 30; 900 for 10,000 GPUs on SQLite]")
     options, table = parser.parse_args(), Table()
-    # SIGINT stops the simulators. They would ignore it if a shell had started this benchmark in the background.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     for replicas in options.replicas:
         for gpus in options.gpus:
             measure(table, gpus, options.seconds or (900 if gpus >= 10000 and not replicas else 30), replicas)

@@ -1,4 +1,3 @@
-import signal
 from contextlib import ExitStack, closing
 
 import pytest
@@ -14,9 +13,6 @@ from support.story import Story
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("quick")
-
-# A shell starts a background command with SIGINT ignored, and the programs that the tests start would inherit that.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

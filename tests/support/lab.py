@@ -56,6 +56,8 @@ class Server:
 
 class Lab:
     def __init__(self, folder, library_folder):
+        # A shell starts a background command with SIGINT ignored, and the lab's processes would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         self.folder, self._library_folder, self._processes = folder, library_folder, []
         self.driver, self._gpuroom = self.new_driver("driver"), [GPUROOM]
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_REMOVED_ENV_PREFIXES)}
