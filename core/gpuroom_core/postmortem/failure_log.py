@@ -2,22 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal
 
 from gpuroom_core.text import printable
 from gpuroom_core.units import GIB, KIB, MAX_BYTES, MIB, TIB
-from gpuroom_core.wire.report import Bytes, Name, Record, Small, Text
+from gpuroom_core.wire.failure import Failure, FailureKind
 
-FailureKind = Literal[
-    "gpu_oom",
-    "gpu_oom_hint",  # a library could not start, which a full GPU often causes
-    "card_not_free",
-    "model_too_big",
-    "bad_ordinal",
-    "host_ram",
-    "shared_memory",
-    "killed",  # SIGKILL, from the kernel or from a person
-]
 # Only the end of a longer line is read, because an error comes after any progress bar output on its line.
 MAX_LINE_CHARS = 8192
 # Errors this close together belong to one crash, and the most informative one is used. Otherwise the last is used.
@@ -56,28 +45,6 @@ _ERROR_PATTERNS: tuple[tuple[FailureKind, str, str], ...] = (
     ("gpu_oom_hint", "TensorFlow", r"oom when allocating tensor"),
     ("gpu_oom_hint", "CUDA", r"cu(?:blas|dnn)_status_alloc_failed"),
 )
-
-
-class Failure(Record):
-    """An error in a job's log, with the figures that it gives."""
-
-    kind: FailureKind
-    source: Name  # the program that wrote the message
-    quote: Text
-    gpu: Small | None = None  # counted within the job's CUDA_VISIBLE_DEVICES
-    requested_bytes: Bytes | None = None
-    total_bytes: Bytes | None = None
-    free_bytes: Bytes | None = None
-    own_bytes: Bytes | None = None
-    others_bytes: Bytes | None = None
-    unallocated_bytes: Bytes | None = None  # reserved by PyTorch but not in use
-
-    @property
-    def fragmented(self) -> bool:
-        """Whether the job's own cache had enough memory for the request, but not in one contiguous block."""
-        if self.unallocated_bytes is None or self.requested_bytes is None or not self.total_bytes:
-            return False
-        return self.unallocated_bytes >= max(self.requested_bytes, self.total_bytes // 20)
 
 
 def read_failure(lines: Iterable[str]) -> Failure | None:

@@ -7,9 +7,9 @@ show whether memory ended the job, and the curve shows the cause.
 from collections.abc import Sequence
 
 from gpuroom_core.postmortem import wording
-from gpuroom_core.postmortem.failure_log import Failure
 from gpuroom_core.postmortem.final_usage import FinalUsage, measure_final_usage
 from gpuroom_core.wire.api import Postmortem
+from gpuroom_core.wire.failure import Failure
 from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.wire.values import Confidence, Verdict
 from gpuroom_core.xids import breaks_gpu, ends_program

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from gpuroom_core.alerts.finding import name_process
-from gpuroom_core.postmortem.failure_log import Failure
 from gpuroom_core.postmortem.final_usage import FINAL_S, FinalUsage
 from gpuroom_core.tracking.shape import SHAPE_WORDS
 from gpuroom_core.units import format_bytes, format_duration, format_growth
+from gpuroom_core.wire.failure import Failure
 from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.xids import describe_xid
 
