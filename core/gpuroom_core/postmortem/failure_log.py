@@ -130,3 +130,10 @@ def _find_size_bytes(text: str, *patterns: str) -> int | None:
 
 def _bytes(amount: str, unit: str) -> int:
     return min(round(float(amount) * _UNITS[unit[0]]), MAX_BYTES)
+
+
+def read_exception(type_name: str, message: str) -> Failure:
+    """Read an exception that the probe saw inside the job."""
+    lines = f"{type_name}: {message}".splitlines()
+    kind = "stopped" if type_name == "KeyboardInterrupt" else "other_error"
+    return read_failure(lines) or Failure(kind, "Python", printable(lines[0], _QUOTE_CHARS))
