@@ -49,6 +49,8 @@ class Failure(Record):
     max_tokens: Small | None = None  # the longest sequence that the KV cache has room for
     has_expandable_segments: bool = True  # PyTorch 2.0 and older stop if they are given that option
     survived_oom: bool = False  # an earlier OOM was caught, and the job went on
+    is_secondary: bool = False  # it only says that something else failed, such as another rank
+    engine: Name | None = None  # the inference server whose code is in the traceback
 
     @property
     def fragmented(self) -> bool:
