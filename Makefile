@@ -31,7 +31,7 @@ torch-venv: .torch-venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuroom needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt $(PACKAGES)
-	$(BIN)/python -m compileall -q core agent service client
+	$(BIN)/python -m compileall -q core agent service client probe
 	@touch .venv/installed $@
 
 # The peers pin their own nvidia-ml-py, so they get an environment of their own.

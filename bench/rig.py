@@ -18,7 +18,7 @@ from support.lab import Lab  # noqa: E402
 
 @contextlib.contextmanager
 def open_lab():
-    for package in ("core", "agent", "service", "client"):
+    for package in ("core", "agent", "service", "client", "probe"):
         compileall.compile_dir(ROOT / package, quiet=1)  # as pip does for the peers
     with tempfile.TemporaryDirectory(prefix="gpuroom-bench-") as folder:
         lab = Lab(Path(folder), build_library(Path(folder)))

@@ -7,6 +7,7 @@ COPY core core
 COPY agent agent
 COPY service service
 COPY client client
+COPY probe probe
 RUN python -m venv /opt/gpuroom && /opt/gpuroom/bin/pip install --no-cache-dir -c constraints.txt ".[postgres]"
 
 FROM python:3.11-slim

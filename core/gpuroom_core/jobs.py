@@ -14,6 +14,14 @@ def is_in_process_tree(process: Identity, root_pid: int | None) -> bool:
     return process.pid == root_pid or root_pid in process.ancestors
 
 
+def is_same_program(one: Identity, other: Identity) -> bool:
+    """Whether two processes share a claim, or are ranks that one launcher started with the same command."""
+    if one.claim_id or other.claim_id:
+        return one.claim_id == other.claim_id
+    same_command = one.command is not None and (one.user, one.command) == (other.user, other.command)
+    return same_command and bool(one.ancestors) and one.ancestors[0] in other.ancestors[:1]
+
+
 def started_together(earlier: Identity, later: Identity) -> bool:
     """Whether the earlier process started the later one, or one launcher inside a container started both."""
     # The same container id is not enough, because people also share one long-lived container.

@@ -47,7 +47,7 @@ class Service:
         self.writer, self.nodes, self.metrics = Writer(self.database), NodeStore(), ServerMetrics()
         self.ingest = Ingest(settings, self.database, self.nodes, self.outbox, self.metrics, clock)
         self.reports = ReportBatcher(self.ingest, self.writer, self.metrics)
-        self.claims = ClaimService(self.writer, self.nodes, clock)
+        self.claims = ClaimService(self.writer, self.nodes, clock, hide_commands=settings.hide_commands)
         fixed = {secret: TokenInfo(role, role) for secret, role in settings.fixed_tokens.items()}
         self.token_cache = TokenCache(self.database, fixed)
         self.dispatchers = [

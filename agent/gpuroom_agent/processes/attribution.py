@@ -14,6 +14,7 @@ from msgspec import Struct
 from gpuroom_agent.processes.accounts import owner_name
 from gpuroom_agent.processes.cgroups import parse_cgroup
 from gpuroom_agent.processes.redaction import redact_command
+from gpuroom_agent.processes.stderr_file import find_stderr_file
 from gpuroom_agent.sampler.messages import NvmlProcess
 from gpuroom_core.placement.claims import CLAIM_VARIABLE
 from gpuroom_core.text import printable
@@ -70,6 +71,8 @@ class Attribution:
         # Programs exec and rename themselves, mostly at the start. Read again at doubling intervals, up to 5 minutes.
         elif cached.process and now - cached.described_at > min(300, max(2, cached.described_at - cached.first_at)):
             updated = self._describe_with_timeout(cached.process)
+            if updated.error_file == cached.identity.error_file:
+                updated.error_file_start = cached.identity.error_file_start
             cached.identity = updated if updated.command else cached.identity  # An exiting process has no command.
             cached.described_at = now
         cached.seen_at = now
@@ -119,6 +122,7 @@ class Attribution:
         if slurm_job is None or not slurm_job.isdigit():
             slurm_job = environment.get("SLURM_JOB_ID") or slurm_job
         name, uids = _try_read(process.name), _try_read(process.uids)
+        error_file, error_file_start = _try_read(lambda: find_stderr_file(process.pid)) or (None, 0)
         return Identity(
             process.pid,
             user=_name(owner_name(uids.real, process.pid)) if uids else None,
@@ -132,6 +136,8 @@ class Attribution:
             ancestors=tuple(parent.pid for parent in _try_read(process.parents) or () if parent.pid > 1)[
                 :_MAX_ANCESTORS
             ],
+            error_file=error_file and redact_command([error_file]),
+            error_file_start=error_file_start,
         )
 
     def _pod(self, uid: str | None) -> tuple[str | None, str | None]:

@@ -9,7 +9,6 @@ import contextlib
 import select
 import subprocess
 import time
-from collections.abc import Collection
 
 from msgspec import Struct
 
@@ -35,9 +34,7 @@ class _Quarantine(Struct):
 
 
 class Supervisor:
-    def __init__(self, only: Collection[int] | None = None) -> None:
-        """`only` limits the sampling to these GPU indices."""
-        self._ignored = set() if only is None else set(range(MAX_GPUS)) - set(only)
+    def __init__(self) -> None:
         self._child: SamplerProcess | None = None
         self._start_at = 0.0
         self._child_reported_fault = False
@@ -115,7 +112,7 @@ class Supervisor:
             self._recheck_gpu(index, quarantine, now)
         if self._child is None and now >= self._start_at and len(self._exiting) <= MAX_STUCK_CHILDREN:
             self._child, self._child_reported_fault = (
-                SamplerProcess(now, self._ignored | self._quarantines.keys()),
+                SamplerProcess(now, set(self._quarantines)),
                 False,
             )
 

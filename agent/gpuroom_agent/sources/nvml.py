@@ -1,7 +1,7 @@
 """This machine's NVIDIA driver as a source."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from msgspec import structs
 
@@ -31,17 +31,16 @@ class NvmlSource:
         self,
         node: str,
         boot_epoch_s: float,
-        only: Collection[int] | None = None,
         *,
         wait_for_slow_start: bool = False,
         is_released: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`only` limits the sampling to these GPU indices. While `is_released`, the driver is not used.
+        """While `is_released`, the driver is not used.
 
         With `wait_for_slow_start`, the driver may take 30 s to start, so a driver that hangs is reported later.
         """
         self._node, self._boot_epoch_s, self._is_released = node, boot_epoch_s, is_released
-        self._supervisor, self._attribution = Supervisor(only), Attribution()
+        self._supervisor, self._attribution = Supervisor(), Attribution()
         self._devices: list[Device] = []
         self._labels: list[str] = []
         self._starting_slowly, self._driver_failed, self._released = wait_for_slow_start, False, False

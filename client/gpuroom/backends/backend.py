@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import Ending, Gpu
+from gpuroom_core.wire.run_facts import RunFacts
 
 
 class Snapshot(Struct):
@@ -33,6 +34,7 @@ class JobRecord(Struct):
     gpus: list[Gpu] = []
     simulated: bool = False
     running: api.Postmortem | None = None  # what the server says about a process that has not ended
+    facts: RunFacts | None = None
 
 
 class Backend(Protocol):
@@ -44,7 +46,8 @@ class Backend(Protocol):
 
     def renew(self, claim_id: str) -> api.Grant: ...
 
-    def release(self, claim_id: str, outcome: api.Outcome | None) -> None: ...
+    def release(self, claim_id: str, outcome: api.Outcome | None, *, postpone: bool = False) -> None:
+        """With `postpone`, it does not wait for a server."""
 
     def pause(self, seconds: float) -> None:
         """Wait before asking again."""
@@ -59,6 +62,9 @@ class Backend(Protocol):
         """The GPU's memory in the last `since_s` seconds."""
 
     def find_job(self, query: JobQuery) -> JobRecord | None: ...
+
+    def jobs_ended_between(self, start: float, end: float, node: str | None) -> list[JobRecord]:
+        """This user's jobs, newest first."""
 
     def runs(self, command_key: str) -> list[api.Run]:
         """This user's latest runs of one command."""

@@ -1,12 +1,19 @@
 """Find what is recorded about a job, in this user's own runs and on the server."""
 
+import time
+
 from gpuroom.backends.api_client import is_outage
 from gpuroom.backends.backend import Backend, JobQuery, JobRecord
 from gpuroom.backends.chooser import BackendChooser
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import GpuroomError, unknown_node
+from gpuroom_core.postmortem.log_match import figures_agree
 from gpuroom_core.wire import api
+from gpuroom_core.wire.failure import Failure
 from gpuroom_core.wire.report import Device, Gpu, Identity, Process
+
+# A log can belong to a job only if it was last written this close to the job's end.
+_LOG_WINDOW_S = 120
 
 
 def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
@@ -27,6 +34,35 @@ def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
         wanted = f"No process, Slurm job or pod '{job}'" if job else f"No ended job of {user}"
         raise GpuroomError(f"{wanted} is on record. If it died before it reached a GPU, give its output with --log.")
     return max(records, key=lambda record: (record.running is not None, record.ended_at))
+
+
+def find_job_of_log(
+    chooser: BackendChooser, query: JobQuery, failure: Failure | None, written_at: float | None
+) -> JobRecord | None:
+    """The user's job that wrote this log. `written_at` is None for a pipe, whose age is not known."""
+    around = time.time() if written_at is None else written_at
+    own, on_server = chooser.ask_both(
+        lambda backend: backend.jobs_ended_between(around - _LOG_WINDOW_S, around + _LOG_WINDOW_S, query.node),
+        query.node,
+        server_optional=True,
+    )
+    wrapped = {record.claim_id for record in own or () if record.ending}
+    records = [*(own or ()), *(record for record in on_server or () if record.claim_id not in wrapped)]
+    fitting = [record for record in records if _could_have_written(record, failure, written_at)]
+    return min(
+        fitting, key=lambda each: (not figures_agree(failure, each.ending), abs(each.ended_at - around)), default=None
+    )
+
+
+def _could_have_written(record: JobRecord, failure: Failure | None, written_at: float | None) -> bool:
+    agree, seen = figures_agree(failure, record.ending), record.facts.failure if record.facts else None
+    if agree is False or (written_at is None and not agree):
+        return False
+    if failure and ((record.exit_status == 0 and not agree) or (seen and seen.kind != failure.kind)):
+        return False
+    # A job that reached the GPU after the log's last line did not write that log.
+    started_at = record.ended_at - record.ending.process.age_s if record.ending else record.ended_at - _LOG_WINDOW_S
+    return written_at is None or failure is None or started_at < written_at + 2
 
 
 def current_gpus(chooser: BackendChooser, node: str) -> list[Gpu]:

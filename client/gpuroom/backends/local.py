@@ -3,6 +3,7 @@
 import os
 import time
 from collections import defaultdict, deque
+from itertools import takewhile
 
 from msgspec import structs
 
@@ -65,7 +66,7 @@ class LocalBackend:
         # Extending a held claim changes nobody's room, so it needs no lock and no reading.
         return life_cycle.renew(FileClaimStore(self._files, self._node, None, [], claim.created_at), claim, time.time())
 
-    def release(self, claim_id: str, outcome: api.Outcome | None) -> None:
+    def release(self, claim_id: str, outcome: api.Outcome | None, *, postpone: bool = False) -> None:
         self._files.remove(claim_id)
 
     def pause(self, seconds: float) -> None:
@@ -93,9 +94,12 @@ class LocalBackend:
             return None
         for record in self._run_records().newest_first():
             if query.job is None or _is_named(record, query.job):
-                run = record.run
-                return JobRecord(run.ended_at.timestamp(), record.ending, run.exit_status, run.id, record.gpus)
+                return _as_job_record(record)
         return None
+
+    def jobs_ended_between(self, start: float, end: float, node: str | None) -> list[JobRecord]:
+        records = takewhile(lambda job: job.ended_at >= start, map(_as_job_record, self._run_records().newest_first()))
+        return [record for record in records if record.ended_at <= end]
 
     def runs(self, command_key: str) -> list[api.Run]:
         return [record.run for record in self._run_records().newest_first(command_key)]
@@ -139,6 +143,11 @@ class LocalBackend:
 def _for_this_node(request: api.ClaimRequest) -> PlacementRequest:
     """Other users read the claim file, and they may call this node by another name."""
     return PlacementRequest.from_api(structs.replace(request, node=None))
+
+
+def _as_job_record(record: RunRecord) -> JobRecord:
+    run = record.run
+    return JobRecord(run.ended_at.timestamp(), record.ending, run.exit_status, run.id, record.gpus, facts=record.facts)
 
 
 def _is_named(record: RunRecord, job: str) -> bool:

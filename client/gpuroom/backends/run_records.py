@@ -7,10 +7,15 @@ from pathlib import Path
 
 import msgspec
 
+from gpuroom.config.loading import user_data_folder
+from gpuroom.config.schema import ConfigFile
+from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.private_files import make_private_folder, write_private
 from gpuroom_agent.processes.accounts import my_name
+from gpuroom_core.errors import GpuroomError
 from gpuroom_core.wire.api import Run
 from gpuroom_core.wire.report import Ending, Gpu
+from gpuroom_core.wire.run_facts import RunFacts
 
 _KEPT_RUNS = 1000
 
@@ -21,6 +26,7 @@ class RunRecord(msgspec.Struct):
     slurm_job: str | None
     ending: Ending | None
     gpus: list[Gpu]  # their state when the job ended
+    facts: RunFacts | None = None
 
 
 def command_key(command: Sequence[str]) -> str:
@@ -38,6 +44,13 @@ def command_key(command: Sequence[str]) -> str:
         return hashlib.scrypt(words, salt=salt, n=2**14, r=8, p=1, dklen=12).hex()
     except (AttributeError, ValueError):  # OpenSSL has no scrypt in FIPS mode, where the salt needs 16 bytes.
         return hashlib.pbkdf2_hmac("sha256", words, salt.ljust(16), 200_000, 12).hex()
+
+
+def save_run_record(config: ConfigFile, record: RunRecord) -> None:
+    try:
+        RunRecords(user_data_folder(config)).add(record)
+    except (GpuroomError, OSError) as error:
+        print_stderr(f"warning: this run is not recorded. {error}")
 
 
 class RunRecords:

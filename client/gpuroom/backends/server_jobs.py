@@ -13,6 +13,8 @@ from gpuroom_core.wire import api
 from gpuroom_core.wire.api import Postmortem
 from gpuroom_core.wire.report import ONE_END_S
 
+_MAX_CANDIDATES = 16  # Each costs one request.
+
 
 def find_job_on_server(client: ApiClient, wanted: JobQuery) -> JobRecord | None:
     job, node, user = wanted.job, wanted.node, wanted.user or (None if wanted.job else my_name())
@@ -40,10 +42,25 @@ def find_job_on_server(client: ApiClient, wanted: JobQuery) -> JobRecord | None:
     # If no job was named, processes that ended at the same time may belong to different jobs.
     if job is None:
         last = [p for p in last if job_key(p) == job_key(last[0])]
-    process = max(last, key=lambda process: process.peak_bytes or 0)
+    record = _record_of(client, max(last, key=lambda process: process.peak_bytes or 0), max(ends))
+    # Of several ranks, the recording of the one that failed first shows the cause.
+    failed = record.facts.allocator if record.facts and record.facts.failure else None
+    first = [p for p in last if failed and (p.pid, p.gpu_label) == (failed.pid, failed.gpu_label)]
+    return _record_of(client, first[0], max(ends)) if first and len(last) > 1 else record
+
+
+def jobs_on_server(client: ApiClient, start: float, end: float, node: str | None) -> list[JobRecord]:
+    query = {"state": "ended", "limit": 256, "user": my_name(), "node": node}
+    ended = client.call("GET", "processes", api.Processes, query=query).processes
+    inside = [(p.ended_at.timestamp(), p) for p in ended if p.ended_at and start <= p.ended_at.timestamp() <= end]
+    inside.sort(key=lambda entry: abs(entry[0] - (start + end) / 2))
+    return [_record_of(client, process, ended_at) for ended_at, process in inside[:_MAX_CANDIDATES]]
+
+
+def _record_of(client: ApiClient, process: api.ProcessView, ended_at: float) -> JobRecord:
     why = client.call("GET", f"processes/{process.id}/why", api.Why)
     running = None if why.ending else Postmortem(why.verdict, why.confidence, why.summary, why.evidence)
-    return JobRecord(max(ends), why.ending, why.exit_status, process.claim_id, [], process.simulated, running)
+    return JobRecord(ended_at, why.ending, why.exit_status, process.claim_id, [], process.simulated, running, why.facts)
 
 
 def _queries(job: str | None) -> Iterator[dict[str, object]]:

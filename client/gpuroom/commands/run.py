@@ -15,7 +15,7 @@ from gpuroom.config.thresholds import build_policy
 from gpuroom.launch.job import exit_like
 from gpuroom.launch.learned_size import select_with_learned_size
 from gpuroom.launch.selection import GpuSelector, SelectionOptions
-from gpuroom.launch.supervision import supervise
+from gpuroom.launch.supervision import RunOptions, supervise
 from gpuroom.launch.visibility import VisibleGpuQuery, cuda_order_may_differ
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError, NoRoom
@@ -34,9 +34,17 @@ def _parse_signal(text: str) -> signal.Signals:
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @placement_options
 @click.option("--on-near-oom", type=Parsed("signal", _parse_signal), help="Send this signal when GPU memory is low.")
+@click.option("--no-probe", is_flag=True, help="Do not load gpuroom's probe into the job's Python processes.")
+@click.option("--snapshot", is_flag=True, help="At an OOM, write a file for PyTorch's memory viewer. Slows the job.")
 @click.argument("job_command", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
-    job_command: tuple[str, ...], on_near_oom: int | None, url: str | None, config_file: str | None, **flags: Any
+    job_command: tuple[str, ...],
+    on_near_oom: int | None,
+    no_probe: bool,
+    snapshot: bool,
+    url: str | None,
+    config_file: str | None,
+    **flags: Any,
 ) -> None:
     """Run a command on GPUs that have room, and claim that room.
 
@@ -48,7 +56,10 @@ def command(
     fits.
     """
     config, options = load_config(config_file, url=url), SelectionOptions.of(**flags)
+    if snapshot and no_probe:
+        raise GpuroomError("The probe writes the snapshot, so --snapshot cannot be used with --no-probe.")
     policy = build_policy(config.alerts)
+    run_options = RunOptions(on_near_oom, probe=snapshot or (config.run.probe and not no_probe), snapshot=snapshot)
     options.here_only, options.request.pid, options.request.ttl_seconds = True, os.getpid(), RUN_TTL_S
     # On SIGTERM, exit through an exception, so that a waiting claim is removed from the queue.
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
@@ -72,4 +83,4 @@ def command(
         print_stderr(
             "warning: this node's cards differ, and the inherited CUDA_VISIBLE_DEVICES was read in nvidia-smi's order."
         )
-    exit_like(supervise(job_command, selection, config, policy, key, on_near_oom))
+    exit_like(supervise(job_command, selection, config, policy, key, run_options))

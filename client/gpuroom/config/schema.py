@@ -14,6 +14,10 @@ class AgentSection(Struct):
     spool_size: str | None = None
 
 
+class RunSection(Struct):
+    probe: bool = True
+
+
 class ServerSection(Struct):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] | None = None
@@ -81,6 +85,7 @@ class ConfigFile(Struct):
     data: str | None = None
     user_data: str | None = None
     node: str | None = None
+    run: RunSection = field(default_factory=RunSection)
     agent: AgentSection = field(default_factory=AgentSection)
     server: ServerSection = field(default_factory=ServerSection)
     retention: RetentionSection = field(default_factory=RetentionSection)

@@ -27,9 +27,8 @@ class ClaimRenewer:
     def finish(self, outcome: api.Outcome | None = None) -> None:
         self._stop.set()
         self._thread.join(3)
-        # If a renewal hangs on the server, a release would hang too. Skip it, and let the claim expire.
-        if not self._thread.is_alive():
-            self._selection.release(outcome)
+        # If a renewal hangs on the server, a release would hang too.
+        self._selection.release(outcome, server_hangs=self._thread.is_alive())
 
     def _run(self) -> None:
         failing, pause_s = False, _RENEW_AFTER_S

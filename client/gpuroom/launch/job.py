@@ -44,7 +44,7 @@ class Job:
     """Create this before any thread. Threads must inherit the signal mask, so that `wait` receives every signal."""
 
     def __init__(self) -> None:
-        self.pid, self._running = 0, False
+        self.pid, self.is_running = 0, False
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, the exit status would be lost.
         self._old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
 
@@ -56,14 +56,14 @@ class Job:
             self.pid = os.posix_spawnp(
                 command[0], [*command], environment, setsigmask=self._old_mask, setsigdef=restored
             )
-            self._running = True
+            self.is_running = True
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
             self.start(["/bin/sh", "-c", '"$@"', "sh", *command], environment)  # a script without a #! line
 
     def send(self, number: int) -> None:
-        if self._running:
+        if self.is_running:
             os.kill(self.pid, number)
 
     def wait(self) -> int:
@@ -72,7 +72,7 @@ class Job:
         while True:
             pid, status = os.waitpid(self.pid, os.WNOHANG)
             if pid:
-                self._running = False
+                self.is_running = False
                 detector.close()
                 return os.waitstatus_to_exitcode(status)
             number = signal.sigwait({*_FORWARDED, signal.SIGCHLD})

@@ -16,6 +16,7 @@ from gpuroom_core.placement.claims import Claim, PlacementRequest, match_process
 from gpuroom_core.views import alert_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import ONE_END_S, Ending, Gpu, Process, Reading
+from gpuroom_core.wire.run_facts import AllocatorRecording
 from gpuroom_core.wire.values import severity_rank
 
 # A job needs time to install its signal handler. Send no signal until it appears on the GPU, or until this long after
@@ -26,14 +27,22 @@ _POLL_S = 0.25
 
 class JobMonitor:
     def __init__(
-        self, selection: Selection, wrapper_pid: int, policy: AlertPolicy, on_danger: Callable[[], None]
+        self,
+        selection: Selection,
+        wrapper_pid: int,
+        policy: AlertPolicy,
+        on_danger: Callable[[], None],
+        describe_cache: Callable[[str | None], list[str]],
     ) -> None:
+        """It reads all GPUs of the node, because a job can use one that it was not given."""
+        self.server_hides_commands = isinstance(selection.answer, api.Grant) and selection.answer.hide_commands
         self.pids: set[int] = set()
         self.gpus: list[Gpu] = []
-        self._policy, self._on_danger = policy, on_danger
+        self._policy, self._on_danger, self._describe_cache = policy, on_danger, describe_cache
+        self._all_gpus: list[Gpu] = []
         self._uuids = {gpu.uuid for gpu in selection.answer.gpus}
         self._node = selection.answer.node or ""
-        self._monitor = open_local_monitor(self._node, selection.numbers, wait_for_slow_driver=True)
+        self._monitor = open_local_monitor(self._node, wait_for_slow_driver=True)
         self._started_at = self._monitor.source.now()
         self._claim = Claim(selection.claim_id or "", PlacementRequest(), None, self._started_at, 0, 0, wrapper_pid)
         # The key says whether the match is certain, because a match by claim id or ancestry is preferred to a guess.
@@ -51,6 +60,7 @@ class JobMonitor:
 
     def update_from_grant(self, grant: api.Grant) -> None:
         """The agent may identify processes that we cannot, for example when we run inside a container."""
+        self.server_hides_commands = grant.hide_commands
         for gpu in grant.gpus:
             own = [process for process in gpu.processes if process.claim_id == grant.id]
             self._server_peak_bytes = max(self._server_peak_bytes, sum(process.peak_bytes or 0 for process in own))
@@ -59,8 +69,18 @@ class JobMonitor:
         if not self._reads_driver:
             self._warn(grant.alerts)
 
-    def finish(self, *, failed: bool) -> tuple[int | None, Ending | None]:
-        """Returns the job's highest peak on one GPU, and the ending of the largest of its last processes."""
+    def find_limit_bytes(self, gpu_label: str, reserved_bytes: int) -> int | None:
+        """What the process has reserved, plus what is free."""
+        for gpu in self._all_gpus:
+            if gpu.device.label == gpu_label and gpu.device.usable_bytes and gpu.used_bytes is not None:
+                return reserved_bytes + max(0, gpu.device.usable_bytes - gpu.used_bytes)
+        return None
+
+    def finish(self, *, failed: bool, failed_first: AllocatorRecording | None) -> tuple[int | None, Ending | None]:
+        """Returns the job's highest peak on one GPU, and the ending that best shows how the job ended.
+
+        That is the ending of the process that the probe names, or else of the largest of the last processes.
+        """
         self._stop.set()
         self._thread.join(5)  # It ends within a poll, unless stderr blocks or the machine is overloaded.
         if not self._thread.is_alive() and self._monitor.ready:
@@ -77,6 +97,8 @@ class JobMonitor:
         ]
         last_at = max((ending.ended_at for ending in endings), default=0)
         last = [ending for ending in endings if ending.ended_at > last_at - ONE_END_S]
+        named = failed_first and (failed_first.pid, failed_first.gpu_label)
+        last = [ending for ending in endings if (ending.process.identity.pid, ending.device.label) == named] or last
         ending = max(last, key=lambda ending: ending.process.peak_bytes or 0, default=None)
         return self._peaks_bytes[True] or self._server_peak_bytes or self._peaks_bytes[False] or None, ending
 
@@ -96,8 +118,8 @@ class JobMonitor:
         reading, endings = observation.reading, observation.endings
         gpus = [gpu for gpu in reading.gpus if gpu.device.uuid in self._uuids]
         self._reads_driver |= any(gpu.used_bytes is not None for gpu in gpus)
-        self.gpus = self.gpus if final else gpus
-        for gpu in gpus:
+        self.gpus, self._all_gpus = self.gpus if final else gpus, reading.gpus
+        for gpu in [gpu for gpu in reading.gpus if not gpu.device.partitioned]:
             ended = [ending for ending in endings if ending.device.uuid == gpu.device.uuid]
             processes = [*(gpu.processes or ()), *(ending.process for ending in ended)]
             certain, own = self._job_processes(gpu, processes)
@@ -112,6 +134,8 @@ class JobMonitor:
         claim, age_s = self._claim, self._monitor.source.now() - self._started_at
         if certain := [p for p in processes if claim.id == p.identity.claim_id or claim.pid in p.identity.ancestors]:
             return True, certain
+        if gpu.device.uuid not in self._uuids:
+            return False, []
         # Guess only among new processes in a container or of an unknown user. For others, the ancestry is reliable.
         new = [p for p in processes if p.age_s <= age_s and (p.identity.container or p.identity.user is None)]
         if not self._guessed.intersection(process.id for process in new):
@@ -126,7 +150,11 @@ class JobMonitor:
             about_other_job = alert.kind in ("idle_holder", "stray_context") and alert.pid not in self.pids
             if rank > self._printed_ranks.get(alert.id, 0) and not about_other_job:
                 self._printed_ranks[alert.id] = rank
-                print_stderr(f"{alert.kind} ({alert.severity}): {alert.summary}", alert.action)
+                print_stderr(
+                    f"{alert.kind} ({alert.severity}): {alert.summary}",
+                    *self._describe_cache(alert.gpu_label),
+                    alert.action,
+                )
             danger = alert.kind == "near_oom" or (alert.kind == "leak" and alert.severity == "critical")
             if danger and started and rank > self._signalled_ranks.get(alert.id, 0):
                 self._signalled_ranks[alert.id] = rank

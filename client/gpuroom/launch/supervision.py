@@ -3,30 +3,38 @@
 import contextlib
 import os
 import signal
-import sys
 import time
 from collections.abc import Sequence
 
-from gpuroom.backends.run_records import RunRecord, RunRecords
-from gpuroom.config.loading import user_data_folder
+from msgspec import Struct, structs
+
+from gpuroom.backends.run_records import RunRecord, save_run_record
 from gpuroom.config.schema import ConfigFile
 from gpuroom.launch.claim_renewer import ClaimRenewer
+from gpuroom.launch.error_file import ErrorFile
 from gpuroom.launch.job import Job, shell_status
+from gpuroom.launch.job_inspector import JobInspector, redacted
 from gpuroom.launch.job_monitor import JobMonitor
+from gpuroom.launch.probe_folder import ProbeFolder, without_probe
 from gpuroom.launch.selection import Selection
+from gpuroom.terminal.job_result import print_job_result
 from gpuroom.terminal.messages import print_stderr
-from gpuroom.terminal.postmortem_view import print_postmortem
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.alerts.thresholds import AlertPolicy
-from gpuroom_core.errors import GpuroomError
-from gpuroom_core.placement.sizing import as_mem_flag, size_to_ask_bytes
-from gpuroom_core.postmortem.verdict import explain
-from gpuroom_core.units import format_bytes
+from gpuroom_core.postmortem.case import Case
+from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
+from gpuroom_core.postmortem.diagnosis import diagnose
+from gpuroom_core.postmortem.log_match import figures_agree
 from gpuroom_core.wire import api
-from gpuroom_core.wire.api import Postmortem
-from gpuroom_core.wire.report import Ending
+from gpuroom_core.wire.report import Ending, Gpu
+from gpuroom_core.wire.run_facts import RunFacts
+from gpuroom_core.wire.scrubbing import without_job_text
 
-_MEMORY_VERDICTS = ("leak", "spike", "neighbour", "too_big")
+
+class RunOptions(Struct):
+    on_near_oom: int | None
+    probe: bool
+    snapshot: bool
 
 
 def supervise(
@@ -35,56 +43,72 @@ def supervise(
     config: ConfigFile,
     policy: AlertPolicy,
     key: str,
-    on_near_oom: int | None,
+    options: RunOptions,
 ) -> int:
     """`key` is the command's key in the run records. Returns the exit code, or minus the signal that ended the job."""
-    job, started = Job(), time.monotonic()
+    job, started, own_stderr = Job(), time.monotonic(), ErrorFile.of_this_process()
+    inspector = JobInspector(selection.labels(), policy.thresholds(selection.answer.node or "", my_name()))
+    environment, probe = without_probe(os.environ | selection.environment()), None
+    if options.probe:
+        try:
+            probe = ProbeFolder(inspector.add, inspector.add_problem)
+            environment = probe.add_to(environment, snapshot=options.snapshot)
+        except OSError as error:
+            inspector.add_problem(f"making its temporary folder ({error.strerror})")
     try:
-        job.start(job_command, os.environ | selection.environment())
+        job.start(job_command, environment)
     except (OSError, ValueError) as error:
         selection.release()
+        if probe:
+            probe.close()
         print_stderr(f"Cannot run '{job_command[0]}': {getattr(error, 'strerror', error)}.")
         return 127 if isinstance(error, FileNotFoundError) else 126
+    sent_signals: list[str] = []
 
     def on_danger() -> None:
-        if on_near_oom:
-            print_stderr(f"Sending {signal.Signals(on_near_oom).name} to the job.")
+        if options.on_near_oom and job.is_running:
+            sent_signals.append(signal.Signals(options.on_near_oom).name)
+            print_stderr(f"Sending {sent_signals[-1]} to the job.")
             with contextlib.suppress(OSError):
-                job.send(on_near_oom)
+                job.send(options.on_near_oom)
 
-    job_monitor = JobMonitor(selection, os.getpid(), policy, on_danger)
-    renewer = ClaimRenewer(selection, job_monitor.update_from_grant) if selection.claim_id else None
+    monitor = JobMonitor(selection, os.getpid(), policy, on_danger, inspector.describe_cache)
+    inspector.find_limit_bytes, inspector.on_danger = monitor.find_limit_bytes, on_danger
+    renewer = ClaimRenewer(selection, monitor.update_from_grant) if selection.claim_id else None
     code = job.wait()
     status, duration_s, ended_at = shell_status(code), time.monotonic() - started, api.to_datetime(time.time())
-    peak_bytes, ending = job_monitor.finish(failed=status != 0)
-    postmortem = explain(ending, status, gpus=job_monitor.gpus)
-    outcome = api.Outcome(key, status, duration_s, peak_bytes, postmortem.verdict in _MEMORY_VERDICTS)
+    if probe:
+        probe.close()
+    facts = inspector.facts()
+    peak_bytes, ending = monitor.finish(failed=status != 0 or facts.uncaught, failed_first=facts.allocator)
+    facts.sent_signal = sent_signals[0] if sent_signals else None
+    facts.gpus = [Gpu(gpu.device, used_bytes=gpu.used_bytes, peak_bytes=gpu.peak_bytes) for gpu in monitor.gpus]
+    if status != 0:
+        _read_stderr(facts, ending, own_stderr)
+    facts = redacted(facts)
+
+    case = Case.of(ending, status, facts=facts)
+    outcome = api.Outcome(key, status, duration_s, peak_bytes, CAUSES[diagnose(case)[0]][0] in MEMORY_VERDICTS)
     if renewer:
-        renewer.finish(outcome)
+        hidden = config.agent.hide_commands or monitor.server_hides_commands
+        renewer.finish(structs.replace(outcome, facts=without_job_text(facts) if hidden else facts))
     run_id = selection.claim_id or os.urandom(8).hex()
     run = api.Run(run_id, my_name(), key, status, duration_s, peak_bytes, outcome.out_of_memory, ended_at)
-    record = RunRecord(
-        run, sorted(job_monitor.pids | {job.pid}), os.environ.get("SLURM_JOB_ID"), ending, job_monitor.gpus
-    )
-    try:
-        RunRecords(user_data_folder(config)).add(record)
-    except (GpuroomError, OSError) as error:
-        print_stderr(f"warning: this run is not recorded. {error}")
-    _print_result(run, postmortem, ending)
+    pids = sorted({job.pid, *monitor.pids, *([facts.allocator.pid] if facts.allocator else [])})
+    save_run_record(config, RunRecord(run, pids, os.environ.get("SLURM_JOB_ID"), ending, monitor.gpus, facts))
+    print_job_result(case, peak_bytes)
     return code
 
 
-def _print_result(run: api.Run, postmortem: Postmortem, ending: Ending | None) -> None:
-    if run.out_of_memory or postmortem.verdict == "wrong_gpu":
-        with contextlib.suppress(OSError):
-            print_postmortem(postmortem, ending, sys.stderr)
-    elif run.exit_status:
-        print_stderr(
-            f"Exit status {run.exit_status}; verdict: {postmortem.verdict}. {postmortem.summary} See `gpuroom why`."
-        )
-    if run.peak_bytes is None:
-        print_stderr("The job's peak is unknown: none of its processes was seen on the GPU.")
-    else:
-        more = "more than " if run.out_of_memory else ""
-        advice = f"Next time ask for {more}--mem {as_mem_flag(size_to_ask_bytes(run.peak_bytes))}."
-        print_stderr(f"The job's peak was {format_bytes(run.peak_bytes)}. {advice}")
+def _read_stderr(facts: RunFacts, ending: Ending | None, own_stderr: ErrorFile | None) -> None:
+    """Adds the error from the job's stderr, unless the probe has seen one that says more."""
+    if facts.failure and not facts.failure.is_secondary:
+        return
+    identity = ending.process.identity if ending else None
+    redirected = identity and identity.error_file and identity.error_file != os.path.realpath("/proc/self/fd/2")
+    file = ErrorFile(identity.error_file or "", identity.error_file_start) if identity and redirected else own_stderr
+    with contextlib.suppress(OSError):
+        logged, facts.read_stderr = file.read_failure() if file else None, file is not None
+        # The jobs of a sweep can share one file.
+        if logged and figures_agree(logged, ending) is not False:
+            facts.failure, facts.uncaught = logged, False

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gpuroom_core.tracking.shape import slice_curve
 from gpuroom_core.units import format_bytes
-from gpuroom_core.wire.report import Curve
+from gpuroom_core.wire.report import Curve, Gaps
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _RANGE_CELL = "▒"
@@ -27,13 +27,14 @@ def plot(
     height: int = 6,
     span_s: float | None = None,
     behind: Curve | None = None,
+    gaps: Gaps = (),
 ) -> list[str]:
     """Solid up to each column's lowest value and shaded up to its highest, so no peak is lost. `behind` is dotted."""
     count = max(10, width - _AXIS_CHARS)
     columns = [
         _column(piece, other, top_bytes, height)
         for piece, other in zip(
-            slice_curve(curve, count, span_s), slice_curve(behind or [], count, span_s), strict=True
+            slice_curve(curve, count, span_s, gaps), slice_curve(behind or [], count, span_s, gaps), strict=True
         )
     ]
     marks = {height - 1: format_bytes(top_bytes)}

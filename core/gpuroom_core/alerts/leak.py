@@ -12,7 +12,7 @@ from gpuroom_core.wire.values import Severity
 _LINGER_S = 5 * MINUTE_S
 # While an alert fires, its time limits are multiplied by this, so that it does not flap.
 _RESOLVE_FACTOR = 3
-_ACTION = (
+LEAK_ACTION = (
     "Save a checkpoint. Then look for something kept from every step, such as a loss summed without .item(); "
     "a smaller batch only delays the end."
 )
@@ -46,7 +46,15 @@ def _leak_finding(inputs: RuleInput, gpu: Gpu, process: Process | None, growth: 
     )
     linger_s = max(_LINGER_S, growth.seen_s / 4)
     yield gpu_finding(
-        gpu, process, "leak", severity, summary, _ACTION, oom_in_s=growth.oom_in_s, linger_s=linger_s, concerns_all=True
+        gpu,
+        process,
+        "leak",
+        severity,
+        summary,
+        LEAK_ACTION,
+        oom_in_s=growth.oom_in_s,
+        linger_s=linger_s,
+        concerns_all=True,
     )
 
 

@@ -14,11 +14,13 @@ from gpuroom_core.wire.faults import Fault, code_of, sentence_of
 from gpuroom_core.wire.report import (
     MAX_POINTS,
     MAX_PROCESSES_PER_GPU,
+    PEAK_WINDOW_S,
     Device,
     Ending,
     Envelope,
     Gpu,
     Growth,
+    Neighbour,
     Recording,
     Vitals,
     Xid,
@@ -29,6 +31,7 @@ from gpuroom_core.xids import breaks_gpu, describe_xid
 _UNSEEN_SPIKE_BYTES = 32 * MIB
 # A process's memory is freed a little after it leaves the list.
 _TEARDOWN_S = 3.0
+_MAX_NEIGHBOURS = 16
 
 
 def _share_spike(
@@ -70,6 +73,7 @@ class DeviceTrack(Struct):
     endings: list[Ending] = []
     report_due: bool = field(default=False, name="news")
     fault_code: str | None = None
+    departed: list[tuple[float, ProcessTrack]] = []  # the largest processes that ended in the last minute, and when
 
     def observe_memory(self, at: float, used_bytes: int) -> None:
         if self.fault is not None or self.memory.used_bytes is None:
@@ -197,22 +201,34 @@ class DeviceTrack(Struct):
         # A MIG parent lists its instances' processes again.
         if not self.device.partitioned:
             self.endings += [self._ending(at, self.processes[key]) for key in keys]
-        for key in keys:
-            del self.processes[key]
+        recent = [entry for entry in self.departed if at - entry[0] < PEAK_WINDOW_S]
+        recent += [(at, self.processes.pop(key).without_history()) for key in keys]
+        self.departed = sorted(recent, key=lambda entry: -entry[1].recent_peak_bytes())[:_MAX_NEIGHBOURS]
         self.left_at, self.report_due = at, True
 
     def _ending(self, at: float, track: ProcessTrack) -> Ending:
-        # After a gap in the readings, the time when it was last seen is the best estimate of the end.
+        # After a gap in the readings, the recording stops at the time when the process was last seen.
+        unobserved_s = round(at - track.seen_at, 1) if track.is_after_gap(at) else 0.0
         end = at if at - track.seen_at < 15 else track.seen_at
         spare_bytes = (self.device.usable_bytes or 0) - sum(t.recent_peak_bytes() for t in self.processes.values())
-        others = [other for other in self.processes.values() if other is not track and other.since <= end]
-        others.sort(key=lambda other: -other.recent_peak_bytes())
         recording = Recording(
             life=as_curve(track.life.points, end),
             last_minute=as_curve(track.last_minute, end)[-MAX_POINTS:],
             gpu_last_minute=as_curve(self.memory.last_minute(end), end)[-MAX_POINTS:],
-            neighbours=[other.as_neighbour(end, self._growth(end, other, spare_bytes)) for other in others[:16]],
+            neighbours=self._neighbours(track, end, spare_bytes),
             unlisted_bytes=self.unlisted.used_bytes,
             xids=self._xids(end, MINUTE_S),
+            gaps=tuple((round(end - start, 1), round(max(0.0, end - stop), 1)) for start, stop in track.gaps),
+            unobserved_s=unobserved_s,
         )
         return Ending(track.describe(end, self._growth(end, track, spare_bytes)), self.device, end, recording)
+
+    def _neighbours(self, track: ProcessTrack, end: float, spare_bytes: int) -> list[Neighbour]:
+        start = max(end - PEAK_WINDOW_S, track.since)
+        present = [other for other in self.processes.values() if other is not track and other.since <= end]
+        found = [other.as_neighbour(start, end, self._growth(end, other, spare_bytes)) for other in present]
+        for left_at, other in self.departed:
+            if left_at > start and other.id != track.id:
+                found.append(other.as_neighbour(start, end, None))
+                found[-1].left_ago_s = round(max(0.0, end - left_at), 1)
+        return sorted(found, key=lambda other: -(other.peak_bytes or 0))[:_MAX_NEIGHBOURS]

@@ -34,8 +34,9 @@ class MemoryTrack(Struct):
             self.high_bytes = used_bytes
         if not seconds or seconds[-1][0] != second:
             seconds.append([second, used_bytes, used_bytes])
-            if len(samples) > _FEW_SAMPLES and samples[0][0] < at - 2 * PEAK_WINDOW_S:
-                del samples[: bisect_left(samples, (at - PEAK_WINDOW_S - 5, 0))]
+            # Count back from an earlier sample. After an outage, the ending of a job still needs the minute before it.
+            if len(samples) > _FEW_SAMPLES and samples[0][0] < samples[-_FEW_SAMPLES][0] - 2 * PEAK_WINDOW_S:
+                del samples[: bisect_left(samples, (samples[-_FEW_SAMPLES][0] - PEAK_WINDOW_S - 5, 0))]
         elif used_bytes == self.used_bytes:
             return False
         elif used_bytes < seconds[-1][1]:

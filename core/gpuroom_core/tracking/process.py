@@ -6,10 +6,12 @@ from gpuroom_core.tracking.envelope import LifeCurve, WindowPeak
 from gpuroom_core.tracking.events import ProcessSample
 from gpuroom_core.tracking.trend import Trend
 from gpuroom_core.units import GIB, MINUTE_S
-from gpuroom_core.wire.report import NO_JOB_BYTES, PEAK_WINDOW_S, Growth, Identity, Neighbour, Process
+from gpuroom_core.wire.report import MAX_GAPS, NO_JOB_BYTES, PEAK_WINDOW_S, Growth, Identity, Neighbour, Process
 
 STARTUP_S = 5 * MINUTE_S
 PEAK_EXPIRES_AFTER_S = 30 * MINUTE_S
+# A pause between two process lists is an outage if it is longer than this, and much longer than the pause before it.
+_GAP_S, _GAP_FACTOR = 15, 3
 
 
 class ProcessTrack(Struct):
@@ -25,10 +27,13 @@ class ProcessTrack(Struct):
     last_minute: list[tuple[float, int, int]] = []
     life: LifeCurve = field(default_factory=LifeCurve)
     trend: Trend = field(default_factory=Trend)
+    gaps: list[tuple[float, float]] = []
 
     def observe(self, at: float, listed: ProcessSample, unseen_bytes: int) -> None:
         """`unseen_bytes` is its share of a spike that happened between two process lists."""
         self.identity, self.graphics_only = listed.identity, listed.graphics_only
+        if at - self.seen_at > _GAP_S and self.is_after_gap(at):
+            self.gaps = [*self.gaps[1 - MAX_GAPS :], (self.seen_at, at)]
         if listed.busy is None:
             self.busy_at = None
         elif listed.busy or self.busy_at is None:
@@ -39,6 +44,10 @@ class ProcessTrack(Struct):
                 high_bytes = max(high_bytes, self.used_bytes or 0) + unseen_bytes
             self.record(at, listed.used_bytes, high_bytes)
         self.used_bytes, self.seen_at = listed.used_bytes, at
+
+    def is_after_gap(self, at: float) -> bool:
+        usual_s = self.seen_at - self.last_minute[-2][0] if len(self.last_minute) > 1 else 0
+        return at - self.seen_at > max(_GAP_S, _GAP_FACTOR * usual_s)
 
     def record(self, at: float, low_bytes: int, high_bytes: int) -> None:
         self.peak_bytes = max(self.peak_bytes or 0, high_bytes)
@@ -70,12 +79,19 @@ class ProcessTrack(Struct):
             graphics_only=self.graphics_only,
         )
 
-    def as_neighbour(self, now: float, growth: Growth | None) -> Neighbour:
-        age_s = round(max(0.0, now - self.since), 1)
-        if not self.last_minute:
+    def without_history(self) -> "ProcessTrack":
+        """Only what `as_neighbour` needs."""
+        return ProcessTrack(self.id, self.identity, self.since, self.seen_at, last_minute=self.last_minute)
+
+    def as_neighbour(self, start: float, end: float, growth: Growth | None) -> Neighbour:
+        """As a job saw it in its last minute, or in its shorter life, from `start` to `end`."""
+        age_s = round(max(0.0, end - self.since), 1)
+        before = [point for point in self.last_minute if point[0] <= start][-1:]
+        points = before + [point for point in self.last_minute if start < point[0] <= end] or self.last_minute
+        if not points:
             return Neighbour(self.identity, age_s)
-        before_bytes = self.last_minute[0][1] if age_s > PEAK_WINDOW_S else 0
-        return Neighbour(self.identity, age_s, before_bytes, self.recent_peak_bytes(), growth)
+        before_bytes = points[0][1] if self.since <= start else 0
+        return Neighbour(self.identity, age_s, before_bytes, max(high for _, _, high in points), growth)
 
 
 class UnlistedTrack(Struct):

@@ -4,7 +4,7 @@ from itertools import groupby, pairwise
 from typing import Literal
 
 from gpuroom_core.units import MIB
-from gpuroom_core.wire.report import Curve
+from gpuroom_core.wire.report import Curve, Gaps
 
 Shape = Literal["idle", "flat", "warmup", "steps", "climb", "spike", "swings", "sequence"]
 SHAPE_WORDS: dict[Shape, str] = {
@@ -21,11 +21,11 @@ _SLICES = 60
 _PARTS = 6
 
 
-def slice_curve(curve: Curve, count: int, span_s: float | None = None) -> list[tuple[int, int] | None]:
+def slice_curve(curve: Curve, count: int, span_s: float | None = None, gaps: Gaps = ()) -> list[tuple[int, int] | None]:
     """The lowest and highest value in each of `count` equal slices of the last `span_s`.
 
-    Slices before the start of the curve are None. Each value applies until the next point, because a curve omits
-    repeated values.
+    Slices before the start of the curve, or within a gap, are None. Each value applies until the next point, because a
+    curve omits repeated values.
     """
     slices: list[tuple[int, int] | None] = [None] * count
     if not curve:
@@ -36,12 +36,16 @@ def slice_curve(curve: Curve, count: int, span_s: float | None = None) -> list[t
         for index in range(max(0, place), max(place + 1, following)):
             old = slices[index]
             slices[index] = (min(low, old[0]), max(high, old[1])) if old else (low, high)
+    for from_ago_s, to_ago_s in gaps:
+        first, last = (int((span_s - ago_s) / span_s * count // 1) for ago_s in (from_ago_s, to_ago_s))
+        for index in range(max(0, first + 1), min(count, last)):
+            slices[index] = None
     return slices
 
 
-def shape_of(curve: Curve, total_bytes: int | None) -> Shape | None:
+def shape_of(curve: Curve, total_bytes: int | None, gaps: Gaps = ()) -> Shape | None:
     """None if the curve is too short to have a shape."""
-    slices = [piece for piece in slice_curve(curve, _SLICES) if piece]
+    slices = [piece for piece in slice_curve(curve, _SLICES, gaps=gaps) if piece]
     if len(curve) < 2 or not slices:
         return None
     peak_bytes = max(high for _, high in slices)

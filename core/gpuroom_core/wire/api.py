@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from gpuroom_core.wire.failure import SourceLine
 from gpuroom_core.wire.report import MAX_GPUS, Bytes, Ending, Name, Seconds, Small, Text
+from gpuroom_core.wire.run_facts import AllocatorRecording, Holder, RunFacts
 from gpuroom_core.wire.values import (
     AnyClaimState,
     AnyConfidence,
@@ -215,6 +217,7 @@ class Grant(Struct):
     alerts: list[AlertView] = []  # those on its GPUs
     ask_again_seconds: float | None = None  # when to renew it
     secret: str | None = None  # only in the answer that creates it
+    hide_commands: bool = False  # the outcome must then hold no source lines, names or error messages
 
     @property
     def is_held(self) -> bool:
@@ -230,6 +233,8 @@ class Outcome(Struct):
     duration_seconds: Seconds
     peak_bytes: Bytes | None = None  # the highest on any one GPU
     out_of_memory: bool = False
+    facts: RunFacts | None = None
+    ended_seconds_ago: Seconds = 0.0  # for an outcome that had to wait for the server
 
 
 class Run(Struct):
@@ -270,12 +275,19 @@ class Postmortem(Struct):
     evidence: list[str] = []
     suggestions: list[str] = []
     shape: str | None = None
+    cause: str | None = None  # more exact than the verdict; later releases can add values
+    location: SourceLine | None = None  # the user's line that failed
+    rank: int | None = None  # that failed first
+    requested_bytes: int | None = None
+    holders: list[Holder] = []
+    allocator: AllocatorRecording | None = None
 
 
 class Why(Postmortem, kw_only=True):
     process: ProcessView
     exit_status: int | None
     ending: Ending | None  # with the recordings; null while the process lives
+    facts: RunFacts | None = None  # null unless `gpuroom run` started it
 
 
 class SilenceRequest(Struct, omit_defaults=True):

@@ -29,6 +29,7 @@ MAX_REPORTS_PER_BATCH = 200
 MAX_NAME_CHARS = 253
 MAX_TEXT_CHARS = 1024
 MAX_POINTS = 1024
+MAX_GAPS = 16
 
 Bytes = Annotated[int, Meta(ge=0, le=MAX_BYTES)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
@@ -40,6 +41,8 @@ Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT_CHARS)]
 # Seconds ago, lowest bytes, highest bytes; oldest first.
 Curve = Annotated[list[tuple[Seconds, Bytes, Bytes]], Meta(max_length=MAX_POINTS)]
+# Times with no readings, each from so many seconds ago to so many seconds ago.
+Gaps = Annotated[tuple[tuple[Seconds, Seconds], ...], Meta(max_length=MAX_GAPS)]
 
 
 class Record(Struct, omit_defaults=True, gc=False):
@@ -102,6 +105,8 @@ class Identity(Record):
     slurm_job: Name | None = None
     claim_id: Name | None = None  # GPUROOM_CLAIM in its environment
     ancestors: Annotated[tuple[Small, ...], Meta(max_length=64)] = ()
+    error_file: Text | None = None  # the path of its stderr, if that is a regular file
+    error_file_start: Bytes = 0  # what the file held before, if the process appends to it
 
 
 class Growth(Record):
@@ -164,6 +169,7 @@ class Reading(Record):
     dropped_reports: Small = 0
     driver_fault_code: Name | None = None
     driver_gap_codes: Annotated[list[Name], Meta(max_length=32)] = []  # one for each gap
+    hides_commands: bool = False
 
 
 class Envelope(Record):
@@ -187,9 +193,10 @@ class Neighbour(Record):
 
     identity: Identity
     age_s: Seconds
-    before_bytes: Bytes | None = None  # a minute before the end; 0 if it came later
+    before_bytes: Bytes | None = None  # a minute before the end, or when the job began; 0 if it came later
     peak_bytes: Bytes | None = None  # within that minute
     growth: Growth | None = None
+    left_ago_s: Seconds | None = None  # None if it was still there at the end
 
 
 class Recording(Record):
@@ -201,6 +208,8 @@ class Recording(Record):
     neighbours: Annotated[list[Neighbour], Meta(max_length=16)]
     unlisted_bytes: Bytes | None = None
     xids: Annotated[tuple[Xid, ...], Meta(max_length=32)] = ()
+    gaps: Gaps = ()
+    unobserved_s: Seconds = 0.0  # the recording stops when the process was last seen; it ended within this time after
 
 
 class Ending(Record):

@@ -1,11 +1,14 @@
-"""Clean a report: take its command lines out, or make all of its text printable."""
+"""Clean what is sent to a server: take out its command lines and source text, or make all of its text printable."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
 
 from gpuroom_core.text import printable
-from gpuroom_core.wire.report import Ending, Report
+from gpuroom_core.wire.failure import SourceLine
+from gpuroom_core.wire.report import MAX_NAME_CHARS, Ending, Identity, Report
+from gpuroom_core.wire.run_facts import RunFacts
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -13,18 +16,48 @@ S = TypeVar("S", bound=msgspec.Struct)
 def without_commands(report: Report) -> Report:
     """Returns a copy, because the tracker still uses the identities in the original."""
     copy = msgspec.msgpack.decode(msgspec.msgpack.encode(report), type=Report)
+    if copy.reading:
+        copy.reading.hides_commands = True
     for gpu in copy.reading.gpus if copy.reading else ():
         for process in gpu.processes or ():
-            process.identity.command = None
+            _drop_command(process.identity)
     for ending in copy.endings:
         drop_commands(ending)
     return copy
 
 
 def drop_commands(ending: Ending) -> None:
-    ending.process.identity.command = None
+    _drop_command(ending.process.identity)
     for neighbour in ending.recording.neighbours if ending.recording else ():
-        neighbour.identity.command = None
+        _drop_command(neighbour.identity)
+
+
+def _drop_command(identity: Identity) -> None:
+    identity.command, identity.error_file = None, None
+
+
+def rewrite_job_text(facts: RunFacts, rewrite: Callable[[str], str]) -> RunFacts:
+    """A copy in which all text that comes from the job has been rewritten. Whatever becomes empty is left out."""
+
+    def rewrite_line(line: SourceLine | None) -> SourceLine | None:
+        if line is None or not (file := rewrite(line.file)):
+            return None
+        function, text = rewrite(line.function or "")[:MAX_NAME_CHARS], rewrite(line.text or "")
+        return SourceLine(file, line.line, function or None, text or None)
+
+    copy = msgspec.msgpack.decode(msgspec.msgpack.encode(facts), type=RunFacts)
+    if copy.failure:
+        copy.failure.quote, copy.failure.location = rewrite(copy.failure.quote), rewrite_line(copy.failure.location)
+    for holder in copy.oom.holders if copy.oom else ():
+        holder.name, holder.grows_at = rewrite(holder.name), rewrite_line(holder.grows_at)
+        holder.container = holder.container and (rewrite(holder.container)[:MAX_NAME_CHARS] or "container")
+    copy.probe_problems = list(filter(None, map(rewrite, copy.probe_problems)))
+    copy.snapshots = list(filter(None, map(rewrite, copy.snapshots)))
+    return copy
+
+
+def without_job_text(facts: RunFacts) -> RunFacts:
+    return rewrite_job_text(facts, lambda text: "")
 
 
 def decode_printable(body: bytes, kind: type[S]) -> S:

@@ -10,6 +10,7 @@ from gpuroom_core.placement import life_cycle
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, Claim, PlacementRequest
 from gpuroom_core.views import alert_view
 from gpuroom_core.wire.api import Advice, ClaimRequest, Grant, Outcome
+from gpuroom_core.wire.scrubbing import without_job_text
 from gpuroom_service.store.claims import SqlClaimStore
 from gpuroom_service.store.database import lock
 from gpuroom_service.store.endings import record_run
@@ -26,8 +27,8 @@ RENEWALS_PER_S = 15
 class ClaimService:
     """In the methods that take `secret`, None means that the caller is an admin."""
 
-    def __init__(self, writer: Writer, nodes: NodeStore, clock: Callable[[], float]) -> None:
-        self._writer, self._nodes, self._clock = writer, nodes, clock
+    def __init__(self, writer: Writer, nodes: NodeStore, clock: Callable[[], float], *, hide_commands: bool) -> None:
+        self._writer, self._nodes, self._clock, self._hide_commands = writer, nodes, clock, hide_commands
         self._min_ttl_s = 0.0
 
     def pace_renewals(self, cluster: Iterable[Node]) -> None:
@@ -49,7 +50,7 @@ class ClaimService:
                 message = f"{MAX_WAITING_CLAIMS} claims are waiting, the limit. Try again later."
                 raise RequestError(429, message, "queue_full")
             claim = Claim(secrets.token_hex(8), request, body.user, now, now, body.ttl_seconds, body.pid)
-            return _with_alerts(life_cycle.place(store, claim, now, may_wait=body.wait), store)
+            return self._with_node_facts(life_cycle.place(store, claim, now, may_wait=body.wait), store)
 
         grant = self._writer.commit(change, Urgency.CLAIM)
         grant.secret = secret
@@ -64,7 +65,9 @@ class ClaimService:
                 live = store.locked_node(claim.node).live_claims(now)
                 if not any(other.id == claim.id for other in live):
                     raise RequestError(404, "This claim has ended. Take a new one.")
-            return _with_alerts(life_cycle.renew(store, claim, now, self._min_ttl_s if claim.pid else 0), store)
+            return self._with_node_facts(
+                life_cycle.renew(store, claim, now, self._min_ttl_s if claim.pid else 0), store
+            )
 
         return self._writer.commit(change, Urgency.CLAIM)
 
@@ -74,6 +77,9 @@ class ClaimService:
             claim = store.load(claim_id, secret)
             store.remove(claim)
             if outcome:
+                nodes = self._nodes.some(connection, claim.node) if claim.node else []
+                if outcome.facts and (self._hide_commands or any(map(self._hides_commands, nodes))):
+                    outcome.facts = without_job_text(outcome.facts)
                 record_run(connection, claim_id, claim.user, outcome, now)
 
         self._writer.commit(change, Urgency.CLAIM)
@@ -83,11 +89,14 @@ class ClaimService:
         now = self._clock()
         return SqlClaimStore(connection, self._nodes, now), now
 
+    def _hides_commands(self, node: Node) -> bool:
+        return self._hide_commands or node.state.reading.hides_commands
 
-def _with_alerts(grant: Grant, store: SqlClaimStore) -> Grant:
-    if grant.node is not None:
-        node = store.locked_node(grant.node)
-        uuids = {uuid for claim in node.state.claims if claim.id == grant.id for uuid in claim.held_bytes}
-        own = (alert for alert in node.state.alerts.values() if alert.finding.uuid in uuids)
-        grant.alerts = [alert_view(node.name, alert, simulated=node.state.simulated) for alert in own]
-    return grant
+    def _with_node_facts(self, grant: Grant, store: SqlClaimStore) -> Grant:
+        if grant.node is not None:
+            node = store.locked_node(grant.node)
+            uuids = {uuid for claim in node.state.claims if claim.id == grant.id for uuid in claim.held_bytes}
+            own = (alert for alert in node.state.alerts.values() if alert.finding.uuid in uuids)
+            grant.alerts = [alert_view(node.name, alert, simulated=node.state.simulated) for alert in own]
+            grant.hide_commands = self._hides_commands(node)
+        return grant

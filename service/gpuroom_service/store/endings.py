@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from gpuroom_core.wire.api import Outcome, Run, to_datetime
 from gpuroom_core.wire.report import Ending, Recording
+from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_service.store.database import upsert
 from gpuroom_service.store.schema import endings, runs
 
@@ -69,13 +70,20 @@ def record_run(connection: sa.Connection, claim_id: str, user: str | None, outco
         duration_s=outcome.duration_seconds,
         peak_bytes=outcome.peak_bytes,
         out_of_memory=outcome.out_of_memory,
-        ended_at=now,
+        ended_at=now - outcome.ended_seconds_ago,
+        facts=outcome.facts and zlib.compress(msgspec.msgpack.encode(outcome.facts), 1),
     )
     connection.execute(statement)
 
 
+def load_run_facts(connection: sa.Connection, run_id: str) -> RunFacts | None:
+    packed = connection.scalar(sa.select(runs.c.facts).where(runs.c.id == run_id))
+    return msgspec.msgpack.decode(zlib.decompress(packed), type=RunFacts) if packed else None
+
+
 def find_runs(connection: sa.Connection, wanted: Mapping[str, object], offset: int, limit: int) -> list[Run]:
-    query = sa.select(runs).filter_by(**wanted).order_by(runs.c.ended_at.desc()).offset(offset).limit(limit)
+    columns = [column for column in runs.columns if column is not runs.c.facts]
+    query = sa.select(*columns).filter_by(**wanted).order_by(runs.c.ended_at.desc()).offset(offset).limit(limit)
     return [
         Run(
             r.id,

@@ -101,6 +101,7 @@ runs = Table(
     Column("peak_bytes", BigInteger),
     Column("out_of_memory", Boolean, nullable=False),
     Column("ended_at", Double, nullable=False, index=True),
+    Column("facts", LargeBinary),
     Index("ix_runs_command", "command_key", "ended_at"),
 )
 

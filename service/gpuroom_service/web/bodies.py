@@ -19,6 +19,7 @@ from gpuroom_core.wire.scrubbing import decode_printable
 S = TypeVar("S", bound=msgspec.Struct)
 
 MAX_REPORT_BODY_BYTES = 8 * MIB
+MAX_OUTCOME_BODY_BYTES = 512 * KIB
 MAX_BODY_BYTES = 64 * KIB
 _MAX_FIELDS_CHECKED = 32
 

@@ -12,10 +12,11 @@ from gpuroom_core.units import format_bytes, format_duration
 from gpuroom_core.views import process_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.api import Postmortem
-from gpuroom_core.wire.scrubbing import drop_commands
+from gpuroom_core.wire.report import Ending
+from gpuroom_core.wire.scrubbing import drop_commands, without_job_text
 from gpuroom_service.cluster.queries import living_processes
 from gpuroom_service.service import Service
-from gpuroom_service.store.endings import Ended, find_endings, find_runs, load_ending
+from gpuroom_service.store.endings import Ended, find_endings, find_runs, load_ending, load_run_facts
 from gpuroom_service.store.usage import sum_usage
 from gpuroom_service.web.bodies import answer
 from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, Time, parse_span
@@ -65,10 +66,14 @@ def add_job_routes(routes: Routes, service: Service) -> None:
                 raise RequestError(404, "No process has this id. Its node may be silent, or its record past retention.")
             claim_id = ended.ending.process.identity.claim_id
             runs = find_runs(connection, {"id": claim_id}, 0, 1) if claim_id else []
-        # A script may run several programs under one claim. Its exit status applies only to the last one.
-        last = runs and abs(runs[0].ended_at.timestamp() - ended.ending.ended_at) < 60
-        exit_status, view = runs[0].exit_status if last else None, shown(ended)
-        return answer(_why(explain(ended.ending, exit_status), view, exit_status, ended))
+            run = runs[0] if runs and _ended_with(runs[0], ended.ending) else None
+            facts = load_run_facts(connection, run.id) if run else None
+        exit_status, view = run.exit_status if run else None, shown(ended)
+        # An agent of the first release does not say that it hides commands, but its processes then have none.
+        if facts and ended.ending.process.identity.command is None:
+            facts = without_job_text(facts)
+        why = _why(explain(ended.ending, exit_status, facts=facts), view, exit_status, ended)
+        return answer(msgspec.structs.replace(why, facts=facts))
 
     @routes.add("GET", "usage", "user", {200: api.Usage})
     def get_usage(page: Page, by: Literal["user", "node"] = "user", since: Time = None, until: Time = None) -> Response:
@@ -80,6 +85,12 @@ def add_job_routes(routes: Routes, service: Service) -> None:
         return answer(
             api.Usage(by, api.to_datetime(start), api.to_datetime(end), service.is_simulated(), lines, next_offset)
         )
+
+
+def _ended_with(run: api.Run, ending: Ending) -> bool:
+    """A script may run several programs under one claim. Its exit status applies only to the last one."""
+    unobserved_s = ending.recording.unobserved_s if ending.recording else 0
+    return -60 < run.ended_at.timestamp() - ending.ended_at < 60 + unobserved_s
 
 
 def _why(postmortem: Postmortem, process: api.ProcessView, exit_status: int | None, ended: Ended | None) -> api.Why:

@@ -16,7 +16,7 @@ from gpuroom_service.service import Service
 from gpuroom_service.store.claims import waiting_claims
 from gpuroom_service.store.endings import find_runs
 from gpuroom_service.web.access import presented_token
-from gpuroom_service.web.bodies import answer, read_body
+from gpuroom_service.web.bodies import MAX_OUTCOME_BODY_BYTES, answer, read_body
 from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, caller
 
 
@@ -63,7 +63,7 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
     @routes.add("POST", "claims/{claim_id}/outcome", "secret", {204: None}, api.Outcome)
     async def finish_claim(request: Request, claim_id: Id) -> Response:
         """Release a claim, and record how its job ended."""
-        outcome = await read_body(request, api.Outcome)
+        outcome = await read_body(request, api.Outcome, MAX_OUTCOME_BODY_BYTES)
         await asyncio.to_thread(service.claims.release, claim_id, _secret(request), outcome)
         return Response(status_code=204)
 

@@ -1,0 +1,48 @@
+"""What `run` prints when its job has ended: the peak, the size to ask for next time, and the cause of a failure."""
+
+from gpuroom.terminal.messages import print_stderr
+from gpuroom_core.placement.sizing import advise_size
+from gpuroom_core.postmortem.advice import list_advice
+from gpuroom_core.postmortem.case import Case
+from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS, Cause
+from gpuroom_core.postmortem.diagnosis import diagnose
+from gpuroom_core.postmortem.summary import summary_sentences
+from gpuroom_core.units import format_bytes
+
+
+def print_job_result(case: Case, peak_bytes: int | None) -> None:
+    cause = diagnose(case)[0]
+    if peak_bytes is not None:
+        print_stderr(
+            " ".join([f"The job's peak was {format_bytes(peak_bytes)}.", *_next_size(case, cause, peak_bytes)])
+        )
+    elif case.facts.allocator is None:
+        print_stderr("The job's peak is unknown: none of its processes was seen on the GPU.")
+    for path in case.facts.snapshots:
+        print_stderr(f"PyTorch's memory snapshot is in {path}. Open it at https://pytorch.org/memory_viz.")
+    if case.status or cause not in ("finished", "finished_after_error"):
+        print_failure(case)
+
+
+def print_failure(case: Case) -> None:
+    cause, confidence = diagnose(case)
+    first, *details = summary_sentences(case, cause)
+    verdict = CAUSES[cause][0]
+    if verdict in ("not_memory", "unknown") and case.status:
+        print_stderr(f"Exit status {case.status}; verdict: {verdict}. {first}", *details, "See `gpuroom why`.")
+        return
+    advice = list_advice(case, cause, confidence)[:1]
+    print_stderr(f"{first[0].lower()}{first[1:]} Verdict: {verdict} ({confidence} confidence).", *details, *advice)
+
+
+def _next_size(case: Case, cause: Cause, peak_bytes: int) -> list[str]:
+    verdict, failure = CAUSES[cause][0], case.failure
+    # A leak fills any size. If the cause is not known, the job may have needed far more than its peak.
+    if verdict in ("leak", "unknown") or cause in ("fragmented", "ranks_on_one_gpu", "own_limit"):
+        return []
+    usable_bytes = max((gpu.device.usable_bytes or 0 for gpu in case.gpus), default=None)
+    is_cut_short = verdict in (*MEMORY_VERDICTS, "wrong_gpu") or cause == "signalled"
+    if failure and failure.requested_bytes and is_cut_short:
+        held_bytes = peak_bytes if failure.own_bytes is None else failure.own_bytes - (failure.unallocated_bytes or 0)
+        peak_bytes = max(peak_bytes, held_bytes + failure.requested_bytes)
+    return [advise_size(peak_bytes, usable_bytes, is_lower_bound=is_cut_short)]

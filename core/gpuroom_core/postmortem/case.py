@@ -1,0 +1,89 @@
+"""Everything that is known about how one job ended."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gpuroom_core.postmortem.final_usage import FinalUsage, measure_final_usage
+from gpuroom_core.postmortem.inside_usage import InsideUsage, measure_inside_usage
+from gpuroom_core.wire.failure import Failure
+from gpuroom_core.wire.report import Ending, Gpu
+from gpuroom_core.wire.run_facts import RunFacts
+
+FULL_RATIO = 0.9
+
+
+class Case(Struct):
+    ending: Ending | None
+    status: int | None  # in the shell's form
+    failure: Failure | None
+    gpus: Sequence[Gpu]  # those that the job was given, or else those that it could see
+    facts: RunFacts
+    is_wrapped: bool  # whether `run` or `watch` looked at it
+    log_was_read: bool
+    final: FinalUsage | None  # as the driver saw it
+    inside: InsideUsage | None  # as the probe saw it
+
+    @classmethod
+    def of(
+        cls,
+        ending: Ending | None,
+        status: int | None = None,
+        logged: Failure | None = None,
+        *,
+        gpus: Sequence[Gpu] = (),
+        facts: RunFacts | None = None,
+        log_was_read: bool = False,
+    ) -> "Case":
+        known = facts or RunFacts()
+        # The probe saw the error itself, so a log adds to it only if the probe did not recognise the error.
+        trusted = (
+            known.failure
+            if known.oom or (known.uncaught and known.failure and known.failure.kind != "other_error")
+            else None
+        )
+        failure = trusted or logged or known.failure
+        # Each rank has a recording of its own, and only that of the GPU with the OOM can explain it.
+        elsewhere = ending and known.oom and known.allocator and known.allocator.gpu_label != ending.device.label
+        final = measure_final_usage(ending) if ending and not elsewhere else None
+        was_read = log_was_read or logged is not None or known.read_stderr
+        return cls(
+            ending,
+            status,
+            failure,
+            gpus or known.gpus,
+            known,
+            facts is not None,
+            was_read,
+            final,
+            measure_inside_usage(known),
+        )
+
+    @property
+    def gpu_label(self) -> str | None:
+        """The GPU on which the job failed, as the node numbers it."""
+        if self.facts.oom and self.facts.allocator:
+            return self.facts.allocator.gpu_label
+        number = self.failure.gpu if self.failure else None
+        if self.ending and (number is None or len(self.gpus) <= 1 or self.is_on_another_gpu):
+            return self.ending.device.label
+        given = self.gpus if self.is_wrapped else ()
+        return (
+            given[number or 0].device.label
+            if (number or 0) < len(given) and (number is not None or len(given) == 1)
+            else None
+        )
+
+    @property
+    def is_on_another_gpu(self) -> bool:
+        """Whether the job used a GPU that it was not given."""
+        inside = self.facts.allocator if self.facts.oom else None
+        used = inside.gpu_label if inside else self.ending.device.label if self.ending else None
+        names = {name for gpu in self.gpus for name in (gpu.device.label, gpu.device.uuid)}
+        return bool(used and names) and used not in names
+
+    @property
+    def full_gpus(self) -> list[Gpu]:
+        return [
+            gpu for gpu in self.gpus if (gpu.peak_bytes or 0) >= FULL_RATIO * (gpu.device.usable_bytes or float("inf"))
+        ]

@@ -1,0 +1,134 @@
+"""Measure what filled PyTorch's allocator before an OOM, from the probe's holders and curves."""
+
+from msgspec import Struct
+
+from gpuroom_core.tracking.climb import Climb, find_climb, find_stairs
+from gpuroom_core.tracking.shape import slice_curve
+from gpuroom_core.units import MIB
+from gpuroom_core.wire.report import Curve
+from gpuroom_core.wire.run_facts import MODEL_KINDS, AllocatorRecording, Holder, Oom, RunFacts
+
+_SHORTEST_CLIMB_S = 2.5
+# A first step frees a few tensors for each one that it keeps. More than this many means that steps have been completed.
+_STEPS_TURNOVER = 6
+# A container with fewer tensors, or a graph with fewer passes, is not enough to show that it grows with every step.
+_MANY_ITEMS = 3
+_NOTABLE_RATIO = 0.04
+_ROUNDING_BYTES = 2 * MIB  # by which PyTorch rounds a large request up
+
+
+class InsideUsage(Struct):
+    oom: Oom
+    requested_bytes: int
+    capacity_bytes: int  # the most that PyTorch could have had, with the GPU to itself
+    bytes_by_kind: dict[str, int]
+    has_done_steps: bool
+    climb: Climb | None
+    growing: Holder | None  # the largest holder that has grown from step to step
+    kept_bytes: int  # all that has been kept from step to step
+
+    @property
+    def needed_bytes(self) -> int:
+        return self.oom.allocated_bytes + self.requested_bytes
+
+    @property
+    def model_bytes(self) -> int:
+        return sum(self.bytes_by_kind.get(kind, 0) for kind in MODEL_KINDS)
+
+    @property
+    def cache_bytes(self) -> int:
+        return max(0, self.oom.reserved_bytes - self.oom.allocated_bytes)
+
+
+def measure_inside_usage(facts: RunFacts) -> InsideUsage | None:
+    oom, failure, recording = facts.oom, facts.failure, facts.allocator
+    if not (oom and recording and failure and failure.total_bytes):
+        return None
+    context_bytes = max(0, (failure.own_bytes or 0) - oom.reserved_bytes)
+    capacity_bytes = max(1, min(failure.limit_bytes or failure.total_bytes, failure.total_bytes - context_bytes))
+    notable_bytes, has_done_steps = capacity_bytes * _NOTABLE_RATIO, oom.turnover >= _STEPS_TURNOVER
+    climb = _find_own_climb(recording, notable_bytes)
+    stairs = next(filter(None, (_find_stairs(recording, steps, notable_bytes) for steps in (5, 4, 3))), None)
+    level_bytes = 0 if climb or stairs else _lasting_floor_bytes(recording)
+    growing = [
+        holder
+        for holder in oom.holders
+        if holder.size_bytes > max(notable_bytes, level_bytes + notable_bytes)
+        and (
+            _can_grow(holder, has_risen=bool(climb or stairs), has_done_steps=has_done_steps)
+            or (has_done_steps and _is_being_extended(holder, failure.requested_bytes or 0))
+        )
+    ]
+    bytes_by_kind = _add_up_kinds(oom, growing)
+    # Loading a model also makes memory rise steadily, but it frees almost nothing.
+    model_bytes = sum(bytes_by_kind.get(kind, 0) for kind in MODEL_KINDS)
+    if climb and not growing and (oom.turnover < 1.5 or (not has_done_steps and model_bytes > climb.rise_bytes / 2)):
+        climb = None
+    climb = climb or (stairs if growing else None)
+    kept_bytes = max(sum(each.size_bytes for each in growing), climb.rise_bytes if climb else 0)
+    return InsideUsage(
+        oom,
+        failure.requested_bytes or 0,
+        capacity_bytes,
+        bytes_by_kind,
+        has_done_steps,
+        climb,
+        growing[0] if growing else None,
+        min(kept_bytes, oom.allocated_bytes),
+    )
+
+
+def _find_own_climb(recording: AllocatorRecording, notable_bytes: float) -> Climb | None:
+    climb = find_climb([recording.life.allocated, recording.last_minute.allocated], _SHORTEST_CLIMB_S, floors_only=True)
+    return climb if climb and climb.rise_bytes > notable_bytes else None
+
+
+def _find_stairs(recording: AllocatorRecording, steps: int, notable_bytes: float) -> Climb | None:
+    stairs = find_stairs(_whole_life(recording), steps)
+    return stairs if stairs and stairs.rise_bytes > notable_bytes and stairs.seen_s >= _SHORTEST_CLIMB_S else None
+
+
+def _whole_life(recording: AllocatorRecording) -> Curve:
+    life, last_minute = recording.life.allocated, recording.last_minute.allocated
+    return last_minute if life and last_minute and last_minute[0][0] >= life[0][0] - 1 else life
+
+
+def _lasting_floor_bytes(recording: AllocatorRecording) -> int:
+    """What the job has held through the last third of its life. A holder of that size was not growing."""
+    curve = _whole_life(recording)
+    if not curve or curve[0][0] < _SHORTEST_CLIMB_S:
+        return 0
+    return min((piece[0] for piece in slice_curve(curve, 30, curve[0][0] / 3) if piece), default=0)
+
+
+def _can_grow(holder: Holder, *, has_risen: bool, has_done_steps: bool) -> bool:
+    """A rising curve shows a leak. If a loop is too fast to leave a curve, its source must show the leak."""
+    if holder.kind in MODEL_KINDS:  # such as one model for each fold of a cross-validation
+        return holder.grows_by == "adding" and has_risen and has_done_steps
+    if holder.kind != "tensors":
+        return False
+    many_tensors, many_passes = holder.tensors >= _MANY_ITEMS, holder.passes >= _MANY_ITEMS
+    if has_risen:
+        return holder.grows_by is not None or (has_done_steps and (many_tensors or many_passes))
+    if holder.grows_by == "adding":
+        return many_tensors or (holder.container is None and has_done_steps)
+    # A sum of losses is a single number. A larger tensor with a deep graph can be one long forward pass.
+    is_sum = holder.grows_by == "summing" and many_passes and not any(size > 1 for size in holder.shape)
+    return is_sum or (holder.container is not None and holder.tensors >= 10 * _MANY_ITEMS and has_done_steps)
+
+
+def _is_being_extended(holder: Holder, requested_bytes: int) -> bool:
+    """Whether the refused request was for a slightly longer copy of this tensor, as `torch.cat` makes in a loop."""
+    is_single = holder.kind == "tensors" and holder.tensors == 1 and not holder.graph_bytes
+    return is_single and holder.size_bytes + _ROUNDING_BYTES < requested_bytes < 1.25 * holder.size_bytes
+
+
+def _add_up_kinds(oom: Oom, growing: list[Holder]) -> dict[str, int]:
+    totals: dict[str, int] = {}
+    for holder in oom.holders:
+        # What a graph has saved belongs to the current step, unless that graph is kept.
+        saved_bytes = 0 if holder in growing else holder.graph_bytes
+        kind = "kept" if holder in growing else holder.kind
+        totals["activations"] = totals.get("activations", 0) + saved_bytes
+        totals[kind] = totals.get(kind, 0) + holder.size_bytes - saved_bytes
+    return {kind: size for kind, size in sorted(totals.items(), key=lambda item: -item[1]) if size}

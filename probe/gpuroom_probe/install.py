@@ -1,0 +1,103 @@
+"""Set the probe up in this process. Everything else is imported only when there is something to observe."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from gpuroom_probe import records
+from gpuroom_probe.imports import ImportWatcher
+from gpuroom_probe.records import FolderWriter, Guard
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+    from gpuroom_probe.allocator import AllocatorWatcher
+
+FOLDER_VARIABLE = "GPUROOM_PROBE_DIR"
+SNAPSHOT_VARIABLE = "GPUROOM_PROBE_SNAPSHOT_DIR"
+
+_allocator: AllocatorWatcher | None = None
+
+
+def install_for_run() -> None:
+    if not is_installed():
+        install(FolderWriter(os.environ[FOLDER_VARIABLE]))
+
+
+def is_installed() -> bool:
+    return bool(records.listeners)
+
+
+def install(listener: Callable[[records.Record], None]) -> None:
+    first = not is_installed()
+    records.listeners.append(listener)
+    if first:
+        # Python stores an uncaught exception in `sys.last_value`. Reading it at exit works even if the job has replaced
+        # `sys.excepthook`, as rich, wandb and torch.distributed do.
+        atexit.register(lambda: report_end(vars(sys).get("last_value")))
+        watched = {"torch": _watch_torch, "threading": _watch_threads, "multiprocessing.process": _watch_workers}
+        ImportWatcher(watched).start()
+
+
+def report_end(error: BaseException | None) -> None:
+    with Guard("reporting the end"):
+        if _allocator:
+            _allocator.stop()
+    if error is not None:
+        report_error(error, uncaught=True)
+
+
+def report_error(error: BaseException, *, uncaught: bool) -> None:
+    """`uncaught` means that the error ends the process or the notebook cell, and not only one thread."""
+    with Guard("reading an exception"):
+        from gpuroom_probe.errors import describe_chain
+
+        if _allocator:
+            _allocator.send_samples()
+        chain = describe_chain(error)
+        if chain:
+            records.send("error", chain=chain, uncaught=uncaught)
+
+
+def _watch_torch(torch: Any) -> None:
+    global _allocator
+    from gpuroom_probe.allocator import AllocatorWatcher
+
+    _allocator = AllocatorWatcher(torch, os.environ.get(SNAPSHOT_VARIABLE))
+    # This waits until the job starts CUDA. An earlier start would break forks and changes of CUDA_VISIBLE_DEVICES.
+    torch.cuda._lazy_call(_allocator.start)
+
+
+def _watch_threads(threading: Any) -> None:
+    earlier_hook = threading.excepthook
+
+    def excepthook(details: Any) -> None:
+        report_error(details.exc_value, uncaught=False)
+        earlier_hook(details)
+
+    threading.excepthook = excepthook
+
+
+def _watch_workers(process_module: Any) -> None:
+    """A `multiprocessing` worker catches its own exceptions, and a forked one does not run `atexit`."""
+    bootstrap = process_module.BaseProcess._bootstrap
+
+    def _bootstrap(worker: Any, *arguments: object, **options: object) -> object:
+        run = worker.run
+
+        def run_and_report() -> None:
+            try:
+                run()
+            except BaseException as error:
+                # Take this function out of the traceback, so that the job prints what it would print without it.
+                report_end(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+                raise
+            report_end(None)
+
+        vars(worker)["run"] = run_and_report
+        return bootstrap(worker, *arguments, **options)
+
+    process_module.BaseProcess._bootstrap = _bootstrap
