@@ -112,9 +112,8 @@ def test_a_job_under_run_gets_the_chosen_gpu_and_its_oom_is_explained(lab, torch
     output = job.process.log.read_text()
     assert job.process.returncode == 1
     assert "torch.OutOfMemoryError: CUDA out of memory" in output
-    # The job filled the GPU within its first minutes, which counts as too big rather than as a leak.
-    assert "Verdict: too_big" in output
+    assert "Verdict: leak (high confidence).\n  kept_outputs (train.py:39) holds" in output
     why = json.loads(lab.run("why", "--log", job.process.log, "--json").stdout)
-    assert (why["verdict"], why["confidence"], why["exit_status"]) == ("too_big", "high", 1)
-    assert "The log has this from PyTorch: torch.OutOfMemoryError" in why["evidence"][0]
+    assert (why["verdict"], why["confidence"], why["exit_status"]) == ("leak", "high", 1)
+    assert "The probe saw this from PyTorch: torch.OutOfMemoryError" in why["evidence"][0]
     assert why["ending"]["process"]["identity"]["pid"] == job.pid

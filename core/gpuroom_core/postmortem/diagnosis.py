@@ -133,9 +133,11 @@ def _main_change(case: Case, final: FinalUsage) -> Cause | None:
     )
     if final.sibling_bytes > max(crowd_bytes, final.others_bytes) and not (climb and climb.rise_bytes > crowd_bytes):
         return _shared_with_own_processes(case)
-    # Beside a larger neighbour, a rise from nothing that is no slower than loading a model is taken to be that.
-    is_loading = climb and climb.seen_s < _LOADING_S and final.others_bytes > climb.rise_bytes > 0.6 * final.own_bytes
-    climb_bytes = climb.rise_bytes if climb and not is_loading else 0
+    # Beside a large neighbour, a rise from nothing that is no slower than loading a model is taken to be that.
+    is_loading = climb and climb.seen_s < _LOADING_S and climb.rise_bytes > 0.9 * final.own_bytes
+    if is_loading and final.others_bytes > final.usable_bytes / 3:
+        return "crowded"
+    climb_bytes = climb.rise_bytes if climb else 0
     if not final.settled and climb_bytes <= max(notable_bytes, final.own_jump_bytes / 2):
         if final.others_rise_bytes > max(crowd_bytes, final.own_jump_bytes):
             return "squeezed"

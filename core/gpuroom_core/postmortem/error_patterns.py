@@ -8,7 +8,7 @@ from gpuroom_core.wire.failure import FailureKind
 # Every line that a rule matches holds one of these words, so most lines need only this one search.
 _KEYWORDS = re.compile(
     r"mem|oom|alloc|exhausted|ordinal|kill|kv cache|cancelled|sig|cudnn|cublas|cudasuccess|shm|-9|interrupt|vram"
-    r"|batch size|dispatched|dst tensor|convolution|terminated|bus error|/torch_"
+    r"|batch size|dispatched|dst tensor|convolution|terminated|bus error|/torch_|device|requested gpu"
 )
 _HARMLESS = re.compile(r"this is not a failure|oomkilled\W{0,4}false|detected 0 oom|nccl info|of pinned memory")
 # These exceptions report a mistake in the program, whatever name or key their message quotes.
@@ -66,6 +66,9 @@ _RULES = (
     _Rule("stopped", "Python", r"^keyboardinterrupt(?::|$)"),
     _Rule("stopped", "the shell", r"^terminated$|line [0-9]+: +[0-9]+ terminated\b"),
     _Rule("bad_ordinal", "CUDA", r"invalid device ordinal"),
+    _Rule("bad_ordinal", "PyTorch", r"deserialize object on cuda device [0-9]+ but|error: invalid device id"),
+    _Rule("bad_ordinal", "PyTorch", r"device >= 0 && device < num_gpus"),
+    _Rule("bad_ordinal", "Lightning", r"misconfigurationexception: you requested gpu: "),
     _Rule("card_not_free", "vLLM", r"free memory on device.{0,80}is less than desired"),
     _Rule("card_not_free", "SGLang", r"memory capacity is unbalanced"),
     _Rule("model_too_big", "vLLM", r"no available memory for the cache blocks|larger than the available kv cache"),

@@ -112,9 +112,9 @@ def _can_grow(holder: Holder, *, has_risen: bool, has_done_steps: bool) -> bool:
         return holder.grows_by is not None or (has_done_steps and (many_tensors or many_passes))
     if holder.grows_by == "adding":
         return many_tensors or (holder.container is None and has_done_steps)
-    # A sum of losses is a single number. A larger tensor with a deep graph can be one long forward pass.
-    is_sum = holder.grows_by == "summing" and many_passes and not any(size > 1 for size in holder.shape)
-    return is_sum or (holder.container is not None and holder.tensors >= 10 * _MANY_ITEMS and has_done_steps)
+    if holder.grows_by is not None:
+        return many_passes
+    return holder.tensors >= 10 * _MANY_ITEMS and has_done_steps
 
 
 def _is_being_extended(holder: Holder, requested_bytes: int) -> bool:

@@ -102,11 +102,13 @@ class ProbeLog:
         if largest := max(tracks or self.tracks(), key=lambda track: track.peak_bytes, default=None):
             facts.allocator = largest.recording()
         if incident is None:
+            caught = [process.oom.record for process in self._processes.values() if process.oom]
+            facts.last_caught_oom = _failure_of(max(caught, key=lambda record: record.at)) if caught else None
             return facts
         facts.failure, facts.uncaught = incident.failure, incident.uncaught
         if seen := incident.oom:
-            finder = GrowthFinder(read_source)
-            holders = [finder.describe(each, seen.record.location) for each in seen.record.holders or ()]
+            finder = GrowthFinder(read_source, seen.record.location)
+            holders = [finder.describe(each) for each in seen.record.holders or ()]
             facts.oom = structs.replace(seen.figures, holders=holders[:MAX_HOLDERS])
             facts.allocator = seen.recording
             facts.caught_ooms = incident.process.oom_count - 1

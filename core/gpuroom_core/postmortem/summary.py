@@ -22,6 +22,9 @@ def summary_sentences(case: Case, cause: Cause) -> list[str]:
         crashed = case.status is not None or failure is not None
         text = f"most likely {text}" if crashed else f"it may have ended normally. If it crashed, most likely {text}"
     sentence = f"{text[0].upper()}{text[1:]}." if not text.startswith("gpuroom") else f"{text}."
+    if failure is None and (caught := case.facts.last_caught_oom) and verdict == "unknown":
+        request = format_bytes(caught.requested_bytes)
+        return [sentence, f"Earlier it caught an OOM{_where(caught)}, asking for {request}, and went on."]
     if failure is None:
         return [sentence, *_about_other_gpus(case, cause)]
     is_oom = failure.kind in ("gpu_oom", "no_batch_size") and (verdict in MEMORY_VERDICTS or verdict == "wrong_gpu")
@@ -45,7 +48,9 @@ def _where(failure: Failure) -> str:
 
 
 def _oom_headline(case: Case, failure: Failure) -> str:
-    gpu = "Out of GPU memory" if case.gpu_label is None else f"Out of memory on GPU {case.gpu_label}"
+    # The number in an error counts within the job's CUDA_VISIBLE_DEVICES, so it may not be the node's.
+    own_number = "Out of GPU memory" if failure.gpu is None else f"Out of memory on the job's GPU {failure.gpu}"
+    gpu = own_number if case.gpu_label is None else f"Out of memory on GPU {case.gpu_label}"
     request = f", asking for {format_bytes(failure.requested_bytes)}" if failure.requested_bytes else ""
     phase = _PHASES.get(case.inside.oom.phase or "", "") if case.inside else ""
     return f"{gpu}{_where(failure)}{request}{phase}."

@@ -64,6 +64,7 @@ class RunFacts(Record):
     allocator: AllocatorRecording | None = None  # of the process that failed first, or else of the largest
     uncaught: bool = False  # the probe saw the failure end a process
     caught_ooms: Small = 0  # those that the job survived
+    last_caught_oom: Failure | None = None  # only if no failure was seen
     read_stderr: bool = False
     sent_signal: Name | None = None  # by `--on-near-oom`
     gpus: Annotated[list[Gpu], Meta(max_length=MAX_GPUS)] = []  # those given to the job, at its end, without processes

@@ -46,8 +46,8 @@ def rewrite_job_text(facts: RunFacts, rewrite: Callable[[str], str]) -> RunFacts
         return SourceLine(file, line.line, function or None, text or None)
 
     copy = msgspec.msgpack.decode(msgspec.msgpack.encode(facts), type=RunFacts)
-    if copy.failure:
-        copy.failure.quote, copy.failure.location = rewrite(copy.failure.quote), rewrite_line(copy.failure.location)
+    for failure in filter(None, (copy.failure, copy.last_caught_oom)):
+        failure.quote, failure.location = rewrite(failure.quote), rewrite_line(failure.location)
     for holder in copy.oom.holders if copy.oom else ():
         holder.name, holder.grows_at = rewrite(holder.name), rewrite_line(holder.grows_at)
         holder.container = holder.container and (rewrite(holder.container)[:MAX_NAME_CHARS] or "container")

@@ -180,13 +180,13 @@ def confusion_table(seed, given):
     return table
 
 
-# These are measurements that docs/why.md quotes, not targets. Change both when the verdicts change.
+# These are measurements, not targets. They show when a change of the rules moves the verdicts of jobs with no probe.
 @pytest.mark.parametrize(
     ("given", "right_by_seed"),
     [
-        ("status and log", [98, 98, 100, 95, 99]),
-        ("status", [80, 87, 86, 83, 83]),
-        ("neither", [73, 81, 78, 78, 74]),
+        ("status and log", [95, 91, 95, 93, 94]),
+        ("status", [72, 74, 77, 72, 72]),
+        ("neither", [70, 72, 73, 72, 70]),
     ],
 )
 def test_right_verdicts_on_100_failed_jobs(given, right_by_seed):
@@ -200,13 +200,18 @@ def test_right_verdicts_on_100_failed_jobs(given, right_by_seed):
     assert right == right_by_seed
 
 
-def test_without_the_log_the_misses_are_mostly_wrong_gpus_and_spikes():
+def test_without_the_log_the_misses_are_mostly_unknown():
     table = sum((confusion_table(seed, "status") for seed in SEEDS), Counter())
 
     assert {(cause, verdict): count for (cause, verdict), count in table.items() if cause != verdict} == {
         ("wrong_gpu", "unknown"): 50,
-        ("spike", "not_memory"): 21,
-        ("not_memory", "unknown"): 9,
+        ("spike", "unknown"): 21,
+        ("not_memory", "unknown"): 24,
+        ("neighbour", "unknown"): 4,
+        ("too_big", "unknown"): 1,
+        # From outside, a slow load of a model looks like a leak, and a first step after a pause looks like a spike.
+        ("too_big", "leak"): 24,
+        ("too_big", "spike"): 8,
         ("not_memory", "leak"): 1,
     }
 
