@@ -34,8 +34,8 @@ function monthTicks(fromS, toS, stepMonths) {
   }
 }
 
-/** For times from `-spanS` up to a job's end at 0. */
-export const countdownTicks = (spanS) => (count) => {
+/** For times from `-spanS` up to 0, which is labelled `zeroText`. */
+export const countdownTicks = (spanS, zeroText) => (count) => {
   const stepS = STEPS_S.find((each) => spanS / each <= count) ?? Math.ceil(spanS / count / DAY_S) * DAY_S;
   const [unitS, unit] = [
     [DAY_S, "d"],
@@ -43,5 +43,5 @@ export const countdownTicks = (spanS) => (count) => {
     [MINUTE_S, "min"],
     [1, "s"],
   ].find(([each]) => stepS >= each);
-  return multiples(-spanS, 0, stepS).map((atS) => [atS, atS ? `−${-atS / unitS} ${unit}` : "end"]);
+  return multiples(-spanS, 0, stepS).map((atS) => [atS, atS ? `−${-atS / unitS} ${unit}` : zeroText]);
 };
