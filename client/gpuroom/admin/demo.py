@@ -19,6 +19,7 @@ from gpuroom.config.server import build_settings
 from gpuroom_agent.sources.simulation.cases import CLUSTER, EXIT_STATUSES
 from gpuroom_agent.sources.simulation.node import SimulatedNode
 from gpuroom_agent.sources.simulation.player import play_past, play_present
+from gpuroom_agent.sources.simulation.probe_facts import simulated_facts
 from gpuroom_core.errors import RequestError
 from gpuroom_core.units import HOUR_S
 from gpuroom_core.wire.api import Outcome
@@ -68,12 +69,13 @@ def _generate_history(folder: Path, nodes: Sequence[SimulatedNode], since: int) 
 
 
 def _deliver(service: Service, reports: Sequence[Report]) -> None:
-    """Store the reports, and record each job's exit status as `gpuroom run` would."""
+    """Store the reports, and record each job's outcome as `gpuroom run` would."""
     for report in reports:
         for ending in report.endings:
             process = ending.process
             process.identity = structs.replace(process.identity, claim_id=process.id)
-            outcome = Outcome("simulated", EXIT_STATUSES[report.node], process.age_s, process.peak_bytes)
+            status, facts = EXIT_STATUSES[report.node], simulated_facts(report.node, ending)
+            outcome = Outcome("simulated", status, process.age_s, process.peak_bytes, facts is not None, facts)
             run = partial(
                 record_run, claim_id=process.id, user=process.identity.user, outcome=outcome, now=ending.ended_at
             )
@@ -89,6 +91,7 @@ def _getting_started_text(settings: Settings) -> str:
         "  gpuroom status\n"
         "  gpuroom pick --any-node --mem 20G\n"
         "  gpuroom alerts\n"
-        "  gpuroom why --user sim-detect\n\n"
+        "  gpuroom why --user sim-detect\n"
+        "  gpuroom why --user sim-vision --node sim-slow-climb\n\n"
         f"An admin token, for silences, is in {local_token_path(settings.data_folder, settings.port)}\n"
     )

@@ -100,6 +100,33 @@ def test_the_keyboard_leads_from_the_cluster_to_a_post_mortem(demo, visit):
     expect(page.locator(".chart .own .crest")).to_have_count(2)
 
 
+@pytest.mark.parametrize(
+    ("node", "heading", "line", "holder"),
+    [
+        ("sim-slow-climb", "A memory leak", "train_yolo.py:84", "epoch_losses"),
+        ("sim-late-spike", "A sudden spike in memory", "train_net.py:132", "mask_logits"),
+        ("sim-climb-or-burst", "A sudden spike in memory", "train_alternate.py:57", "overlaps"),
+    ],
+)
+def test_a_job_that_ran_out_of_memory_has_a_line_a_holder_and_curves_that_agree(
+    demo, visit, node, heading, line, holder
+):
+    oldest = demo.get(f"processes?state=ended&node={node}")["processes"][-1]
+    page = visit(demo.url, f"/#/process/{oldest['id']}", viewport={"width": 360, "height": 740})
+
+    expect(page.locator(".verdict h2")).to_have_text(heading)
+    expect(page.locator(".verdict .lead")).to_contain_text(holder)
+    expect(page.locator(".failing-line")).to_contain_text(line)
+    expect(page.locator(".holders")).to_contain_text(holder)
+    expect(page.locator(".allocator .crest")).to_have_count(4)
+    expect(page.get_by_text("Simulated data")).to_be_in_viewport()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    why = demo.get(f"processes/{oldest['id']}/why")
+    oom = why["facts"]["oom"]
+    assert sum(each["size_bytes"] for each in why["holders"]) == oom["allocated_bytes"]
+    assert 0.85 * oldest["peak_bytes"] < oom["allocated_bytes"] < oom["reserved_bytes"] < oldest["peak_bytes"]
+
+
 def test_every_view_is_labelled_simulated_and_fits_a_phone(demo, visit):
     ended = demo.get("processes?state=ended")["processes"][0]["id"]
     page = visit(demo.url, viewport={"width": 360, "height": 740})
