@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from _thread import allocate_lock, get_ident, start_new_thread
-from time import monotonic
+from time import monotonic, sleep
 from types import FrameType
 from typing import Any
 
-from gpuroom_probe.frames import is_user_frame, module_name, stack_of, user_line
+from gpuroom_probe.frames import is_safe_to_read, is_user_frame, module_name, stack_of, user_line
 from gpuroom_probe.holders import find_holders
 from gpuroom_probe.records import Guard, send
+from gpuroom_probe.search_budget import SearchBudget
 
 _SAMPLE_EVERY_S, _SAMPLES_PER_RECORD = 0.1, 10
-# Some jobs catch an OOM at every step. All searches for holders together may take this long, plus a share of the run.
-_SEARCH_BUDGET_S, _SEARCH_BUDGET_RATIO = 3.0, 0.01
-_INSPECTION_TIMEOUT_S = 30.0
+_INSPECTION_TIMEOUT_S, _RETURN_S = 30.0, 0.5
 _SNAPSHOT_EVENTS = 100_000
 
 
@@ -27,8 +27,8 @@ class AllocatorWatcher:
         self._torch, self._snapshot_folder = torch, snapshot_folder
         self._pid: int | None = None  # of the process that has started CUDA, which a forked child must not use
         self._samples: dict[int, list[list[float]]] = {}  # for each GPU that the job has used
-        self._started_at, self._searched_s, self._has_snapshot = 0.0, 0.0, False
-        self._running, self._sampling = allocate_lock(), allocate_lock()
+        self._has_snapshot = False
+        self._running, self._sampling, self._inspecting = allocate_lock(), allocate_lock(), allocate_lock()
 
     def start(self) -> None:
         with Guard("attaching to PyTorch's allocator"):
@@ -37,7 +37,7 @@ class AllocatorWatcher:
             if hasattr(cuda, "get_allocator_backend") and cuda.get_allocator_backend() != "native":
                 raise NotImplementedError(f"the backend {cuda.get_allocator_backend()} is not supported")
             self._gpu_count = self._torch._C._cuda_getDeviceCount()
-            self._pid, self._started_at = os.getpid(), monotonic()
+            self._pid, self._budget = os.getpid(), SearchBudget(monotonic())
             self._running.acquire()
             start_new_thread(self._sample_until_stopped, ())
             self._torch._C._cuda_attach_out_of_memory_observer(self._on_oom)
@@ -46,12 +46,19 @@ class AllocatorWatcher:
                 self._torch.cuda.memory._record_memory_history(max_entries=_SNAPSHOT_EVENTS, stacks="python")
 
     def stop(self) -> None:
-        if self._pid == os.getpid():
+        if self._pid != os.getpid():
+            return
+        self._running.release()
+        # Python ends daemon threads by force as it exits, which aborts the process if one is inside PyTorch's C++ code.
+        # A thread that waits for an inspection is, so let the inspection end and give that thread time to return.
+        if self._inspecting.locked() and self._inspecting.acquire(timeout=_INSPECTION_TIMEOUT_S):
+            self._inspecting.release()
+            sleep(_RETURN_S)
+        with Guard("sampling PyTorch's allocator"):
             self.send_samples()
-            if not self._has_snapshot:
-                self._write_snapshot()
-            self._pid = None
-            self._running.release()
+        self._pid = None
+        if not self._has_snapshot:
+            self._write_snapshot()
 
     def send_samples(self) -> None:
         if self._pid != os.getpid():
@@ -95,25 +102,37 @@ class AllocatorWatcher:
 
     def _on_oom(self, *figures: int) -> None:
         """The job's thread only waits. On it, the job's tracer, `torch.compile` or dispatch mode would see our code."""
+        done = None
         with Guard("inspecting an OOM"):
-            done = allocate_lock()
-            done.acquire()
-            start_new_thread(self._inspect, (get_ident(), done, figures))
+            lock = allocate_lock()
+            lock.acquire()
+            start_new_thread(self._inspect, (get_ident(), lock, figures))
+            done = lock
+        # The job's signal handlers run during this wait. What they raise is the job's, so it must not be swallowed.
+        if done:
             done.acquire(timeout=_INSPECTION_TIMEOUT_S)
 
     def _inspect(self, thread: int, done: Any, figures: tuple[int, ...]) -> None:
-        with Guard("inspecting an OOM"):
-            self._report_oom(thread, *figures)
+        with self._inspecting:
+            # A collection would run the job's finalizers on this thread, and free tensors before they are counted.
+            was_collecting = gc.isenabled()
+            gc.disable()
+            with Guard("inspecting an OOM"):
+                if self._pid == os.getpid():
+                    self._report_oom(thread, *figures)
+            if was_collecting:
+                gc.enable()
         done.release()  # Only now, because `_report_oom` has dropped its references to the job's objects.
 
     def _report_oom(self, thread: int, gpu: int, requested_bytes: int, limit_bytes: int, free_bytes: int) -> None:
-        sample, stacks = self._read(gpu), _stacks_by_relevance(thread)
+        sample = self._read(gpu)
         self.send_samples()
-        holders = None
-        if self._searched_s < _SEARCH_BUDGET_S + _SEARCH_BUDGET_RATIO * (sample[0] - self._started_at):
+        stacks, allocated_bytes, holders = _stacks_by_relevance(thread), int(sample[1]), None
+        location, phase = user_line([(frame, frame.f_lineno) for frame in stacks[0]]), _phase(stacks[0])
+        searches = self._budget.allows(str(location), allocated_bytes, monotonic())
+        if searches:
             with Guard("finding the variables that hold memory"):
-                holders = find_holders(self._torch, gpu, stacks, int(sample[1]))
-            self._searched_s += monotonic() - sample[0]
+                holders = find_holders(self._torch, gpu, stacks, allocated_bytes)
         send(
             "oom",
             at=sample[0],
@@ -125,11 +144,13 @@ class AllocatorWatcher:
             free_bytes=free_bytes,
             total_bytes=self._torch.cuda.get_device_properties(gpu).total_memory,
             torch_version=str.__str__(self._torch.version.__version__),
-            location=user_line([(frame, frame.f_lineno) for frame in stacks[0]]),
-            phase=_phase(stacks[0]),
+            location=location,
+            phase=phase,
             holders=holders,
         )
-        self._write_snapshot()
+        if searches:
+            self._write_snapshot()
+            self._budget.spend(str(location), allocated_bytes, monotonic() - sample[0])
 
     def _write_snapshot(self) -> None:
         if self._snapshot_folder:
@@ -160,7 +181,7 @@ def _stacks_by_relevance(thread: int) -> list[list[FrameType]]:
             if stack and module_name(stack[-1]).startswith("torch.autograd"):
                 failing = stacks.pop(ident) + failing
                 break
-    return [failing, *stacks.values()]
+    return [failing, *filter(is_safe_to_read, stacks.values())]
 
 
 def _phase(stack: list[FrameType]) -> str | None:

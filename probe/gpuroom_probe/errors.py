@@ -19,11 +19,15 @@ def describe_chain(error: BaseException | None) -> list[dict[str, object]]:
         # `sys.exit` is not an error, but a worker may call it while it handles one.
         if not is_a(error, SystemExit):
             chain.append({"type": _type_name(type(error)), "message": _message(error), "location": _location(error)})
-        elif builtin_attribute(SystemExit, "code", error) in (None, 0):
+        elif _is_success(builtin_attribute(SystemExit, "code", error)):
             break
         cause = builtin_attribute(BaseException, "__cause__", error)
         error = builtin_attribute(BaseException, "__context__", error) if cause is None else cause
     return chain
+
+
+def _is_success(exit_code: object) -> bool:
+    return exit_code is None or (is_a(exit_code, int) and int.__eq__(0, exit_code))
 
 
 def _type_name(kind: type) -> str:
@@ -37,7 +41,7 @@ def _message(error: BaseException) -> str:
     text = " ".join(part for part in parts if type(part) is str)
     if len(text) > _MESSAGE_START_CHARS + _MESSAGE_END_CHARS:
         text = f"{text[:_MESSAGE_START_CHARS]}\n{text[-_MESSAGE_END_CHARS:]}"
-    return text.encode(errors="replace").decode()
+    return text
 
 
 def _location(error: BaseException) -> dict[str, object] | None:

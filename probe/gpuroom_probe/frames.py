@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
-from types import FrameType
-from typing import Any
 
 from gpuroom_probe.objects import named_items
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
 
 _FRAMEWORKS = ("torch", "jax", "jaxlib", "tensorflow", "keras", "gpuroom_probe")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LAUNCHERS = os.path.join(sys.prefix, "bin", "")
 # Installed packages, and code that a library has generated or downloaded.
-_LIBRARY_PATH = re.compile(
-    r"/(?:site|dist)-packages/|^<(?!stdin>|ipython-input|python-input)|/torchinductor_|__autograph_generated"
-    r"|/transformers_modules/"
+_LIBRARY_MARKS = (
+    "/site-packages/",
+    "/dist-packages/",
+    "/torchinductor_",
+    "__autograph_generated",
+    "/transformers_modules/",
 )
+_TYPED_BY_THE_USER = ("<stdin>", "<ipython-input", "<python-input")
 _CO_OPTIMIZED = 1  # the flag of a function's code, as opposed to a module's or a class's
 
 
 def is_user_file(path: str) -> bool:
-    return not (path.startswith((_STANDARD_LIBRARY, _LAUNCHERS)) or _LIBRARY_PATH.search(path))
+    if path.startswith("<"):
+        return path.startswith(_TYPED_BY_THE_USER)
+    return not (path.startswith((_STANDARD_LIBRARY, _LAUNCHERS)) or any(mark in path for mark in _LIBRARY_MARKS))
 
 
 def module_name(frame: FrameType) -> str:
@@ -60,6 +68,14 @@ def user_line(places: list[tuple[FrameType, int]]) -> dict[str, object] | None:
         return None
     frame, line = (own or installed)[-1]
     return {"file": frame.f_code.co_filename[-1000:], "line": max(0, line or 0), "function": frame.f_code.co_name[:200]}
+
+
+def is_safe_to_read(stack: list[FrameType]) -> bool:
+    """For a thread that is running. Before Python 3.13, the dict that `local_variables` empties is copied back into
+    the variables when a tracer or a profiler returns, so the thread would lose them."""
+    return sys.version_info >= (3, 13) or not any(
+        frame.f_trace is not None or {"frame", "event"} <= set(frame.f_code.co_varnames[:3]) for frame in stack
+    )
 
 
 def local_variables(frame: FrameType) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import deque
-from itertools import islice
+from itertools import chain, islice
 from time import monotonic
 from types import FrameType
 from typing import Any
@@ -15,9 +15,12 @@ from gpuroom_probe.variables import Path, ReferenceReader, Variables, root_varia
 
 _VARIABLES_S, _GRAPHS_S = 1.5, 1.0  # the longest time for each half of one search
 _MAX_HOLDERS = 24
+_MAX_CONTAINER_ITEMS = 300_000  # One search has no time for more.
 _SCALAR_TYPES = {id(kind) for kind in (str, bytes, int, float, bool, type(None))}
 # A container with more items, such as a data set on the CPU, is skipped if a few of its items lead to no GPU tensor.
 _LONG_CONTAINER_ITEMS, _TRIAL_ITEMS, _TRIAL_OBJECTS = 2000, 16, 2000
+# A name that has led to this many objects in a row without a GPU tensor waits until all other names have been followed.
+_FRUITLESS_OBJECTS = 10_000
 
 
 def find_holders(torch: Any, gpu: int, stacks: list[list[FrameType]], allocated_bytes: int) -> list[dict[str, Any]]:
@@ -26,6 +29,7 @@ def find_holders(torch: Any, gpu: int, stacks: list[list[FrameType]], allocated_
     with torch._C.DisableTorchFunction():
         for variables in root_variables(stacks):
             search.follow(variables)
+        search.follow_postponed()
         search.add_graphs(allocated_bytes)
     holders = sorted(search.holders.values(), key=lambda holder: -holder.size_bytes)
     return [vars(holder) for holder in holders[:_MAX_HOLDERS] if holder.size_bytes]
@@ -37,39 +41,52 @@ class _Search:
         self._parameter_class = torch.nn.Parameter
         self._reader, self._counter = ReferenceReader(torch), TensorCounter(torch, gpu)
         self._seen: dict[int, object] = {}
+        self._fruitless_objects: dict[str, int] = {}
+        self._postponed: Variables = []
         self._deadline = monotonic() + _VARIABLES_S
 
     def follow(self, variables: Variables) -> None:
         """Optimizers come last, because they also refer to the parameters, which should carry the model's name."""
         optimizers: Variables = []
-        self._follow(variables, optimizers)
-        self._follow(optimizers, None)
+        self._follow(variables, optimizers, self._postponed)
+        self._follow(optimizers, None, self._postponed)
 
-    def _follow(self, variables: Variables, optimizers: Variables | None) -> None:
+    def follow_postponed(self) -> None:
+        self._follow(self._postponed, None, None)
+
+    def _follow(self, variables: Variables, optimizers: Variables | None, postponed: Variables | None) -> None:
         """Breadth first, so each object gets its shortest name."""
-        waiting = deque(variables)
+        waiting, fruitless = deque(variables), self._fruitless_objects
         while waiting and monotonic() < self._deadline:
             path, value = waiting.popleft()
             if id(type(value)) in _SCALAR_TYPES:
                 continue
             if self._counter.is_tensor(value):
                 if self._counter.is_relevant(value):
+                    fruitless[path.name] = 0
                     self._add_tensor(path, value)
             elif optimizers is not None and self._reader.is_optimizer(value):
                 optimizers.append((path, value))
+            elif postponed is not None and fruitless.get(path.name, 0) > _FRUITLESS_OBJECTS:
+                postponed.append((path, value))
             elif id(value) not in self._seen:
                 self._seen[id(value)] = value
                 if not self._is_long_and_irrelevant(path, value):
-                    waiting.extend(self._reader.references(path, value))
+                    found = list(islice(self._reader.references(path, value), _MAX_CONTAINER_ITEMS))
+                    fruitless[path.name] = fruitless.get(path.name, 0) + len(found)
+                    waiting += found
 
     def add_graphs(self, allocated_bytes: int) -> None:
         counter, deadline = self._counter, monotonic() + _GRAPHS_S
         unread_nodes = counter.add_graphs(deadline)
         if not any(unread_nodes.values()) and counter.counted_bytes < 0.9 * allocated_bytes:
-            for value in gc.get_objects():
+            # The youngest objects come first, and they are the most likely ones.
+            for value in chain.from_iterable(map(gc.get_objects, range(3))):
+                if monotonic() > deadline:
+                    break
                 if counter.is_tensor(value) and id(value) not in self._seen and counter.is_relevant(value):
                     self._add_tensor(Path("", (), "unnamed"), value)
-            unread_nodes = counter.add_graphs(deadline)
+            unread_nodes = counter.add_graphs(deadline + _GRAPHS_S / 2)
         # What could not be read is estimated: the allocator's total, minus all that was counted.
         rest_bytes = max(0, allocated_bytes - counter.counted_bytes)
         for holder, count in unread_nodes.items():
@@ -98,12 +115,15 @@ class _Search:
         return self.holders[key]
 
     def _is_long_and_irrelevant(self, path: Path, value: Any) -> bool:
-        base: Any = next((base for base in (list, tuple, deque, dict) if is_a(value, base)), None)
+        base: Any = next((base for base in (list, tuple, deque, dict, set, frozenset) if is_a(value, base)), None)
         if base is None or base.__len__(value) <= _LONG_CONTAINER_ITEMS:
             return False
         items: Any = dict.values(value) if base is dict else value
         view: Any = type(items) if base is dict else base
-        last = view.__getitem__(items, slice(-_TRIAL_ITEMS, None)) if base is tuple else view.__reversed__(items)
+        if base is tuple:
+            last = view.__getitem__(items, slice(-_TRIAL_ITEMS, None))
+        else:
+            last = () if base in (set, frozenset) else view.__reversed__(items)
         waiting = deque([*islice(view.__iter__(items), _TRIAL_ITEMS), *islice(last, _TRIAL_ITEMS)])
         for _ in range(_TRIAL_OBJECTS):
             if not waiting:

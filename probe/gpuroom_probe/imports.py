@@ -42,10 +42,12 @@ class ImportWatcher:
         execute = loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
-            del loader.exec_module
+            vars(loader).pop("exec_module", None)
             execute(module)
             self._call_back(name, module)
 
+        # Python leaves the frames of this file out of the tracebacks and the warnings of an import.
+        exec_module.__code__ = exec_module.__code__.replace(co_filename="<frozen importlib._bootstrap>")
         loader.exec_module = exec_module
 
     def _call_back(self, name: str, module: ModuleType) -> None:

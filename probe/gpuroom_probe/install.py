@@ -52,11 +52,12 @@ def report_end(error: BaseException | None) -> None:
 
 def report_error(error: BaseException, *, uncaught: bool) -> None:
     """`uncaught` means that the error ends the process or the notebook cell, and not only one thread."""
+    with Guard("sampling PyTorch's allocator"):
+        if _allocator:
+            _allocator.send_samples()
     with Guard("reading an exception"):
         from gpuroom_probe.errors import describe_chain
 
-        if _allocator:
-            _allocator.send_samples()
         chain = describe_chain(error)
         if chain:
             records.send("error", chain=chain, uncaught=uncaught)
@@ -75,29 +76,14 @@ def _watch_threads(threading: Any) -> None:
     earlier_hook = threading.excepthook
 
     def excepthook(details: Any) -> None:
-        report_error(details.exc_value, uncaught=False)
+        with Guard("reading an exception"):
+            report_error(details.exc_value, uncaught=False)
         earlier_hook(details)
 
     threading.excepthook = excepthook
 
 
 def _watch_workers(process_module: Any) -> None:
-    """A `multiprocessing` worker catches its own exceptions, and a forked one does not run `atexit`."""
-    bootstrap = process_module.BaseProcess._bootstrap
+    from gpuroom_probe.workers import watch_workers
 
-    def _bootstrap(worker: Any, *arguments: object, **options: object) -> object:
-        run = worker.run
-
-        def run_and_report() -> None:
-            try:
-                run()
-            except BaseException as error:
-                # Take this function out of the traceback, so that the job prints what it would print without it.
-                report_end(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
-                raise
-            report_end(None)
-
-        vars(worker)["run"] = run_and_report
-        return bootstrap(worker, *arguments, **options)
-
-    process_module.BaseProcess._bootstrap = _bootstrap
+    watch_workers(process_module, report_end)

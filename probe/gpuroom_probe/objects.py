@@ -6,9 +6,11 @@ defined. These functions use only descriptors that Python itself implements.
 
 from __future__ import annotations
 
-from contextlib import suppress
-from types import GetSetDescriptorType, MemberDescriptorType
-from typing import Any, Iterator
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator
+
+GetSetDescriptorType, MemberDescriptorType = type(vars(type)["__name__"]), type(vars(slice)["start"])
 
 
 def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
@@ -45,7 +47,9 @@ class AttributeReader:
     def read(self, value: object) -> dict[str, Any]:
         fields = self._fields(value)
         instance_dict = fields.pop("__dict__", None)
-        return {**fields, **named_items(instance_dict)} if is_a(instance_dict, dict) else fields
+        # The attributes of a dict that is its own `__dict__` are its keys, which can be the job's data.
+        has_attributes = is_a(instance_dict, dict) and instance_dict is not value
+        return {**fields, **named_items(instance_dict)} if has_attributes else fields
 
     def instance_dict(self, value: object) -> object:
         return self._fields(value).get("__dict__")
@@ -61,8 +65,10 @@ class AttributeReader:
             ]
         found = {}
         for name, descriptor in self._descriptors[id(kind)]:
-            with suppress(AttributeError, TypeError):  # a slot that is not set
+            try:
                 found[name] = descriptor.__get__(value)
+            except (AttributeError, TypeError):  # a slot that is not set
+                continue
         return found
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from time import monotonic
 
+from gpuroom_probe.json_text import to_json
+
 TYPE_CHECKING = False  # Importing `typing` would double the probe's cost at Python's start.
 if TYPE_CHECKING:
     from typing import Any, Callable
@@ -39,7 +41,8 @@ class Guard:
         if self._step not in _failed_steps:
             _failed_steps.add(self._step)
             try:
-                text = next((part for part in error.args if type(part) is str), "")
+                parts = vars(BaseException)["args"].__get__(error)  # The job's own errors can override `args`.
+                text = next((part for part in parts if type(part) is str), "")
                 send("problem", step=self._step, error=f"{type(error).__name__}: {text[:200]}")
             except Exception:
                 pass
@@ -54,13 +57,21 @@ class FolderWriter:
         self._paths: list[str] = []
 
     def __call__(self, record: Record) -> None:
-        from json import dumps
-
-        path = os.path.join(self._folder, f"{record['at']:020.9f}-{record['pid']}.json")
+        path = f"{self._folder}/{record['at']:020.9f}-{record['pid']}.json"
+        draft, content = f"{path}.draft", to_json(record).encode()
         try:
-            with open(f"{path}.draft", "wb") as file:
-                file.write(dumps(record).encode())
-            os.replace(f"{path}.draft", path)
+            # Once the reader has removed the folder, another user could make one of that name and put links into it.
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            try:
+                written_bytes = os.write(descriptor, content)
+            except OSError:
+                written_bytes = 0
+            finally:
+                os.close(descriptor)
+            if written_bytes < len(content):
+                os.unlink(draft)
+                return
+            os.replace(draft, path)
             self._paths.append(path)
             if len(self._paths) > _KEPT_FILES:
                 os.unlink(self._paths.pop(0))

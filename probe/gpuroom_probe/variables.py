@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import FrameType, FunctionType, GeneratorType, MethodType, ModuleType, TracebackType
 from typing import Any, Iterator, List, NamedTuple, Tuple
 
-from gpuroom_probe.frames import is_user_file, is_user_frame, local_variables, module_name
+from gpuroom_probe.frames import is_safe_to_read, is_user_file, is_user_frame, local_variables, module_name
 from gpuroom_probe.objects import (
     AttributeReader,
     builtin_attribute,
@@ -132,10 +132,9 @@ class ReferenceReader:
         elif kind is TracebackType:
             yield from ((path._replace(fixed=True), each) for each in (value.tb_frame, value.tb_next))
         elif kind is FrameType or kind is GeneratorType:
-            frame = value if kind is FrameType else value.gi_frame
-            yield from (
-                (path.attribute(name), item) for name, item in (local_variables(frame) if frame else {}).items()
-            )
+            frame = value if kind is FrameType else None if value.gi_running else value.gi_frame
+            if frame and is_safe_to_read([frame]):
+                yield from ((path.attribute(name), item) for name, item in local_variables(frame).items())
         elif is_a(value, self._module_class):
             yield from self._module_references(path, value)
         else:
@@ -174,9 +173,8 @@ class ReferenceReader:
     def _class_file(self, kind: type) -> str | None:
         """The file that defines the class, or None if it belongs to a library."""
         if id(kind) not in self._class_files:
-            methods = [
-                each for each in builtin_attribute(type, "__dict__", kind).values() if type(each) is FunctionType
-            ]
+            attributes = list(builtin_attribute(type, "__dict__", kind).values())
+            methods = [each for each in attributes if type(each) is FunctionType]
             files = [each.__code__.co_filename for each in methods if is_user_file(each.__code__.co_filename)]
             self._class_files[id(kind)] = (
                 files[0] if files else "<string>" if class_module(kind) == "__main__" else None

@@ -16,6 +16,7 @@ from gpuroom_core.wire.probe import ProbeRecord
 from gpuroom_probe.install import FOLDER_VARIABLE, SNAPSHOT_VARIABLE
 
 _STARTUP_FOLDER = Path(gpuroom_probe.__file__).with_name("startup")
+_EMPTY_PATH_VARIABLE = "GPUROOM_PROBE_PYTHONPATH_WAS_EMPTY"  # `sitecustomize.py` gives the reason.
 _READ_EVERY_S = 0.5
 _MAX_RECORD_BYTES = MIB
 _decode_record: Callable[[bytes], ProbeRecord] = msgspec.json.Decoder(ProbeRecord).decode
@@ -36,9 +37,14 @@ class ProbeFolder:
         self._thread.start()
 
     def add_to(self, environment: Mapping[str, str], *, snapshot: bool) -> dict[str, str]:
-        python_path = os.pathsep.join(filter(None, [str(_STARTUP_FOLDER), environment.get("PYTHONPATH")]))
-        added = {"PYTHONPATH": python_path, FOLDER_VARIABLE: str(self._path)}
-        return {**environment, **added, **({SNAPSHOT_VARIABLE: os.getcwd()} if snapshot else {})}
+        result = {**environment, FOLDER_VARIABLE: str(self._path)}
+        python_path = environment.get("PYTHONPATH", "")
+        if not python_path:
+            result |= {"PYTHONPATH": str(_STARTUP_FOLDER), _EMPTY_PATH_VARIABLE: "1"}
+        elif python_path.split(os.pathsep)[0] != str(_STARTUP_FOLDER):  # An outer `run` may have put it there.
+            result["PYTHONPATH"] = f"{_STARTUP_FOLDER}{os.pathsep}{python_path}"
+            result.pop(_EMPTY_PATH_VARIABLE, None)
+        return result | ({SNAPSHOT_VARIABLE: os.getcwd()} if snapshot else {})
 
     def close(self) -> None:
         """Reads the last records, and removes the folder."""
@@ -52,14 +58,17 @@ class ProbeFolder:
         self._read_new_files()
 
     def _read_new_files(self) -> None:
+        try:
+            names = os.listdir(self._path)
+        except OSError as error:
+            self._on_problem(f"reading its temporary folder ({error.strerror})")
+            return
         # Each name starts with the record's time.
-        for path in sorted(self._path.glob("*.json")):
+        for path in sorted(self._path / name for name in names if name.endswith(".json")):
             try:
                 with path.open("rb") as file:
                     content = file.read(_MAX_RECORD_BYTES)
                 path.unlink()
-                record = _decode_record(content)
-            except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+                self._on_record(_decode_record(content))
+            except Exception as error:  # One record must not stop the reading of the others.
                 self._on_problem(f"passing on a record ({printable(str(error), 200)})")
-            else:
-                self._on_record(record)

@@ -23,7 +23,7 @@ from gpuroom_core.wire import api
 from gpuroom_core.wire.probe import ProbeRecord
 from gpuroom_core.wire.report import Gpu
 from gpuroom_probe import install
-from gpuroom_probe.records import Guard, Record
+from gpuroom_probe.records import Guard
 
 _watcher: "_Watcher | None" = None
 
@@ -59,7 +59,7 @@ class _Watcher:
             atexit.register(self._at_exit)  # before the probe's own, so that it runs after it
         install.install(self._on_record)
 
-    def _on_record(self, record: Record) -> None:
+    def _on_record(self, record: dict[str, Any]) -> None:
         # A forked child has a copy of the inspector, whose lock another thread may have held at that moment.
         if os.getpid() == self._pid:
             self._inspector.add(msgspec.convert(record, ProbeRecord))
