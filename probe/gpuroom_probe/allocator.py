@@ -28,7 +28,8 @@ class AllocatorWatcher:
         self._pid: int | None = None  # of the process that has started CUDA, which a forked child must not use
         self._samples: dict[int, list[list[float]]] = {}  # for each GPU that the job has used
         self._has_snapshot = False
-        self._running, self._sampling, self._inspecting = allocate_lock(), allocate_lock(), allocate_lock()
+        self._running, self._sampler_is_alive = allocate_lock(), allocate_lock()
+        self._sampling, self._inspecting = allocate_lock(), allocate_lock()
 
     def start(self) -> None:
         with Guard("attaching to PyTorch's allocator"):
@@ -49,6 +50,7 @@ class AllocatorWatcher:
         if self._pid != os.getpid():
             return
         self._running.release()
+        self._sampler_is_alive.acquire(timeout=_RETURN_S)  # It may be in the middle of a record.
         # Python ends daemon threads by force as it exits, which aborts the process if one is inside PyTorch's C++ code.
         # A thread that waits for an inspection is, so let the inspection end and give that thread time to return.
         if self._inspecting.locked() and self._inspecting.acquire(timeout=_INSPECTION_TIMEOUT_S):
@@ -71,7 +73,7 @@ class AllocatorWatcher:
                 self._samples[gpu] = []
 
     def _sample_until_stopped(self) -> None:
-        with Guard("sampling PyTorch's allocator"):
+        with self._sampler_is_alive, Guard("sampling PyTorch's allocator"):
             while True:
                 for _ in range(_SAMPLES_PER_RECORD - 1):
                     with self._sampling:

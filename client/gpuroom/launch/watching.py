@@ -97,7 +97,7 @@ class _Watcher:
             # Python has just printed the error, so only one about the GPU needs more words.
             if verdict not in ("not_memory", "unknown"):
                 print_failure(case)
-            elif status is None:
+            elif status is None or not facts.uncaught:
                 return
             duration_s, now = time.monotonic() - self._started_at, api.to_datetime(time.time())
             run = api.Run(os.urandom(8).hex(), my_name(), "watch", 1, duration_s, None, verdict in MEMORY_VERDICTS, now)
