@@ -8,7 +8,7 @@ import sys
 
 from gpuroom_probe import records
 from gpuroom_probe.imports import ImportWatcher
-from gpuroom_probe.records import FolderWriter, Guard
+from gpuroom_probe.records import Guard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,8 +23,15 @@ _allocator: AllocatorWatcher | None = None
 
 
 def install_for_run() -> None:
+    folder = os.environ[FOLDER_VARIABLE]
+
+    def write(record: records.Record) -> None:
+        from gpuroom_probe.record_files import write_record
+
+        write_record(folder, record)
+
     if not is_installed():
-        install(FolderWriter(os.environ[FOLDER_VARIABLE]))
+        install(write)
 
 
 def is_installed() -> bool:
