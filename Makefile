@@ -1,9 +1,10 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.8
 BIN := .venv/bin
 # Most tests wait on real processes, so more workers than cores pay off.
 TEST_WORKERS ?= 4
 
-.PHONY: run test lint bench torch-venv
+.PHONY: run test lint bench torch-venv test-oldest-torch
 
 run: .venv/installed
 	@if $(BIN)/gpuroom doctor --has-driver; then exec $(BIN)/gpuroom up $(ARGS); \
@@ -23,6 +24,10 @@ bench: .venv/installed-dev .bench-venv/installed
 
 # The tests in tests/pytorch skip without this. It takes about 5 GB, so `make test` does not install it.
 torch-venv: .torch-venv/installed
+
+# The probe on the oldest Python and PyTorch that it supports. CI does not run this, because it takes another 5 GB.
+test-oldest-torch: .venv/installed-dev .torch-venv/oldest/installed
+	TORCH_VENV=.torch-venv/oldest $(BIN)/pytest tests/pytorch/test_probe_*.py $(ARGS)
 
 .venv/installed: PACKAGES := -e .
 .venv/installed-dev: PACKAGES := -e '.[postgres]' -r requirements-dev.txt
@@ -44,4 +49,9 @@ torch-venv: .torch-venv/installed
 .torch-venv/installed: tests/pytorch/requirements.txt
 	$(PYTHON) -m venv .torch-venv
 	.torch-venv/bin/pip install --quiet --no-cache-dir -r tests/pytorch/requirements.txt
+	@touch $@
+
+.torch-venv/oldest/installed: tests/pytorch/requirements-oldest.txt
+	$(OLDEST_PYTHON) -m venv .torch-venv/oldest
+	.torch-venv/oldest/bin/pip install --quiet --no-cache-dir -r tests/pytorch/requirements-oldest.txt
 	@touch $@

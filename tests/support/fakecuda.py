@@ -7,6 +7,7 @@ Convolutions need `torch.backends.cudnn.enabled = False`. NCCL, `DataParallel` a
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from support.fakenvml import MIB, NVML_LIBRARY, FakeDriver, compile_library
@@ -14,7 +15,8 @@ from support.programs import skip_outside_ci
 
 # What each process holds on a GPU besides its allocations, as set in cuda.c.
 CONTEXT_BYTES = 414 * MIB
-_TORCH_VENV = Path(__file__).parents[2] / ".torch-venv"
+# TORCH_VENV chooses another environment, such as that of `make test-oldest-torch`.
+TORCH_VENV = Path(__file__).parents[2] / (os.environ.get("TORCH_VENV") or ".torch-venv")
 
 # CUDA's headers include this file of the CUDA compiler's, which the runtime's wheel does not ship.
 _HOST_DEFINES = """
@@ -34,7 +36,7 @@ def build_torch_command(folder: Path, nvml_folder: Path) -> list[str]:
     Only that command loads the library, and `folder` is on no search path, so other processes see no CUDA.
     """
     # pip writes RECORD last, so an interrupted install does not count.
-    record = next(_TORCH_VENV.glob("lib/*/site-packages/torch-*.dist-info/RECORD"), None)
+    record = next(TORCH_VENV.glob("lib/*/site-packages/torch-*.dist-info/RECORD"), None)
     if record is None:
         return skip_outside_ci("PyTorch is not installed; `make torch-venv` installs it (about 5 GB)")
     headers = next(record.parents[1].glob("nvidia/*/include/driver_types.h")).parent
@@ -42,7 +44,7 @@ def build_torch_command(folder: Path, nvml_folder: Path) -> list[str]:
     (folder / "crt/host_defines.h").write_text(_HOST_DEFINES)
     library, source = folder / "libcuda.so.1", Path(__file__).with_name("cuda.c")
     compile_library(library, f"-I{folder}", f"-I{headers}", source, nvml_folder / NVML_LIBRARY)
-    return ["env", f"LD_PRELOAD={library}", str(_TORCH_VENV / "bin/python")]
+    return ["env", f"LD_PRELOAD={library}", str(TORCH_VENV / "bin/python")]
 
 
 def enable_cuda(driver: FakeDriver) -> None:
