@@ -12,6 +12,7 @@ ALL = (
     "agent_week",
     "fault_latency",
     "pick_time",
+    "probe_cost",
     "report_cost",
     "scale",
     "page_load",
