@@ -59,7 +59,7 @@ def root_variables(stacks: list[list[FrameType]]) -> Iterator[Variables]:
     for stack in stacks:
         in_forward = False
         for frame in stack:
-            in_forward |= frame.f_code.co_name == "_call_impl" and module_name(frame).startswith("torch.nn.")
+            in_forward |= frame.f_code.co_name.endswith("_call_impl") and module_name(frame).startswith("torch.nn.")
             if is_user_frame(frame):
                 namespaces[id(frame.f_globals)] = frame.f_globals
                 for path, value in _frame_variables(frame, (frame.f_code.co_filename,), in_forward=in_forward):

@@ -1,9 +1,11 @@
 """The machines and files on which the commands of the docs run. All of their GPUs are simulated."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 
+from support.fakecuda import build_torch_command, enable_cuda
 from support.fakenvml import GPU_IS_LOST, Fault, Gpu, Proc
 from support.programs import eventually
 from support.story import card, job
@@ -16,6 +18,14 @@ started.touch()
 while started.exists():
     time.sleep(0.05)
 print("training finished")
+"""
+VALIDATE = """import torch
+
+model = torch.nn.Sequential(torch.nn.Linear(1024, 4096), torch.nn.ReLU(), torch.nn.Linear(4096, 10)).cuda()
+val_losses = []
+for _ in range(1000):
+    loss = model(torch.randn(8192, 1024, device="cuda")).square().mean()
+    val_losses.append(loss)
 """
 OOM_LOG = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 512.00 MiB. GPU 0 has a total capacity of 24.00 GiB "
@@ -69,6 +79,21 @@ class Workstation(Scene):
 
     def _expiry_times(self):
         return [claim["expires_at"] for claim in self.server.get("claims")["claims"]]
+
+
+class LeakingJob(Scene):
+    """One GPU, and a `python` that has the real PyTorch."""
+
+    def __init__(self, lab, tell):
+        super().__init__(lab, tell)
+        (lab.folder / "validate.py").write_text(VALIDATE)
+        (folder := lab.folder / "torch").mkdir()
+        command = build_torch_command(folder, Path(lab.env["LD_LIBRARY_PATH"]))
+        (folder / "python").write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        (folder / "python").chmod(0o755)
+        enable_cuda(lab.driver)
+        lab.driver.set([Gpu(24576, reserved_mib=400)])
+        lab.env |= lab.driver.env | {"PATH": f"{folder}{os.pathsep}{lab.env['PATH']}"}
 
 
 class LostGpu(Workstation):

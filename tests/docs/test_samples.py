@@ -6,7 +6,7 @@ import re
 import pytest
 
 from docs.pages import MANUAL, PAGES, ROOT, Sample, samples
-from docs.scenes import Cluster, LeakLog, LostGpu, Workstation
+from docs.scenes import Cluster, LeakingJob, LeakLog, LostGpu, Workstation
 from support.programs import eventually, need
 
 SHOWN_URL = "http://127.0.0.1:9478"
@@ -20,6 +20,7 @@ SCENES = {
     "docs/forecast.md": Cluster,
     "docs/glossary.md": Cluster,
     "docs/metrics.md": Cluster,
+    "docs/probe.md": LeakingJob,
     "docs/recipes.md": Workstation,
     "docs/reliability.md": LostGpu,
     "docs/running-jobs.md": Workstation,

@@ -10,7 +10,7 @@ from gpuroom_core.errors import GpuroomError, unknown_node
 from gpuroom_core.postmortem.log_match import figures_agree
 from gpuroom_core.wire import api
 from gpuroom_core.wire.failure import Failure
-from gpuroom_core.wire.report import Device, Gpu, Identity, Process
+from gpuroom_core.wire.report import ONE_END_S, Device, Gpu, Identity, Process
 
 # A log can belong to a job only if it was last written this close to the job's end.
 _LOG_WINDOW_S = 120
@@ -23,7 +23,7 @@ def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
         if not is_outage(error):
             raise
         raise GpuroomError(f"`gpuroom run` has no record of such a job here. {error} Or give --log FILE.") from None
-    if own and on_server and on_server.claim_id == own.claim_id:
+    if own and on_server and _is_same_job(own, on_server):
         own.ending = own.ending or on_server.ending
         return own
     if own and query.job and not (on_server and on_server.running):
@@ -34,6 +34,13 @@ def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
         wanted = f"No process, Slurm job or pod '{job}'" if job else f"No ended job of {user}"
         raise GpuroomError(f"{wanted} is on record. If it died before it reached a GPU, give its output with --log.")
     return max(records, key=lambda record: (record.running is not None, record.ended_at))
+
+
+def _is_same_job(own: JobRecord, on_server: JobRecord) -> bool:
+    """A job under `watch()` or `run --no-claim` has no claim, but the probe has noted its PID."""
+    probed, ending = own.facts.allocator if own.facts else None, on_server.ending
+    same_process = probed is not None and ending is not None and probed.pid == ending.process.identity.pid
+    return own.claim_id == on_server.claim_id or (same_process and abs(own.ended_at - on_server.ended_at) < ONE_END_S)
 
 
 def find_job_of_log(

@@ -122,6 +122,9 @@ def _shrink_step(inside: InsideUsage | None) -> list[str]:
 
 
 def _shrink_model(inside: InsideUsage | None) -> list[str]:
+    if inside and inside.weights_copy:
+        size = format_bytes(inside.weights_copy.size_bytes)
+        return [f'{size} look like a second copy of the weights. Load the checkpoint with map_location="cpu".']
     if inside is None or inside.model_bytes < 0.6 * inside.needed_bytes:
         return []
     parameter_bytes = inside.bytes_by_kind.get("parameters", 0)

@@ -1,6 +1,7 @@
 """Say how much of what the driver shows for a job is tensors, and how much is PyTorch's cache."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 from gpuroom_core.tracking.shape import slice_curve
 from gpuroom_core.units import GIB, format_bytes
@@ -16,7 +17,7 @@ def describe_cache(recording: AllocatorRecording) -> Iterator[str]:
     if reserved_bytes < GIB:
         return
     yield (
-        f"PyTorch reserved up to {format_bytes(reserved_bytes)}, which is what the driver shows. "
+        f"PyTorch reserved up to {format_bytes(reserved_bytes)}, all of which the driver counts as used. "
         f"At most {format_bytes(min(recording.peak_bytes, reserved_bytes))} of that was allocated to tensors."
     )
     allocated_swing_bytes = max(_swing_bytes(life.allocated), _swing_bytes(last_minute.allocated))
@@ -33,17 +34,16 @@ def describe_cache(recording: AllocatorRecording) -> Iterator[str]:
 
 
 def _swing_bytes(curve: Curve) -> int:
-    """The largest fall after which the curve rises again by as much."""
+    """One fall or one spike is not a swing, so both halves of the curve must have it."""
     values = [value for piece in slice_curve(curve, _SLICES) if piece for value in piece]
-    swing_bytes, peak_bytes, falls = 0, 0, []
-    for value in values:
-        peak_bytes = max(peak_bytes, value)
-        falls.append(peak_bytes - value)
-    peak_bytes = 0
-    for value, fall_bytes in zip(reversed(values), reversed(falls), strict=True):
-        peak_bytes = max(peak_bytes, value)
-        swing_bytes = max(swing_bytes, min(fall_bytes, peak_bytes - value))
-    return swing_bytes
+    return min(_deepest_trough_bytes(values[: len(values) // 2]), _deepest_trough_bytes(values[len(values) // 2 :]))
+
+
+def _deepest_trough_bytes(values: list[int]) -> int:
+    peaks_before, peaks_after = accumulate(values, max), reversed(list(accumulate(reversed(values), max)))
+    return max(
+        (min(*peaks) - value for value, *peaks in zip(values, peaks_before, peaks_after, strict=True)), default=0
+    )
 
 
 def describe_cache_now(allocated_bytes: int, reserved_bytes: int) -> str:

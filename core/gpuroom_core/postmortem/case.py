@@ -67,12 +67,8 @@ class Case(Struct):
         number = self.failure.gpu if self.failure else None
         if self.ending and (number is None or len(self.gpus) <= 1 or self.is_on_another_gpu):
             return self.ending.device.label
-        given = self.gpus if self.is_wrapped else ()
-        return (
-            given[number or 0].device.label
-            if (number or 0) < len(given) and (number is not None or len(given) == 1)
-            else None
-        )
+        is_given = self.is_wrapped and number is not None and number < len(self.gpus)
+        return self.gpus[number or 0].device.label if is_given else None
 
     @property
     def is_on_another_gpu(self) -> bool:

@@ -52,7 +52,10 @@ CAUSES: dict[Cause, tuple[Verdict, str]] = {
         "too_big",
         "the job ran out of GPU memory through fragmentation: there was room, but not in one piece",
     ),
-    "own_limit": ("too_big", "the job reached its own memory limit, while the GPU still had room"),
+    "own_limit": (
+        "too_big",
+        "the job reached its own memory limit (its memory fraction), while the GPU still had room",
+    ),
     "own_processes": ("too_big", "the job's own processes together need more memory than this GPU has"),
     "bad_ordinal": (
         "wrong_gpu",

@@ -28,6 +28,7 @@ _SIGNALS = STOP_SIGNALS | {
     142: "SIGALRM",
 }
 _LISTED_HOLDERS = 5
+_NOTABLE_RATIO = 0.02  # of the GPU's memory; less is not worth a sentence
 
 
 def list_evidence(case: Case, cause: Cause) -> list[str]:
@@ -39,7 +40,10 @@ def list_evidence(case: Case, cause: Cause) -> list[str]:
         found += describe_cache(facts.allocator)
     found += _status_evidence(case)
     if ending and case.final:
-        found += _curve_evidence(ending, case.final)
+        found += _gpu_evidence(ending, case.final)
+        # The driver's curve includes the cache, so it can seem to contradict the probe's more exact one.
+        found += [] if case.inside else _own_curve_evidence(ending, case.final)
+        found += _neighbour_evidence(case.final)
     elif ending:
         process = ending.process
         found.append(f"It ran for {format_duration(process.age_s)}; its peak was {format_bytes(process.peak_bytes)}.")
@@ -54,7 +58,7 @@ def list_evidence(case: Case, cause: Cause) -> list[str]:
     found += [f"PyTorch's memory snapshot is in {path}." for path in facts.snapshots]
     for xid in ending.recording.xids if ending and ending.recording else ():
         found.append(f"The driver reported {describe_xid(xid.code)} {format_duration(xid.ago_s)} before the end.")
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _error_evidence(case: Case, failure: Failure) -> Iterator[str]:
@@ -74,7 +78,11 @@ def _error_evidence(case: Case, failure: Failure) -> Iterator[str]:
         yield f"The job had limited itself to {format_bytes(failure.limit_bytes)}."
     if failure.total_bytes and failure.others_bytes is not None:
         own = "" if failure.own_bytes is None else f"the job held {format_bytes(failure.own_bytes)} and "
-        others = format_bytes(failure.others_bytes) if failure.others_bytes > failure.total_bytes / 50 else "little"
+        others = (
+            format_bytes(failure.others_bytes)
+            if failure.others_bytes > failure.total_bytes * _NOTABLE_RATIO
+            else "little"
+        )
         yield f"By those figures, {own}other processes held {others}."
     if failure.fragmented:
         unused = format_bytes(failure.unallocated_bytes)
@@ -86,7 +94,7 @@ def _error_evidence(case: Case, failure: Failure) -> Iterator[str]:
 def _inside_evidence(inside: InsideUsage) -> Iterator[str]:
     yield describe_kinds(inside)
     for holder in inside.oom.holders[:_LISTED_HOLDERS]:
-        if holder.name and holder.size_bytes > inside.capacity_bytes / 50:
+        if holder.name and holder.kind != "gradients" and holder.size_bytes > inside.capacity_bytes * _NOTABLE_RATIO:
             yield describe_holder(holder, with_line=holder is inside.growing)
     if inside.growing and inside.growing.grows_at and inside.growing.grows_at.text:
         yield f"{inside.growing.grows_at.label} is: {inside.growing.grows_at.text}"
@@ -112,8 +120,7 @@ def _status_evidence(case: Case) -> Iterator[str]:
         )
 
 
-def _curve_evidence(ending: Ending, final: FinalUsage) -> Iterator[str]:
-    process, notable_bytes = ending.process, final.usable_bytes / 50
+def _gpu_evidence(ending: Ending, final: FinalUsage) -> Iterator[str]:
     unobserved_s = ending.recording.unobserved_s if ending.recording else 0
     yield (
         f"{'When it was last seen,' if unobserved_s else 'At the end'} GPU {ending.device.label} was "
@@ -122,6 +129,11 @@ def _curve_evidence(ending: Ending, final: FinalUsage) -> Iterator[str]:
     )
     if unobserved_s:
         yield f"Its end was not observed. It ended in the next {format_duration(unobserved_s)}, which have no readings."
+
+
+def _own_curve_evidence(ending: Ending, final: FinalUsage) -> Iterator[str]:
+    process, notable_bytes = ending.process, final.usable_bytes * _NOTABLE_RATIO
+    unobserved_s = ending.recording.unobserved_s if ending.recording else 0
     shape = f": {SHAPE_WORDS[final.shape]}" if final.shape and process.age_s >= 10 else ""
     yield f"It ran for {'at least ' * bool(unobserved_s)}{format_duration(process.age_s)}{shape}."
     if ending.recording and ending.recording.gaps:
@@ -134,6 +146,10 @@ def _curve_evidence(ending: Ending, final: FinalUsage) -> Iterator[str]:
         yield f"Its memory {describe_climb(final.climb)}."
     if final.own_jump_bytes > notable_bytes and final.settled:
         yield f"In its last {final.final_s:.0f} s it went {format_bytes(final.own_jump_bytes)} above its usual peak."
+
+
+def _neighbour_evidence(final: FinalUsage) -> Iterator[str]:
+    notable_bytes = final.usable_bytes * _NOTABLE_RATIO
     if final.sibling_bytes > notable_bytes:
         yield f"The job's other processes held {format_bytes(final.sibling_bytes)} on the same GPU."
     if final.others_bytes > notable_bytes:

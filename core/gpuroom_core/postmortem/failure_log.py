@@ -40,7 +40,13 @@ def read_exception(type_name: str, message: str) -> Failure:
     reader.read_message(LogLine("", text), Message(text, name))
     for line in clean_lines([other_lines]):
         reader.read(line)
-    return reader.root_cause.result() or Failure("other_error", "Python", printable(text, _QUOTE_CHARS))
+    return reader.root_cause.result() or Failure("other_error", "Python", _quote(text))
+
+
+def _quote(text: str) -> str:
+    """A long text is cut at a space, so that no number is cut in two."""
+    quote = printable(text, _QUOTE_CHARS)
+    return f"{quote.rpartition(' ')[0]} …" if quote.endswith("…") and " " in quote[-40:] else quote
 
 
 @dataclass
@@ -119,7 +125,7 @@ class _LogReader:
         failure = Failure(
             match.kind,
             match.source,
-            printable(message.text[start:], _QUOTE_CHARS),
+            _quote(message.text[start:]),
             location=traceback.location,
             rank=next((rank for rank in (line.rank, traceback.rank, self._summary_rank) if rank is not None), None),
             engine=traceback.engine,

@@ -11,7 +11,7 @@ _KIND_WORDS = {
     "optimizer_state": "optimizer state",
     "activations": "activations",
     "kept": "tensors kept from earlier steps",
-    "tensors": "other tensors",
+    "tensors": "tensors in variables",
     "unnamed": "tensors that no variable leads to",
 }
 
@@ -62,4 +62,8 @@ def describe_kinds(inside: InsideUsage) -> str:
 def largest_holder(inside: InsideUsage) -> Holder | None:
     """The one holder that is worth naming, if there is one."""
     largest = next((holder for holder in inside.oom.holders if holder.name or holder.kind == "tensors"), None)
-    return inside.growing or (largest if largest and largest.size_bytes > inside.needed_bytes / 5 else None)
+    return (
+        inside.growing
+        or inside.weights_copy
+        or (largest if largest and largest.size_bytes > inside.needed_bytes / 5 else None)
+    )

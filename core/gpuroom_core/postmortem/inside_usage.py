@@ -24,8 +24,9 @@ class InsideUsage(Struct):
     bytes_by_kind: dict[str, int]
     has_done_steps: bool
     climb: Climb | None
-    growing: Holder | None  # the largest holder that has grown from step to step
+    growing: Holder | None  # the main holder that has grown from step to step
     kept_bytes: int  # all that has been kept from step to step
+    weights_copy: Holder | None  # a checkpoint that is being loaded beside the model
 
     @property
     def needed_bytes(self) -> int:
@@ -50,19 +51,26 @@ def measure_inside_usage(facts: RunFacts) -> InsideUsage | None:
     climb = _find_own_climb(recording, notable_bytes)
     stairs = next(filter(None, (_find_stairs(recording, steps, notable_bytes) for steps in (5, 4, 3))), None)
     level_bytes = 0 if climb or stairs else _lasting_floor_bytes(recording)
+    weights_copy = None if has_done_steps else _find_copy_of_weights(oom, notable_bytes)
     growing = [
         holder
         for holder in oom.holders
-        if holder.size_bytes > max(notable_bytes, level_bytes + notable_bytes)
+        if holder.size_bytes > level_bytes + notable_bytes
+        and holder is not weights_copy
         and (
             _can_grow(holder, has_risen=bool(climb or stairs), has_done_steps=has_done_steps)
             or (has_done_steps and _is_being_extended(holder, failure.requested_bytes or 0))
         )
     ]
+    # A list that was filled once, such as a data set, can be larger than the leak. The leak is as large as the rise.
+    growing.sort(key=lambda holder: abs(holder.size_bytes - climb.rise_bytes) if climb else not holder.graph_bytes)
     bytes_by_kind = _add_up_kinds(oom, growing)
     # Loading a model also makes memory rise steadily, but it frees almost nothing.
     model_bytes = sum(bytes_by_kind.get(kind, 0) for kind in MODEL_KINDS)
-    if climb and not growing and (oom.turnover < 1.5 or (not has_done_steps and model_bytes > climb.rise_bytes / 2)):
+    is_loading = (
+        oom.turnover < 1.5 or weights_copy or (climb and not has_done_steps and model_bytes > climb.rise_bytes / 2)
+    )
+    if is_loading and not growing:
         climb = None
     climb = climb or (stairs if growing else None)
     kept_bytes = max(sum(each.size_bytes for each in growing), climb.rise_bytes if climb else 0)
@@ -75,6 +83,7 @@ def measure_inside_usage(facts: RunFacts) -> InsideUsage | None:
         climb,
         growing[0] if growing else None,
         min(kept_bytes, oom.allocated_bytes),
+        weights_copy,
     )
 
 
@@ -111,10 +120,27 @@ def _can_grow(holder: Holder, *, has_risen: bool, has_done_steps: bool) -> bool:
     if has_risen:
         return holder.grows_by is not None or (has_done_steps and (many_tensors or many_passes))
     if holder.grows_by == "adding":
-        return many_tensors or (holder.container is None and has_done_steps)
+        return many_tensors or many_passes or (holder.container is None and has_done_steps)
     if holder.grows_by is not None:
         return many_passes
     return holder.tensors >= 10 * _MANY_ITEMS and has_done_steps
+
+
+def _find_copy_of_weights(oom: Oom, notable_bytes: float) -> Holder | None:
+    """Plain tensors that have the shape of the model's parameters, and are no larger than those."""
+    models = [holder for holder in oom.holders if holder.kind == "parameters"]
+    plain = [
+        each for each in oom.holders if each.kind == "tensors" and not each.graphs and each.size_bytes > notable_bytes
+    ]
+    return next(
+        (
+            each
+            for each in plain
+            for model in models
+            if each.shape == model.shape and each.size_bytes <= model.size_bytes
+        ),
+        None,
+    )
 
 
 def _is_being_extended(holder: Holder, requested_bytes: int) -> bool:

@@ -108,6 +108,14 @@ def test_a_list_that_stopped_growing_long_ago_is_not_a_leak(log):
     assert why(log).verdict == "spike"
 
 
+def test_a_leak_is_told_from_a_larger_list_that_was_filled_once(log):
+    data = holder("losses", 14, tensors=50, container="list")
+    job = Process(log).train(10, lambda _: 14).train(20, lambda at: 14 + 0.46 * at)
+    job.oom(0.25, data, holder("cache", 9, tensors=70, container="dict")).fail(OOM_ERROR)
+
+    assert "cache holds 9.0 GiB" in why(log).summary
+
+
 def test_a_slow_load_of_a_model_is_not_a_leak(log):
     loading = Process(log).train(30, lambda at: 0.78 * at, allocations_per_s=10)
     loading.oom(0.25, holder("model", 23.4, "parameters", tensors=300)).fail(OOM_ERROR)
