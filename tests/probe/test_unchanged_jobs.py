@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from support.probed import finish, probe_problems, run_job, why
+from support.programs import skip_outside_ci
 
 OWN_NAME = f"python3.{sys.version_info.minor}"
 NAMES = ["python2.7", *(f"python3.{minor}" for minor in range(6, 20))]
@@ -88,12 +89,18 @@ PATH_CASES = [
 ]
 
 
-@pytest.fixture(params=[name for name in NAMES if name == OWN_NAME or shutil.which(name)])
+def find_python(name):
+    """None if there is none. A version manager puts names on PATH that do not start."""
+    if name == OWN_NAME or not shutil.which(name):
+        return sys.executable if name == OWN_NAME else None
+    found = subprocess.run([name, "-c", "import sys; print(sys.executable)"], capture_output=True, text=True)
+    return found.stdout.strip() or None
+
+
+@pytest.fixture(params=[name for name in NAMES if name == "python3.8" or find_python(name)])
 def python(request):
-    if request.param == OWN_NAME:
-        return sys.executable
-    found = subprocess.run([request.param, "-c", "import sys; print(sys.executable)"], capture_output=True, text=True)
-    return found.stdout.strip() or pytest.skip(f"{request.param} is on PATH, but does not start")
+    """The oldest supported Python, ours, and any others that are installed."""
+    return find_python(request.param) or skip_outside_ci(f"{request.param} is not installed")
 
 
 @pytest.mark.parametrize(("cases", "python_path"), [(CASES, None), (PATH_CASES, "first:second")], ids=["plain", "path"])

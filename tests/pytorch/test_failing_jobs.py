@@ -1,6 +1,7 @@
 """Real PyTorch jobs under `gpuroom run`: those in jobs/ fail in known ways, and those in jobs/healthy/ do not fail."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -21,6 +22,12 @@ TRUTHS = {
 # This job survives its OOM, and later exits with a failing status but no error. It cannot be told from a job that has
 # failed of something else, so gpuroom names the OOM's line but gives no verdict. docs/why.md counts that as wrong.
 KNOWN_MISSES = {"from_reports/transcribe": "unknown"}
+# Each job takes about 15 s. So unless ALL_JOBS is set, only the samples run, and the others that once went wrong.
+ONCE_WRONG = ("forecast", "transcribe", "segmenter", "sample_molecules", "tag_reviews", "serve_ranker", "generation")
+
+
+def chosen(jobs):
+    return [job for job in jobs if os.environ.get("ALL_JOBS") or "samples/" in job or Path(job).name in ONCE_WRONG]
 
 
 def run_job(lab, torch_python, job, truth):
@@ -39,7 +46,7 @@ def run_job(lab, torch_python, job, truth):
     return wrapper.wait(), output
 
 
-@pytest.mark.parametrize("job", TRUTHS)
+@pytest.mark.parametrize("job", chosen(TRUTHS))
 def test_a_failing_job_gets_its_verdict_its_line_and_its_holder(lab, torch_python, job):
     truth = TRUTHS[job]
 
@@ -58,9 +65,9 @@ def test_a_failing_job_gets_its_verdict_its_line_and_its_holder(lab, torch_pytho
         assert warning and warning.start() < output.index("OutOfMemoryError"), output
 
 
-@pytest.mark.parametrize("job", sorted(f"healthy/{path.stem}" for path in JOBS.glob("healthy/*.py")))
+@pytest.mark.parametrize("job", chosen(sorted(f"healthy/{path.stem}" for path in JOBS.glob("healthy/*.py"))))
 def test_a_healthy_job_gets_no_warning(lab, torch_python, job):
     status, output = run_job(lab, torch_python, job, {})
 
-    _no_server, chosen, peak = [line for line in output.splitlines() if line.startswith("gpuroom:")]
-    assert (status, "Chose" in chosen, "The job's peak was" in peak) == (0, True, True), output
+    _no_server, _chosen, *warnings, peak = [line for line in output.splitlines() if line.startswith("gpuroom:")]
+    assert (status, warnings, "The job's peak was" in peak) == (0, [], True), output

@@ -25,10 +25,14 @@ from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
 from gpuroom_core.postmortem.diagnosis import diagnose
 from gpuroom_core.postmortem.log_match import figures_agree
+from gpuroom_core.units import MINUTE_S
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.scrubbing import without_job_text
+
+# A job that has worked on for this long after our signal did not end because of it.
+_CHECKPOINT_S = 10 * MINUTE_S
 
 
 class RunOptions(Struct):
@@ -63,12 +67,12 @@ def supervise(
             probe.close()
         print_stderr(f"Cannot run '{job_command[0]}': {getattr(error, 'strerror', error)}.")
         return 127 if isinstance(error, FileNotFoundError) else 126
-    sent_signals: list[str] = []
+    signalled_at: list[float] = []
 
     def on_danger() -> None:
         if options.on_near_oom and job.is_running:
-            sent_signals.append(signal.Signals(options.on_near_oom).name)
-            print_stderr(f"Sending {sent_signals[-1]} to the job.")
+            signalled_at.append(time.monotonic())
+            print_stderr(f"Sending {signal.Signals(options.on_near_oom).name} to the job.")
             with contextlib.suppress(OSError):
                 job.send(options.on_near_oom)
 
@@ -81,7 +85,8 @@ def supervise(
         probe.close()
     facts = inspector.facts()
     peak_bytes, ending = monitor.finish(failed=status != 0 or facts.uncaught, failed_first=facts.allocator)
-    facts.sent_signal = sent_signals[0] if sent_signals else None
+    if options.on_near_oom and signalled_at and time.monotonic() - signalled_at[-1] < _CHECKPOINT_S:
+        facts.sent_signal = signal.Signals(options.on_near_oom).name
     facts.gpus = [Gpu(gpu.device, used_bytes=gpu.used_bytes, peak_bytes=gpu.peak_bytes) for gpu in monitor.gpus]
     if status != 0:
         _read_stderr(facts, ending, own_stderr)

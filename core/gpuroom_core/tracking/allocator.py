@@ -13,6 +13,7 @@ from gpuroom_core.wire.run_facts import AllocatorCurves, AllocatorRecording
 
 # A rise that is too short for the trend counts only if it is this long and this large.
 _FAST_LEAK_S, _FAST_LEAK_BYTES = 6.0, GIB
+_RAMP_S = 3.0  # the shortest steady rise that is noticed
 
 
 class AllocatorTrack:
@@ -21,6 +22,8 @@ class AllocatorTrack:
         self.peak_bytes, self.allocated_at = 0, first.at  # the time of its latest allocation
         self.samples: deque[AllocatorSample] = deque([first])
         self._allocated, self._reserved, self._trend = LifeCurve(), LifeCurve(), Trend()
+        self._ramp: tuple[int, int] | None = None  # the latest steady rise, and the level that it has reached
+        self._freed_ramp_bytes = 0
 
     @property
     def latest(self) -> AllocatorSample:
@@ -53,10 +56,9 @@ class AllocatorTrack:
 
     def growth_inside_cache(self, limit_bytes: int) -> Growth | None:
         """A leak that the driver cannot see, because the cache has so far had room for it."""
-        growth = self._trend.growth(self.latest.at, limit_bytes)
-        if growth is None or not within_reach(growth):
-            growth = self._fast_growth(limit_bytes)
-        if growth is None or not within_reach(growth):
+        found = (self._trend.growth(self.latest.at, limit_bytes), self._fast_growth(limit_bytes))
+        growth = next((each for each in found if each and within_reach(each)), None)
+        if growth is None:
             return None
         start = self.latest.at - growth.seen_s
         reserved_then_bytes = max((high for at, _, high in self._reserved.points if at <= start), default=0)
@@ -64,12 +66,18 @@ class AllocatorTrack:
         return growth if visible_bytes < growth.bytes_per_s * growth.seen_s / 2 else None
 
     def _fast_growth(self, limit_bytes: int) -> Growth | None:
-        climb = find_climb([self._last_minute("allocated_bytes")], _FAST_LEAK_S, floors_only=True)
-        if climb is None or climb.rise_bytes < _FAST_LEAK_BYTES:
+        """Call this every second, because it also learns which rises the job frees again."""
+        level_bytes, earlier = self.latest.allocated_bytes, self.sample_at(self.latest.at - _RAMP_S)
+        if self._ramp and level_bytes < self._ramp[1] - self._ramp[0] / 2:
+            self._freed_ramp_bytes, self._ramp = max(self._freed_ramp_bytes, self._ramp[0]), None
+        if earlier is None or level_bytes <= earlier.allocated_bytes:
             return None
-        # A job that has been at this level before, such as in its last evaluation, will free the memory again.
-        start, level_bytes = self.latest.at - climb.seen_s, self.latest.allocated_bytes
-        if any(low >= level_bytes - climb.rise_bytes / 4 for at, low, _ in self._allocated.points if at < start):
+        climb = find_climb([self._last_minute("allocated_bytes")], _RAMP_S, floors_only=True)
+        if climb is None:
+            return None
+        self._ramp = climb.rise_bytes, level_bytes
+        # A job that has freed such a rise before, after an evaluation or a generated text, will do so again.
+        if climb.seen_s < _FAST_LEAK_S or climb.rise_bytes < max(_FAST_LEAK_BYTES, 2 * self._freed_ramp_bytes):
             return None
         return Growth(climb.bytes_per_s, climb.seen_s, max(0, limit_bytes - level_bytes) / climb.bytes_per_s)
 

@@ -66,7 +66,7 @@ class RunFacts(Record):
     caught_ooms: Small = 0  # those that the job survived
     last_caught_oom: Failure | None = None  # only if no failure was seen
     read_stderr: bool = False
-    sent_signal: Name | None = None  # by `--on-near-oom`
+    sent_signal: Name | None = None  # by `--on-near-oom`, shortly before the end
     gpus: Annotated[list[Gpu], Meta(max_length=MAX_GPUS)] = []  # those given to the job, at its end, without processes
     probe_problems: Annotated[list[Text], Meta(max_length=MAX_NOTES)] = []
     snapshots: Annotated[list[Text], Meta(max_length=MAX_NOTES)] = []

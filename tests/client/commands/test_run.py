@@ -139,10 +139,10 @@ def test_a_job_is_warned_signalled_explained_and_then_sized(lab, with_server):
     assert first.wrapper.stdout.readline() == "got SIGUSR1\n"
     assert f"near_oom (warning): {os.uname().nodename} GPU 0 is 100% full" in first.said()
     assert first.end(1) == 1
-    assert "Verdict: too_big" in first.said()
+    assert "gpuroom sent SIGUSR1 because the GPU was nearly full" in first.said()
     why = json.loads(lab.run("why", "--json").stdout)
     assert (why["verdict"], why["exit_status"], why["ending"]["process"]["identity"]["pid"]) == (
-        "too_big",
+        "not_memory",
         1,
         first.pid,
     )

@@ -45,10 +45,10 @@ def test_a_job_is_monitored_once_a_hung_driver_responds(driver, monkeypatch):
     monkeypatch.setattr(job_monitor_module, "print_stderr", lambda *lines: said.extend(lines))
     monkeypatch.setattr(nvml, "DRIVER_HANG_S", 0)
     driver.set([Gpu(8192)], [Fault(HANG, "nvmlInit")])
-    job_monitor = JobMonitor(selection, os.getpid(), AlertPolicy(), lambda: None)
+    job_monitor = JobMonitor(selection, os.getpid(), AlertPolicy(), lambda: None, lambda label: [])
     try:
         eventually(lambda: "does not answer" in "".join(said))
         driver.set([Gpu(8192, unlisted_mib=100)])
         assert eventually(lambda: any(gpu.used_bytes for gpu in job_monitor.gpus))
     finally:
-        job_monitor.finish(failed=False)
+        job_monitor.finish(failed=False, failed_first=None)

@@ -200,12 +200,19 @@ def test_a_leak_inside_the_cache_is_announced_with_its_time_left(log, life_s):
     assert growth.oom_in_s == pytest.approx(life_s - at, rel=0.15)
 
 
+def test_a_large_buffer_that_was_freed_does_not_hide_a_later_leak(log):
+    at, _ = first_warning(log, 25, lambda at: 20 if at < 5 else 1.1 * (at - 5), lambda _: 20)
+
+    assert at < 16
+
+
 @pytest.mark.parametrize(
     ("allocated", "reserved"),
     [
         (lambda at: min(18, at), None),  # loading, which the driver sees too
         (lambda at: 4 + 12 * (at * 7 % 1), lambda _: 17),
         (lambda at: 4 + (at % 20) / 5, lambda _: 17),  # predictions that are collected and freed
+        (lambda at: 1.5 * (at if at < 8 else (at - 8) % 10), None),  # a KV cache, and then longer ones
     ],
 )
 def test_a_healthy_job_gets_no_warning(log, allocated, reserved):
