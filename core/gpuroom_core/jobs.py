@@ -15,11 +15,11 @@ def is_in_process_tree(process: Identity, root_pid: int | None) -> bool:
 
 
 def is_same_program(one: Identity, other: Identity) -> bool:
-    """Whether two processes share a claim, or are ranks that one launcher started with the same command."""
+    """Whether two processes share a claim, or are ranks that one launcher has started."""
     if one.claim_id or other.claim_id:
         return one.claim_id == other.claim_id
-    same_command = one.command is not None and (one.user, one.command) == (other.user, other.command)
-    return same_command and bool(one.ancestors) and one.ancestors[0] in other.ancestors[:1]
+    are_ranks = None not in (one.local_rank, other.local_rank) and one.local_rank != other.local_rank
+    return are_ranks and bool(one.ancestors) and one.ancestors[0] in other.ancestors[:1]
 
 
 def started_together(earlier: Identity, later: Identity) -> bool:

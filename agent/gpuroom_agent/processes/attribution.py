@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -136,6 +137,7 @@ class Attribution:
             ancestors=tuple(parent.pid for parent in _try_read(process.parents) or () if parent.pid > 1)[
                 :_MAX_ANCESTORS
             ],
+            local_rank=int(rank) if re.fullmatch("[0-9]{1,6}", rank := environment.get("LOCAL_RANK", "")) else None,
             error_file=error_file and redact_command([error_file]),
             error_file_start=error_file_start,
         )

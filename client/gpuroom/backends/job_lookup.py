@@ -67,8 +67,11 @@ def _could_have_written(record: JobRecord, failure: Failure | None, written_at: 
         return False
     if failure and ((record.exit_status == 0 and not agree) or (seen and seen.kind != failure.kind)):
         return False
+    # With no recording to compare, only the time connects the two, and `run` writes its last line within seconds.
+    if record.ending is None and abs((written_at or 0) - record.ended_at) > 5:
+        return False
     # A job that reached the GPU after the log's last line did not write that log.
-    started_at = record.ended_at - record.ending.process.age_s if record.ending else record.ended_at - _LOG_WINDOW_S
+    started_at = record.ended_at - record.ending.process.age_s if record.ending else 0
     return written_at is None or failure is None or started_at < written_at + 2
 
 

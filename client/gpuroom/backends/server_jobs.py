@@ -45,7 +45,7 @@ def find_job_on_server(client: ApiClient, wanted: JobQuery) -> JobRecord | None:
     record = _record_of(client, max(last, key=lambda process: process.peak_bytes or 0), max(ends))
     # Of several ranks, the recording of the one that failed first shows the cause.
     failed = record.facts.allocator if record.facts and record.facts.failure else None
-    first = [p for p in last if failed and (p.pid, p.gpu_label) == (failed.pid, failed.gpu_label)]
+    first = [p for p in last if failed and p.pid == failed.pid and failed.is_on(p.gpu_label, p.uuid)]
     return _record_of(client, first[0], max(ends)) if first and len(last) > 1 else record
 
 

@@ -1,6 +1,7 @@
 """Follow the probe's records: warn of a leak inside PyTorch's cache, and give the facts for the post-mortem."""
 
 import linecache
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -14,20 +15,21 @@ from gpuroom_core.postmortem.probe_log import ProbeLog
 from gpuroom_core.postmortem.summary import describe_climb
 from gpuroom_core.tracking.allocator import AllocatorTrack
 from gpuroom_core.tracking.climb import Climb
-from gpuroom_core.units import format_bytes
+from gpuroom_core.units import MIB, format_bytes
 from gpuroom_core.wire.probe import MemoryRecord, ProbeRecord
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.scrubbing import rewrite_job_text
 
-# The most that PyTorch can reserve on a GPU, given its label and what PyTorch has reserved there now. None if unknown.
+_MAX_SOURCE_BYTES = 4 * MIB
+# The most that PyTorch can reserve on a GPU, from its UUID or label and what is reserved now. None if unknown.
 FindLimit = Callable[[str, int], int | None]
 
 
 class JobInspector:
-    def __init__(self, labels: Mapping[str, str], thresholds: Thresholds) -> None:
-        self.find_limit_bytes: FindLimit = lambda label, reserved_bytes: None
+    def __init__(self, given_gpus: Mapping[str, tuple[str, str | None]], thresholds: Thresholds) -> None:
+        self.find_limit_bytes: FindLimit = lambda gpu_key, reserved_bytes: None
         self.on_danger: Callable[[], None] = lambda: None
-        self._log, self._thresholds, self._lock = ProbeLog(labels), thresholds, threading.RLock()
+        self._log, self._thresholds, self._lock = ProbeLog(given_gpus), thresholds, threading.RLock()
         self._warned: set[str] = set()
 
     def add(self, record: ProbeRecord) -> None:
@@ -40,17 +42,17 @@ class JobInspector:
         with self._lock:
             self._log.add_problem(text)
 
-    def describe_cache(self, gpu_label: str | None) -> list[str]:
+    def describe_cache(self, uuid: str | None) -> list[str]:
         """What to add to a warning about this GPU."""
         with self._lock:
             live = [each for each in self._log.tracks() if each.latest.at > time.monotonic() - 5]
-            own = [track.latest for track in live if track.gpu_label == gpu_label]
+            own = [track.latest for track in live if uuid and track.gpu_uuid == uuid]
         allocated_bytes, reserved_bytes = sum(s.allocated_bytes for s in own), sum(s.reserved_bytes for s in own)
         return [describe_cache_now(allocated_bytes, reserved_bytes)] if reserved_bytes else []
 
     def facts(self) -> RunFacts:
         with self._lock:
-            return self._log.facts(time.monotonic(), linecache.getlines)
+            return self._log.facts(time.monotonic(), _read_source)
 
     def forget_failures(self) -> None:
         with self._lock:
@@ -58,7 +60,7 @@ class JobInspector:
 
     def _warn_of_leak(self, track: AllocatorTrack) -> None:
         latest, label = track.latest, track.gpu_label
-        limit_bytes = None if label in self._warned else self.find_limit_bytes(label, latest.reserved_bytes)
+        limit_bytes = None if label in self._warned else self.find_limit_bytes(track.gpu_key, latest.reserved_bytes)
         growth = track.growth_inside_cache(limit_bytes) if limit_bytes else None
         if growth is None or growth.oom_in_s > self._thresholds.leak_horizon_s:
             return
@@ -75,6 +77,13 @@ class JobInspector:
         )
         if is_critical:
             self.on_danger()
+
+
+def _read_source(path: str) -> list[str]:
+    """A notebook's cells are only in `linecache`. A script can come from a pipe or a terminal, which would block."""
+    if os.path.exists(path) and (not os.path.isfile(path) or os.path.getsize(path) > _MAX_SOURCE_BYTES):
+        return []
+    return linecache.getlines(path)
 
 
 def redacted(facts: RunFacts) -> RunFacts:

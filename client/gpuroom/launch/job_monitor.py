@@ -69,10 +69,14 @@ class JobMonitor:
         if not self._reads_driver:
             self._warn(grant.alerts)
 
-    def find_limit_bytes(self, gpu_label: str, reserved_bytes: int) -> int | None:
+    def find_limit_bytes(self, gpu_key: str, reserved_bytes: int) -> int | None:
         """What the process has reserved, plus what is free."""
         for gpu in self._all_gpus:
-            if gpu.device.label == gpu_label and gpu.device.usable_bytes and gpu.used_bytes is not None:
+            if (
+                gpu_key in (gpu.device.uuid, gpu.device.label)
+                and gpu.device.usable_bytes
+                and gpu.used_bytes is not None
+            ):
                 return reserved_bytes + max(0, gpu.device.usable_bytes - gpu.used_bytes)
         return None
 
@@ -97,8 +101,9 @@ class JobMonitor:
         ]
         last_at = max((ending.ended_at for ending in endings), default=0)
         last = [ending for ending in endings if ending.ended_at > last_at - ONE_END_S]
-        named = failed_first and (failed_first.pid, failed_first.gpu_label)
-        last = [ending for ending in endings if (ending.process.identity.pid, ending.device.label) == named] or last
+        if failed_first:
+            own = [each for each in endings if each.process.identity.pid == failed_first.pid]
+            last = [each for each in own if failed_first.is_on(each.device.label, each.device.uuid)] or last
         ending = max(last, key=lambda ending: ending.process.peak_bytes or 0, default=None)
         return self._peaks_bytes[True] or self._server_peak_bytes or self._peaks_bytes[False] or None, ending
 
@@ -152,7 +157,7 @@ class JobMonitor:
                 self._printed_ranks[alert.id] = rank
                 print_stderr(
                     f"{alert.kind} ({alert.severity}): {alert.summary}",
-                    *self._describe_cache(alert.gpu_label),
+                    *self._describe_cache(alert.uuid),
                     alert.action,
                 )
             danger = alert.kind == "near_oom" or (alert.kind == "leak" and alert.severity == "critical")

@@ -71,9 +71,11 @@ class Selection(Struct):
         variables = {"CUDA_VISIBLE_DEVICES": self.visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
         return variables | {CLAIM_VARIABLE: self.claim_id} if self.claim_id else variables
 
-    def labels(self) -> dict[str, str]:
-        """The node's label for each entry of CUDA_VISIBLE_DEVICES."""
-        return {name: gpu.label for name, gpu in zip(self.visible.split(","), self.answer.gpus, strict=True)}
+    def given_gpus(self) -> dict[str, tuple[str, str | None]]:
+        """The node's label and the UUID for each entry of CUDA_VISIBLE_DEVICES."""
+        return {
+            name: (gpu.label, gpu.uuid) for name, gpu in zip(self.visible.split(","), self.answer.gpus, strict=True)
+        }
 
     def release(self, outcome: api.Outcome | None = None, *, server_hangs: bool = False) -> None:
         """If the server is unreachable, the claim expires by itself, and the outcome is sent later."""

@@ -51,7 +51,7 @@ def supervise(
 ) -> int:
     """`key` is the command's key in the run records. Returns the exit code, or minus the signal that ended the job."""
     job, started, own_stderr = Job(), time.monotonic(), ErrorFile.of_this_process()
-    inspector = JobInspector(selection.labels(), policy.thresholds(selection.answer.node or "", my_name()))
+    inspector = JobInspector(selection.given_gpus(), policy.thresholds(selection.answer.node or "", my_name()))
     environment, probe = without_probe(os.environ | selection.environment()), None
     if options.probe:
         try:
@@ -88,11 +88,12 @@ def supervise(
     if options.on_near_oom and signalled_at and time.monotonic() - signalled_at[-1] < _CHECKPOINT_S:
         facts.sent_signal = signal.Signals(options.on_near_oom).name
     facts.gpus = [Gpu(gpu.device, used_bytes=gpu.used_bytes, peak_bytes=gpu.peak_bytes) for gpu in monitor.gpus]
-    if status != 0:
-        _read_stderr(facts, ending, own_stderr)
+    # After status 0 the file can still show a failure that a pipe has hidden, but not if the probe saw it caught.
+    if status != 0 or not facts.caught_ooms:
+        _read_stderr(facts, ending, own_stderr, failed=status != 0)
     facts = redacted(facts)
 
-    case = Case.of(ending, status, facts=facts)
+    case = Case.of(ending, status, gpus=monitor.gpus, facts=facts)
     outcome = api.Outcome(key, status, duration_s, peak_bytes, CAUSES[diagnose(case)[0]][0] in MEMORY_VERDICTS)
     if renewer:
         hidden = config.agent.hide_commands or monitor.server_hides_commands
@@ -105,7 +106,7 @@ def supervise(
     return code
 
 
-def _read_stderr(facts: RunFacts, ending: Ending | None, own_stderr: ErrorFile | None) -> None:
+def _read_stderr(facts: RunFacts, ending: Ending | None, own_stderr: ErrorFile | None, *, failed: bool) -> None:
     """Adds the error from the job's stderr, unless the probe has seen one that says more."""
     if facts.failure and not facts.failure.is_secondary:
         return
@@ -115,5 +116,5 @@ def _read_stderr(facts: RunFacts, ending: Ending | None, own_stderr: ErrorFile |
     with contextlib.suppress(OSError):
         logged, facts.read_stderr = file.read_failure() if file else None, file is not None
         # The jobs of a sweep can share one file.
-        if logged and figures_agree(logged, ending) is not False:
+        if logged and figures_agree(logged, ending) is not False and (failed or logged.kind == "gpu_oom"):
             facts.failure, facts.uncaught = logged, False

@@ -38,11 +38,19 @@ def print_failure(case: Case) -> None:
 def _next_size(case: Case, cause: Cause, peak_bytes: int) -> list[str]:
     verdict, failure = CAUSES[cause][0], case.failure
     # A leak fills any size. If the cause is not known, the job may have needed far more than its peak.
-    if verdict in ("leak", "unknown") or cause in ("fragmented", "ranks_on_one_gpu", "own_limit"):
+    if verdict in ("leak", "unknown") or cause in (
+        "fragmented",
+        "ranks_on_one_gpu",
+        "own_limit",
+        "finished_after_error",
+    ):
         return []
     usable_bytes = max((gpu.device.usable_bytes or 0 for gpu in case.gpus), default=None)
     is_cut_short = verdict in (*MEMORY_VERDICTS, "wrong_gpu") or cause == "signalled"
     if failure and failure.requested_bytes and is_cut_short:
         held_bytes = peak_bytes if failure.own_bytes is None else failure.own_bytes - (failure.unallocated_bytes or 0)
         peak_bytes = max(peak_bytes, held_bytes + failure.requested_bytes)
+    # The job's need is not known, and the verdict says that even this whole GPU is too small.
+    if verdict == "too_big" and peak_bytes <= (usable_bytes or 0):
+        return []
     return [advise_size(peak_bytes, usable_bytes, is_lower_bound=is_cut_short)]

@@ -81,7 +81,10 @@ def _advice_for(case: Case, cause: Cause) -> list[str]:
         return [ask, _find_room(case)]
     if cause == "signalled":
         handler = f"The job has no handler for {case.facts.sent_signal}. Install one that saves a checkpoint."
-        return [handler] * ((case.status or 0) > 128) + use_less_memory(None)
+        less = [_FIND_KEPT] if case.final and case.final.climb else use_less_memory(None)
+        return [handler] * ((case.status or 0) > 128) + less
+    if cause == "stopped" and case.failure and "TIME LIMIT" in case.failure.quote.upper():
+        return ["Ask Slurm for more time with --time, or save checkpoints and go on in another job."]
     return list(_FIXED_ADVICE.get(cause, ()))
 
 
@@ -101,6 +104,10 @@ def _stop_growth(holder: Holder) -> str:
     if holder.grows_by == "reassigning":
         name = holder.name or name
         return f"Cut the graph at the end of each step, as in {name} = {name}.detach()."
+    if any(size > 1 for size in holder.shape) and holder.grows_by == "adding":
+        return (
+            "Call .detach().cpu() on what is kept there, and run that code under torch.no_grad() if it does not train."
+        )
     if kept:
         return f"Keep {name}.item() or {name}.detach() there, not {name}."
     return "Call .item() or .detach() on what is kept there, or run that code under torch.no_grad()."
@@ -148,7 +155,7 @@ def _find_room(case: Case) -> str:
         )
         if size_to_ask_bytes(peak_bytes) <= largest_mem_bytes(failure.total_bytes):
             size = as_mem_flag(size_to_ask_bytes(peak_bytes))
-    larger = "a SIZE above its peak" if size == "SIZE" else "a larger size if it grows further"
+    larger = "the memory that it needs as SIZE" if size == "SIZE" else "a larger size if it grows further"
     if case.is_wrapped and case.gpus:
         return (
             f"Run it again with `--mem {size} --wait`, and {larger}. With `--exclusive`, no other gpuroom job joins it."

@@ -44,7 +44,8 @@ class Case(Struct):
         )
         failure = trusted or logged or known.failure
         # Each rank has a recording of its own, and only that of the GPU with the OOM can explain it.
-        elsewhere = ending and known.oom and known.allocator and known.allocator.gpu_label != ending.device.label
+        inside = known.allocator if known.oom else None
+        elsewhere = ending and inside and not inside.is_on(ending.device.label, ending.device.uuid)
         final = measure_final_usage(ending) if ending and not elsewhere else None
         was_read = log_was_read or logged is not None or known.read_stderr
         return cls(
@@ -73,10 +74,10 @@ class Case(Struct):
     @property
     def is_on_another_gpu(self) -> bool:
         """Whether the job used a GPU that it was not given."""
-        inside = self.facts.allocator if self.facts.oom else None
-        used = inside.gpu_label if inside else self.ending.device.label if self.ending else None
-        names = {name for gpu in self.gpus for name in (gpu.device.label, gpu.device.uuid)}
-        return bool(used and names) and used not in names
+        given = [gpu.device for gpu in self.gpus]
+        if self.facts.oom and (inside := self.facts.allocator):
+            return bool(given) and not any(inside.is_on(device.label, device.uuid) for device in given)
+        return bool(given and self.ending and self.ending.device.uuid not in {device.uuid for device in given})
 
     @property
     def full_gpus(self) -> list[Gpu]:

@@ -7,7 +7,7 @@ status show whether memory ended the job. The probe's findings, or else the driv
 from gpuroom_core.postmortem.case import FULL_RATIO, Case
 from gpuroom_core.postmortem.causes import Cause
 from gpuroom_core.postmortem.final_usage import FinalUsage
-from gpuroom_core.postmortem.inside_usage import InsideUsage
+from gpuroom_core.postmortem.inside_usage import NOTABLE_RATIO, InsideUsage
 from gpuroom_core.units import MINUTE_S
 from gpuroom_core.wire.failure import Failure
 from gpuroom_core.wire.values import Confidence
@@ -17,9 +17,7 @@ Diagnosis = tuple[Cause, Confidence]
 
 KILLED = 137
 STOP_SIGNALS = {129: "SIGHUP", 130: "SIGINT", 131: "SIGQUIT", 141: "SIGPIPE", 143: "SIGTERM"}
-# Shares of the GPU's memory. A change above the first can be the cause. Neighbours that hold more than the second can
-# be the cause even if they did not grow.
-_NOTABLE_RATIO = 0.04
+# Neighbours that hold more than this share of the GPU can be the cause even if they did not grow.
 _CROWD_RATIO = 0.2
 _LOADING_S = 3 * MINUTE_S  # a slow load of a model
 _LOGGED_CAUSES: dict[str, Diagnosis] = {
@@ -100,7 +98,7 @@ def _cause_from_probe(case: Case, inside: InsideUsage, failure: Failure) -> Caus
     arrived_bytes = min(others_bytes, final.others_rise_bytes) if final else 0
     fits_alone = needed_bytes <= capacity_bytes
     # It has had this much before, so it is not the job that has changed.
-    is_usual_need = needed_bytes <= (inside.oom.earlier_peak_bytes or 0) + capacity_bytes * _NOTABLE_RATIO / 2
+    is_usual_need = needed_bytes <= (inside.oom.earlier_peak_bytes or 0) + capacity_bytes * NOTABLE_RATIO / 2
     jump_bytes = inside.requested_bytes + inside.bytes_by_kind.get("activations", 0)
     is_leak = (
         inside.kept_bytes > min(capacity_bytes / 4, jump_bytes) and needed_bytes - inside.kept_bytes < capacity_bytes
@@ -109,15 +107,15 @@ def _cause_from_probe(case: Case, inside: InsideUsage, failure: Failure) -> Caus
         return "leak"
     if fits_alone and sibling_bytes > max(others_bytes, capacity_bytes * _CROWD_RATIO):
         return _shared_with_own_processes(case)
-    if fits_alone and others_bytes > capacity_bytes * _NOTABLE_RATIO:
+    if fits_alone and others_bytes > capacity_bytes * NOTABLE_RATIO:
         if (
-            arrived_bytes > capacity_bytes * _NOTABLE_RATIO
+            arrived_bytes > capacity_bytes * NOTABLE_RATIO
             and needed_bytes + others_bytes - arrived_bytes <= capacity_bytes
         ):
             return "squeezed"
         if is_usual_need or others_bytes > capacity_bytes * (0.5 if inside.has_done_steps else _CROWD_RATIO):
             return "crowded"
-    if failure.fragmented and inside.cache_bytes > capacity_bytes * (_NOTABLE_RATIO if is_usual_need else _CROWD_RATIO):
+    if failure.fragmented and inside.cache_bytes > capacity_bytes * (NOTABLE_RATIO if is_usual_need else _CROWD_RATIO):
         return "fragmented"
     # A script with no model, such as a numerical one, has no steps to count. For it, a steady curve must do.
     was_steady = inside.has_done_steps or (not inside.model_bytes and final is not None and final.settled)
@@ -127,7 +125,7 @@ def _cause_from_probe(case: Case, inside: InsideUsage, failure: Failure) -> Caus
 def _main_change(case: Case, final: FinalUsage) -> Cause | None:
     """The change that used up the memory, or None if the recording shows none."""
     notable_bytes, crowd_bytes, climb = (
-        final.usable_bytes * _NOTABLE_RATIO,
+        final.usable_bytes * NOTABLE_RATIO,
         final.usable_bytes * _CROWD_RATIO,
         final.climb,
     )

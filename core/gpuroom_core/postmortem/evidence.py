@@ -28,7 +28,7 @@ _SIGNALS = STOP_SIGNALS | {
     142: "SIGALRM",
 }
 _LISTED_HOLDERS = 5
-_NOTABLE_RATIO = 0.02  # of the GPU's memory; less is not worth a sentence
+_MENTIONED_RATIO = 0.02  # of the GPU's memory; less is not worth a sentence
 
 
 def list_evidence(case: Case, cause: Cause) -> list[str]:
@@ -77,10 +77,10 @@ def _error_evidence(case: Case, failure: Failure) -> Iterator[str]:
     if failure.limit_bytes is not None:
         yield f"The job had limited itself to {format_bytes(failure.limit_bytes)}."
     if failure.total_bytes and failure.others_bytes is not None:
-        own = "" if failure.own_bytes is None else f"the job held {format_bytes(failure.own_bytes)} and "
+        own = "" if failure.own_bytes is None else f"the process held {format_bytes(failure.own_bytes)} and "
         others = (
             format_bytes(failure.others_bytes)
-            if failure.others_bytes > failure.total_bytes * _NOTABLE_RATIO
+            if failure.others_bytes > failure.total_bytes * _MENTIONED_RATIO
             else "little"
         )
         yield f"By those figures, {own}other processes held {others}."
@@ -94,7 +94,7 @@ def _error_evidence(case: Case, failure: Failure) -> Iterator[str]:
 def _inside_evidence(inside: InsideUsage) -> Iterator[str]:
     yield describe_kinds(inside)
     for holder in inside.oom.holders[:_LISTED_HOLDERS]:
-        if holder.name and holder.kind != "gradients" and holder.size_bytes > inside.capacity_bytes * _NOTABLE_RATIO:
+        if holder.name and holder.kind != "gradients" and holder.size_bytes > inside.capacity_bytes * _MENTIONED_RATIO:
             yield describe_holder(holder, with_line=holder is inside.growing)
     if inside.growing and inside.growing.grows_at and inside.growing.grows_at.text:
         yield f"{inside.growing.grows_at.label} is: {inside.growing.grows_at.text}"
@@ -125,14 +125,18 @@ def _gpu_evidence(ending: Ending, final: FinalUsage) -> Iterator[str]:
     yield (
         f"{'When it was last seen,' if unobserved_s else 'At the end'} GPU {ending.device.label} was "
         f"{final.full_ratio:.0%} full: {format_bytes(final.full_bytes)} of {format_bytes(final.usable_bytes)}"
-        + (f", of which the job held {format_bytes(final.own_bytes)}." if final.own_bytes else ".")
+        + (
+            f", of which {'this process' if final.sibling_bytes else 'the job'} held {format_bytes(final.own_bytes)}."
+            if final.own_bytes
+            else "."
+        )
     )
     if unobserved_s:
         yield f"Its end was not observed. It ended in the next {format_duration(unobserved_s)}, which have no readings."
 
 
 def _own_curve_evidence(ending: Ending, final: FinalUsage) -> Iterator[str]:
-    process, notable_bytes = ending.process, final.usable_bytes * _NOTABLE_RATIO
+    process, notable_bytes = ending.process, final.usable_bytes * _MENTIONED_RATIO
     unobserved_s = ending.recording.unobserved_s if ending.recording else 0
     shape = f": {SHAPE_WORDS[final.shape]}" if final.shape and process.age_s >= 10 else ""
     yield f"It ran for {'at least ' * bool(unobserved_s)}{format_duration(process.age_s)}{shape}."
@@ -149,7 +153,7 @@ def _own_curve_evidence(ending: Ending, final: FinalUsage) -> Iterator[str]:
 
 
 def _neighbour_evidence(final: FinalUsage) -> Iterator[str]:
-    notable_bytes = final.usable_bytes * _NOTABLE_RATIO
+    notable_bytes = final.usable_bytes * _MENTIONED_RATIO
     if final.sibling_bytes > notable_bytes:
         yield f"The job's other processes held {format_bytes(final.sibling_bytes)} on the same GPU."
     if final.others_bytes > notable_bytes:

@@ -48,7 +48,11 @@ def measure_final_usage(ending: Ending) -> FinalUsage | None:
     sibling_bytes = _held_together_bytes(siblings)
     others_bytes = _held_together_bytes(neighbours) + (recording.unlisted_bytes or 0)
     # With no curve of the whole GPU, the sum of its processes is the best estimate.
-    full_bytes = _peak_bytes(gpu_curve, 0, _FINAL_S) if gpu_curve else own_bytes + sibling_bytes + others_bytes
+    full_bytes = (
+        _peak_bytes(gpu_curve, 0, min(_FINAL_S, process.age_s))
+        if gpu_curve
+        else own_bytes + sibling_bytes + others_bytes
+    )
     usual_bytes = _usual_peak_bytes(recording, process.age_s, final_s)
     shape = shape_of(recording.life, usable_bytes, recording.gaps)
     rises = [_rise_bytes(other, process.age_s) for other in neighbours]

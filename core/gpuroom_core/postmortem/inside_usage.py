@@ -13,7 +13,7 @@ _SHORTEST_CLIMB_S = 2.5
 _STEPS_TURNOVER = 6
 # A container with fewer tensors, or a graph with fewer passes, is not enough to show that it grows with every step.
 _MANY_ITEMS = 3
-_NOTABLE_RATIO = 0.04
+NOTABLE_RATIO = 0.04  # A smaller share of the GPU's memory is never the cause of an OOM.
 _ROUNDING_BYTES = 2 * MIB  # by which PyTorch rounds a large request up
 
 
@@ -47,7 +47,7 @@ def measure_inside_usage(facts: RunFacts) -> InsideUsage | None:
         return None
     context_bytes = max(0, (failure.own_bytes or 0) - oom.reserved_bytes)
     capacity_bytes = max(1, min(failure.limit_bytes or failure.total_bytes, failure.total_bytes - context_bytes))
-    notable_bytes, has_done_steps = capacity_bytes * _NOTABLE_RATIO, oom.turnover >= _STEPS_TURNOVER
+    notable_bytes, has_done_steps = capacity_bytes * NOTABLE_RATIO, oom.turnover >= _STEPS_TURNOVER
     climb = _find_own_climb(recording, notable_bytes)
     stairs = next(filter(None, (_find_stairs(recording, steps, notable_bytes) for steps in (5, 4, 3))), None)
     level_bytes = 0 if climb or stairs else _lasting_floor_bytes(recording)

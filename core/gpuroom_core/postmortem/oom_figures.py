@@ -6,7 +6,7 @@ from gpuroom_core.units import GIB, KIB, MAX_BYTES, MIB, TIB
 from gpuroom_core.wire.failure import Failure
 
 # What a process holds beyond PyTorch's own figures: its context and the libraries' buffers.
-_CONTEXT_BYTES = GIB
+CONTEXT_BYTES = GIB
 
 _UNITS = {"b": 1, "k": KIB, "m": MIB, "g": GIB, "t": TIB}
 _AMOUNT = r"(?<![0-9.])([0-9]{1,3}(?:,[0-9]{3}){1,6}|[0-9]{1,20}(?:\.[0-9]{1,9})?)"
@@ -105,7 +105,7 @@ def _read_holders(failure: Failure, text: str) -> None:
         own_bytes = min((size for size in listed if size >= 0.99 * reserved_bytes), default=None)
     unexplained_bytes = 0
     if own_bytes is None and reserved_bytes is not None:
-        own_bytes, unexplained_bytes = min(reserved_bytes, MAX_BYTES), _CONTEXT_BYTES
+        own_bytes, unexplained_bytes = min(reserved_bytes, MAX_BYTES), CONTEXT_BYTES
     failure.own_bytes = own_bytes
     if own_bytes is not None and failure.total_bytes and failure.free_bytes is not None:
         failure.others_bytes = max(0, failure.total_bytes - failure.free_bytes - own_bytes - unexplained_bytes)

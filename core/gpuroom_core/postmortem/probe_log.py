@@ -6,8 +6,9 @@ from msgspec import Struct, field, structs
 
 from gpuroom_core.postmortem.failure_log import read_exception
 from gpuroom_core.postmortem.growth_line import GrowthFinder, ReadSource
+from gpuroom_core.postmortem.oom_figures import CONTEXT_BYTES
 from gpuroom_core.tracking.allocator import AllocatorTrack
-from gpuroom_core.units import GIB, MAX_BYTES, MINUTE_S
+from gpuroom_core.units import MAX_BYTES, MINUTE_S
 from gpuroom_core.wire.failure import Failure
 from gpuroom_core.wire.probe import (
     AllocatorSample,
@@ -25,8 +26,6 @@ from gpuroom_core.wire.run_facts import MAX_HOLDERS, MAX_NOTES, AllocatorRecordi
 _SURVIVED_ALLOCATIONS = 12
 # An error that no process died of explains the end of a job only if the job ended this soon after it.
 _RECENT_S = MINUTE_S
-# The most that a process holds beyond PyTorch's figures: its context and the libraries' buffers.
-_CONTEXT_BYTES = GIB
 _MAX_PROCESSES = 512
 
 
@@ -54,9 +53,9 @@ class _Incident(Struct):
 
 
 class ProbeLog:
-    def __init__(self, labels: Mapping[str, str]) -> None:
-        """`labels` gives the node's label for each entry of the job's CUDA_VISIBLE_DEVICES."""
-        self._labels = labels
+    def __init__(self, given: Mapping[str, tuple[str, str | None]]) -> None:
+        """`given` has the node's label and the UUID for each entry of the job's CUDA_VISIBLE_DEVICES."""
+        self._given = given
         self._processes: dict[int, _Process] = {}
         self._problems: list[str] = []
         self._snapshots: list[str] = []
@@ -119,8 +118,8 @@ class ProbeLog:
 
     def _track(self, process: _Process, record: MemoryRecord | OomRecord, sample: AllocatorSample) -> AllocatorTrack:
         if record.gpu not in process.tracks:
-            label = self._labels.get(record.visible_as, record.visible_as)
-            process.tracks[record.gpu] = AllocatorTrack(record.pid, label, sample)
+            label, uuid = self._given.get(record.visible_as, (record.visible_as, None))
+            process.tracks[record.gpu] = AllocatorTrack(record.pid, label, uuid, sample)
         return process.tracks[record.gpu]
 
     def _add_oom(self, process: _Process, record: OomRecord) -> None:
@@ -133,7 +132,7 @@ class ProbeLog:
             process.longest_run, sample.allocations - (last.record.sample.allocations if last else 0)
         )
         earlier = track.sample_at(sample.at - 1)
-        siblings = [each for each in self.tracks() if each.gpu_label == track.gpu_label and each.pid != track.pid]
+        siblings = [each for each in self.tracks() if each.gpu_key == track.gpu_key and each.pid != track.pid]
         figures = Oom(
             sample.allocated_bytes,
             sample.reserved_bytes,
@@ -178,6 +177,8 @@ def _incident_of(process: _Process, ended_at: float) -> _Incident | None:
         failure = next((each for each in causes if each.kind != "other_error"), chain[0])
         if seen and _is_allocator_error(failure, survived=survived):
             merged = structs.replace(_failure_of(seen.record), quote=failure.quote, engine=failure.engine)
+            if failure.others_bytes is not None:  # PyTorch's message has the driver's own figure for the process.
+                merged.own_bytes, merged.others_bytes = failure.own_bytes, failure.others_bytes
             merged.kind = "no_batch_size" if failure.kind == "no_batch_size" else merged.kind
             return _Incident(seen.record.at, process, merged, error.uncaught, seen)
         # Someone who stops a job that hangs after an OOM wants to know about the OOM.
@@ -210,7 +211,7 @@ def _read_error(record: ErrorRecord, index: int) -> Failure:
 def _failure_of(record: OomRecord) -> Failure:
     sample = record.sample
     rest_bytes = max(0, record.total_bytes - record.free_bytes - sample.reserved_bytes)
-    others_bytes = max(0, rest_bytes - _CONTEXT_BYTES)
+    others_bytes = max(0, rest_bytes - CONTEXT_BYTES)
     return Failure(
         "gpu_oom",
         "PyTorch",

@@ -1,6 +1,6 @@
 """The few sentences that say what ended a job. They name at most two lines: the failure and the growth."""
 
-from gpuroom_core.alerts.finding import name_process
+from gpuroom_core.alerts.finding import name_holding, name_process
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS, Cause
 from gpuroom_core.postmortem.holder_words import describe_holder, describe_kinds, largest_holder
@@ -26,19 +26,23 @@ def summary_sentences(case: Case, cause: Cause) -> list[str]:
         request = format_bytes(caught.requested_bytes)
         return [sentence, f"Earlier it caught an OOM{_where(caught)}, asking for {request}, and went on."]
     if failure is None:
-        return [sentence, *_about_other_gpus(case, cause)]
+        return [sentence, *_about_the_gpu(case, cause)]
     is_oom = failure.kind in ("gpu_oom", "no_batch_size") and (verdict in MEMORY_VERDICTS or verdict == "wrong_gpu")
     if is_oom and case.inside:
         return [_oom_headline(case, failure), *_inside_sentences(case, case.inside, cause, sentence)]
     if is_oom and (failure.location or failure.requested_bytes):
-        return [_oom_headline(case, failure), sentence, *_about_other_gpus(case, cause)]
+        if cause == "did_not_fit":
+            sentence = "With no recording, a leak or a spike cannot be told from a job that is too big."
+        return [_oom_headline(case, failure), sentence, *_about_the_gpu(case, cause)]
     where = _where(failure)
+    if cause == "stopped" and failure.source == "Slurm":
+        return [sentence, f"Slurm said: {printable(failure.quote, 200)}"]
     if cause in ("other_error", "finished_after_error") and failure.quote:
         return [sentence, f"The error{where} was: {printable(failure.quote, 200)}"]
     return [
         sentence,
         *([f"It failed{where}."] if where and cause != "stopped" else []),
-        *_about_other_gpus(case, cause),
+        *_about_the_gpu(case, cause),
     ]
 
 
@@ -72,14 +76,18 @@ def _inside_sentences(case: Case, inside: InsideUsage, cause: Cause, sentence: s
         sentence = f"This step needed at least {needed}, and earlier steps at most {earlier}."
     elif cause == "spike":
         sentence = f"After a steady run, this step needed at least {format_bytes(inside.needed_bytes)}."
-    return [sentence, *_about_other_gpus(case, cause), describe_kinds(inside), *named]
+    return [sentence, *_about_the_gpu(case, cause), describe_kinds(inside), *named]
 
 
-def _about_other_gpus(case: Case, cause: Cause) -> list[str]:
+def _about_the_gpu(case: Case, cause: Cause) -> list[str]:
+    if cause in ("crowded", "full_gpu") and case.ending is None:
+        held = [(process, gpu) for gpu in case.full_gpus for process in gpu.processes or ()]
+        largest = max(held, key=lambda each: each[0].used_bytes or 0, default=None)
+        return [f"On GPU {largest[1].device.label}, {name_holding(largest[0])}."] if largest else []
     if cause not in ("gpu_not_given", "ranks_on_one_gpu") or not case.gpus:
         return []
     given = ", ".join(gpu.device.label for gpu in case.gpus)
-    return [f"It was given GPU {given}, and it filled GPU {case.gpu_label}."]
+    return [f"It was given GPU {given}, and it ran out of memory on GPU {case.gpu_label}."]
 
 
 def describe_climb(climb: Climb) -> str:

@@ -17,8 +17,8 @@ _RAMP_S = 3.0  # the shortest steady rise that is noticed
 
 
 class AllocatorTrack:
-    def __init__(self, pid: int, gpu_label: str, first: AllocatorSample) -> None:
-        self.pid, self.gpu_label, self.since = pid, gpu_label, first.at
+    def __init__(self, pid: int, gpu_label: str, gpu_uuid: str | None, first: AllocatorSample) -> None:
+        self.pid, self.gpu_label, self.gpu_uuid, self.since = pid, gpu_label, gpu_uuid, first.at
         self.peak_bytes, self.allocated_at = 0, first.at  # the time of its latest allocation
         self.samples: deque[AllocatorSample] = deque([first])
         self._allocated, self._reserved, self._trend = LifeCurve(), LifeCurve(), Trend()
@@ -28,6 +28,11 @@ class AllocatorTrack:
     @property
     def latest(self) -> AllocatorSample:
         return self.samples[-1]
+
+    @property
+    def gpu_key(self) -> str:
+        """The GPU's UUID, or else its label."""
+        return self.gpu_uuid or self.gpu_label
 
     def observe(self, sample: AllocatorSample) -> None:
         at = sample.at
@@ -52,7 +57,7 @@ class AllocatorTrack:
         end = self.latest.at
         life = AllocatorCurves(as_curve(self._allocated.points, end), as_curve(self._reserved.points, end))
         last_minute = AllocatorCurves(self._last_minute("allocated_bytes"), self._last_minute("reserved_bytes"))
-        return AllocatorRecording(self.pid, self.gpu_label, self.peak_bytes, life, last_minute)
+        return AllocatorRecording(self.pid, self.gpu_label, self.peak_bytes, life, last_minute, self.gpu_uuid)
 
     def growth_inside_cache(self, limit_bytes: int) -> Growth | None:
         """A leak that the driver cannot see, because the cache has so far had room for it."""

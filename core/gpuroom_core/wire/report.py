@@ -105,6 +105,7 @@ class Identity(Record):
     slurm_job: Name | None = None
     claim_id: Name | None = None  # GPUROOM_CLAIM in its environment
     ancestors: Annotated[tuple[Small, ...], Meta(max_length=64)] = ()
+    local_rank: Small | None = None  # LOCAL_RANK in its environment, which torchrun and others set
     error_file: Text | None = None  # the path of its stderr, if that is a regular file
     error_file_start: Bytes = 0  # what the file held before, if the process appends to it
 

@@ -56,6 +56,11 @@ class AllocatorRecording(Record):
     peak_bytes: Bytes  # allocated
     life: AllocatorCurves
     last_minute: AllocatorCurves
+    gpu_uuid: Name | None = None
+
+    def is_on(self, label: str, uuid: str | None) -> bool:
+        """A container numbers its GPUs differently from the node, so the label counts only if the UUID is unknown."""
+        return (self.gpu_uuid or self.gpu_label) in (label, uuid)
 
 
 class RunFacts(Record):

@@ -69,6 +69,23 @@ def test_what_the_file_held_before_the_job_is_not_its_error(lab):
     assert (found["verdict"], "Its output holds no error that gpuroom knows." in found["evidence"]) == ("unknown", True)
 
 
+def test_an_oom_in_the_file_is_mentioned_even_after_status_0(lab):
+    lab.start("run", "--", "sh", "-c", 'echo "$0" >&2', oom_error()).wait()
+
+    assert why(lab)["cause"] == "finished_after_error"
+
+
+def test_a_job_that_could_not_open_a_full_gpu_is_told_who_holds_it(lab):
+    wrapper, other = lab.start("run", "--", *SHELL_JOB, **PIPES), lab.job()
+    wrapper.stdout.readline()
+    lab.driver.set([card(Proc(other.pid, 24_100))])
+    eventually(lambda: "near_oom" in wrapper.log.read_text())
+    wrapper.communicate("RuntimeError: CUDA error: out of memory\n", timeout=60)
+
+    found = why(lab)
+    assert (found["verdict"], f"PID {other.pid}" in found["summary"]) == ("neighbour", True)
+
+
 def test_an_error_in_a_pipe_is_not_seen_unless_the_probe_sees_it(lab):
     assert "verdict: unknown" in lab.run("run", "--", *SHELL_JOB, input=oom_error()).stderr
     assert "not seen" in why(lab)["summary"]
@@ -98,7 +115,7 @@ def test_a_job_on_a_gpu_that_it_was_not_given_is_recorded_and_told_so(lab):
 
     found = why(lab)
     assert (found["verdict"], found["ending"]["device"]["index"]) == ("wrong_gpu", 0)
-    assert "It was given GPU 1, and it filled GPU 0." in wrapper.log.read_text()
+    assert "It was given GPU 1, and it ran out of memory on GPU 0." in wrapper.log.read_text()
     assert "Do not set CUDA_VISIBLE_DEVICES" in found["suggestions"][0]
 
 

@@ -92,6 +92,21 @@ def test_the_jobs_own_ranks_are_not_neighbours(failure, gpus, verdict):
     assert (found.verdict, "Start it with" in " ".join(found.suggestions)) == (verdict, False)
 
 
+@pytest.mark.parametrize(("ranks", "verdict"), [((0, 1), "wrong_gpu"), ((None, None), "neighbour")])
+def test_without_a_claim_only_ranks_are_one_job(ranks, verdict):
+    ending = play(Job(lambda _: 11_900, start_s=3, end_s=8), Job(lambda _: 12_000, pid=200))
+    for identity, rank in zip((ending.process.identity, ending.recording.neighbours[0].identity), ranks, strict=True):
+        identity.ancestors, identity.local_rank = (50,), rank
+
+    assert explain(ending, 1, OOM).verdict == verdict
+
+
+def test_a_job_that_ended_before_this_one_began_did_not_fill_its_gpu():
+    ending = play(Job(lambda _: 3000, start_s=12, end_s=17), neighbour(23_900, end_s=10))
+
+    assert "At the end GPU 0 was 13% full" in " ".join(explain(ending).evidence)
+
+
 @pytest.mark.parametrize("held_mib", [8000, 21_800, 23_900])
 @pytest.mark.parametrize("status", [1, 139])
 def test_a_failing_status_alone_is_unknown(held_mib, status):

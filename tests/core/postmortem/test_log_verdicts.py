@@ -18,7 +18,7 @@ def failure_in(name):
     [
         ("torchrun-sigkill", "not_memory", ["SIGKILL", "host's RAM"], "batch"),
         ("nccl-shm", "not_memory", ["shared memory", "--shm-size"], "batch"),
-        ("caught-then-time-limit", "not_memory", ["told to stop"], "batch"),
+        ("caught-then-time-limit", "not_memory", ["told to stop", "TIME LIMIT", "--time"], "batch"),
         ("nccl-oom", "too_big", ["outside the framework's cache"], "RAM"),
         ("mxnet-pinned", "too_big", ["GPU memory"], "RAM"),
         ("rapids", "too_big", ["27.9 GiB"], "ran out of the host's RAM"),

@@ -9,6 +9,7 @@ from gpuroom_core.postmortem.verdict import explain
 from gpuroom_core.units import GIB
 from gpuroom_core.wire.failure import SourceLine
 from gpuroom_core.wire.probe import AllocatorSample, ErrorRecord, FoundHolder, MemoryRecord, OomRecord, RaisedError
+from gpuroom_core.wire.report import Device, Gpu
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.scrubbing import without_job_text
 
@@ -64,7 +65,7 @@ class Process:
 
 @pytest.fixture
 def log():
-    return ProbeLog({"0": "3"})
+    return ProbeLog({"0": ("3", "GPU-3")})
 
 
 def facts_of(log):
@@ -91,6 +92,13 @@ def test_a_leak_names_the_line_the_holder_the_rate_and_the_fix(log):
         "tensors that still carry their autograd graphs. Allocated memory rose by 1.1 GiB/s for 20 s."
     )
     assert found.suggestions[0] == "Keep loss.item() or loss.detach() there, not loss."
+
+
+def test_kept_outputs_are_not_advised_to_become_numbers(log):
+    outputs = msgspec.structs.replace(LOSSES, shape=[8192, 4096])
+    Process(log).train(20, lambda at: 1.4 + 1.1 * at).oom(0.25, outputs).fail(OOM_ERROR)
+
+    assert why(log).suggestions[0].startswith("Call .detach().cpu() on what is kept")
 
 
 def test_hiding_the_source_keeps_the_verdict(log):
@@ -132,6 +140,13 @@ def test_a_first_step_that_does_not_fit_is_too_big_however_long_the_job_has_wait
     found = why(log)
 
     assert (found.verdict, "at least 2 times smaller" in found.suggestions[0]) == ("too_big", True)
+
+
+@pytest.mark.parametrize(("given", "cause"), [(Device("GPU-3", 0), "crowded"), (Device("GPU-0", 3), "gpu_not_given")])
+def test_a_gpu_is_known_by_its_uuid_because_a_container_renumbers_it(log, given, cause):
+    Process(log).train(10, lambda _: 4).oom(1, others_gib=19).fail(OOM_ERROR)
+
+    assert explain(None, 1, gpus=[Gpu(given)], facts=facts_of(log)).cause == cause
 
 
 def test_the_jobs_own_cap_is_not_blamed_on_neighbours(log):
