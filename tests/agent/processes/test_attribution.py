@@ -31,6 +31,15 @@ def test_claim_and_ancestry_are_read_and_an_exited_process_keeps_its_identity(la
     assert (exited.key, exited.identity) == (running.key, running.identity)
 
 
+@pytest.mark.parametrize(("text", "rank"), [("3", 3), ("-1", None), ("9" * 30, None), (None, None)])
+def test_the_rank_and_the_stderr_file_are_noted(lab, long_timeout, text, rank):
+    job = lab.job(env={"LOCAL_RANK": text})
+
+    identity = identify(Attribution(), job.pid).identity
+
+    assert (identity.local_rank, identity.error_file) == (rank, str(job.log))
+
+
 def test_a_process_that_execs_is_read_again(lab, long_timeout):
     job, lookup = lab.spawn("sh", "-c", "read go; exec sleep 600", stdin=subprocess.PIPE), Attribution()
     before = identify(lookup, job.pid)
