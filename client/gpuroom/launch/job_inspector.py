@@ -16,7 +16,7 @@ from gpuroom_core.postmortem.summary import describe_climb
 from gpuroom_core.tracking.allocator import AllocatorTrack
 from gpuroom_core.tracking.climb import Climb
 from gpuroom_core.units import MIB, format_bytes
-from gpuroom_core.wire.probe import MemoryRecord, ProbeRecord
+from gpuroom_core.wire.probe import ProbeRecord
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.scrubbing import rewrite_job_text
 
@@ -35,7 +35,7 @@ class JobInspector:
     def add(self, record: ProbeRecord) -> None:
         with self._lock:
             track = self._log.add(record)
-        if track and isinstance(record, MemoryRecord) and "leak" not in self._thresholds.disabled:
+        if track and "leak" not in self._thresholds.disabled:
             self._warn_of_leak(track)
 
     def add_problem(self, text: str) -> None:

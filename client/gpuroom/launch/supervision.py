@@ -94,7 +94,8 @@ def supervise(
     facts = redacted(facts)
 
     case = Case.of(ending, status, gpus=monitor.gpus, facts=facts)
-    outcome = api.Outcome(key, status, duration_s, peak_bytes, CAUSES[diagnose(case)[0]][0] in MEMORY_VERDICTS)
+    cause, confidence = diagnose(case)
+    outcome = api.Outcome(key, status, duration_s, peak_bytes, CAUSES[cause][0] in MEMORY_VERDICTS)
     if renewer:
         hidden = config.agent.hide_commands or monitor.server_hides_commands
         renewer.finish(structs.replace(outcome, facts=without_job_text(facts) if hidden else facts))
@@ -102,7 +103,7 @@ def supervise(
     run = api.Run(run_id, my_name(), key, status, duration_s, peak_bytes, outcome.out_of_memory, ended_at)
     pids = sorted({job.pid, *monitor.pids, *([facts.allocator.pid] if facts.allocator else [])})
     save_run_record(config, RunRecord(run, pids, os.environ.get("SLURM_JOB_ID"), ending, monitor.gpus, facts))
-    print_job_result(case, peak_bytes)
+    print_job_result(case, cause, confidence, peak_bytes)
     return code
 
 

@@ -93,10 +93,11 @@ class _Watcher:
             if facts.failure is None:
                 return
             case = Case.of(None, status if facts.uncaught else None, facts=facts)
-            verdict = CAUSES[diagnose(case)[0]][0]
+            cause, confidence = diagnose(case)
+            verdict = CAUSES[cause][0]
             # Python has just printed the error, so only one about the GPU needs more words.
             if verdict not in ("not_memory", "unknown"):
-                print_failure(case)
+                print_failure(case, cause, confidence)
             elif status is None or not facts.uncaught:
                 return
             duration_s, now = time.monotonic() - self._started_at, api.to_datetime(time.time())

@@ -5,13 +5,12 @@ from gpuroom_core.placement.sizing import advise_size
 from gpuroom_core.postmortem.advice import list_advice
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS, Cause
-from gpuroom_core.postmortem.diagnosis import diagnose
 from gpuroom_core.postmortem.summary import summary_sentences
 from gpuroom_core.units import format_bytes
+from gpuroom_core.wire.values import Confidence
 
 
-def print_job_result(case: Case, peak_bytes: int | None) -> None:
-    cause = diagnose(case)[0]
+def print_job_result(case: Case, cause: Cause, confidence: Confidence, peak_bytes: int | None) -> None:
     if peak_bytes is not None:
         print_stderr(
             " ".join([f"The job's peak was {format_bytes(peak_bytes)}.", *_next_size(case, cause, peak_bytes)])
@@ -21,11 +20,10 @@ def print_job_result(case: Case, peak_bytes: int | None) -> None:
     for path in case.facts.snapshots:
         print_stderr(f"PyTorch's memory snapshot is in {path}. Open it at https://pytorch.org/memory_viz.")
     if case.status or cause not in ("finished", "finished_after_error"):
-        print_failure(case)
+        print_failure(case, cause, confidence)
 
 
-def print_failure(case: Case) -> None:
-    cause, confidence = diagnose(case)
+def print_failure(case: Case, cause: Cause, confidence: Confidence) -> None:
     first, *details = summary_sentences(case, cause)
     verdict = CAUSES[cause][0]
     if verdict in ("not_memory", "unknown") and case.status:

@@ -13,8 +13,6 @@ from gpuroom_core.postmortem.tracebacks import Message, Traceback, TracebackRead
 from gpuroom_core.text import printable
 from gpuroom_core.wire.failure import Failure
 
-__all__ = ["Failure", "read_exception", "read_failure"]
-
 _QUOTE_CHARS = 240
 _MAX_PROCESSES = 1024
 # How many lines below an exception can still belong to its message, not counting those of a traceback.

@@ -24,10 +24,7 @@ def explain(
     log_was_read: bool = False,
 ) -> Postmortem:
     """`exit_status` is in the shell's form. `failure` comes from a log. `gpus` are those that the job could use."""
-    return explain_case(Case.of(ending, exit_status, failure, gpus=gpus, facts=facts, log_was_read=log_was_read))
-
-
-def explain_case(case: Case) -> Postmortem:
+    case = Case.of(ending, exit_status, failure, gpus=gpus, facts=facts, log_was_read=log_was_read)
     (cause, confidence), failure = diagnose(case), case.failure
     return Postmortem(
         CAUSES[cause][0],

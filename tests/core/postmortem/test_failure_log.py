@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuroom_core.postmortem.failure_log import Failure, read_failure
+from gpuroom_core.postmortem.failure_log import read_failure
 from gpuroom_core.postmortem.verdict import explain
 from gpuroom_core.units import GIB, MIB
+from gpuroom_core.wire.failure import Failure
 
 OLD = (
     "RuntimeError: CUDA out of memory. Tried to allocate 512.00 MiB (GPU 1; 12.00 GiB total capacity; "
