@@ -22,7 +22,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev .bench-venv/installed
 	$(BIN)/python bench $(ARGS)
 
-# The tests in tests/pytorch skip without this. It takes about 5 GB, so `make test` does not install it.
+# The tests in tests/pytorch skip without this. It takes about 6 GB, so `make test` does not install it.
 torch-venv: .torch-venv/installed
 
 # The probe on the oldest Python and PyTorch that it supports. CI does not run this, because it takes another 5 GB.

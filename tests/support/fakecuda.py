@@ -38,7 +38,7 @@ def build_torch_command(folder: Path, nvml_folder: Path) -> list[str]:
     # pip writes RECORD last, so an interrupted install does not count.
     record = next(TORCH_VENV.glob("lib/*/site-packages/torch-*.dist-info/RECORD"), None)
     if record is None:
-        return skip_outside_ci("PyTorch is not installed; `make torch-venv` installs it (about 5 GB)")
+        return skip_outside_ci("PyTorch is not installed; `make torch-venv` installs it (about 6 GB)")
     headers = next(record.parents[1].glob("nvidia/*/include/driver_types.h")).parent
     (folder / "crt").mkdir()
     (folder / "crt/host_defines.h").write_text(_HOST_DEFINES)
