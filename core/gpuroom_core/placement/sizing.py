@@ -1,4 +1,4 @@
-"""Estimate the memory to request from the peaks of earlier runs."""
+"""Estimate the memory to request from the peaks of earlier runs, or from a failed attempt."""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +11,33 @@ RUNS_CONSIDERED = 5
 _HEADROOM = 1.1
 # A run that lasted this long shows how much memory the command needs, even if it did not finish.
 _LONG_ENOUGH_S = 10 * MINUTE_S
+# One retry is enough for a job whose tensors are half as large again as its request. The rest is for its CUDA context
+# and PyTorch's cache.
+_RETRY_GROWTH = 1.75
 
 
 def size_to_ask_bytes(peak_bytes: int) -> int:
-    step_bytes = GIB if peak_bytes > 8 * GIB else 256 * MIB
-    return math.ceil(peak_bytes * _HEADROOM / step_bytes) * step_bytes
+    return _round_up_bytes(peak_bytes * _HEADROOM, is_large=peak_bytes > 8 * GIB)
+
+
+def retry_size_bytes(asked_bytes: int, needed_bytes: int, usable_bytes: int) -> int | None:
+    """The `--mem` for the attempt after an OOM, or None if a GPU of this size cannot give the job more.
+
+    `needed_bytes` is what the job held plus the request that was refused. The job was cut off there, so it is only a
+    lower bound. A result that equals `usable_bytes` means the whole GPU, which only `--exclusive` can get.
+    """
+    if needed_bytes < asked_bytes:  # The request was large enough, and another process took the room.
+        return min(asked_bytes, usable_bytes) if needed_bytes <= usable_bytes else None
+    if needed_bytes > usable_bytes or asked_bytes >= usable_bytes:
+        return None
+    grown_bytes = _round_up_bytes(asked_bytes * _RETRY_GROWTH, is_large=asked_bytes > 8 * GIB)
+    size_bytes = max(grown_bytes, size_to_ask_bytes(needed_bytes))
+    return size_bytes if size_bytes <= largest_mem_bytes(usable_bytes) else usable_bytes
+
+
+def _round_up_bytes(size_bytes: float, *, is_large: bool) -> int:
+    step_bytes = GIB if is_large else 256 * MIB
+    return math.ceil(size_bytes / step_bytes) * step_bytes
 
 
 def largest_mem_bytes(usable_bytes: int) -> int:
