@@ -63,6 +63,12 @@ def needed_bytes(request: PlacementRequest, capacity: GpuCapacity) -> int:
     return request.size.bytes_on(total_bytes) if request.size else total_bytes // 2
 
 
+def needs_whole_gpu(request: PlacementRequest, capacity: GpuCapacity) -> bool:
+    """Whether the request cannot share this GPU with any other job."""
+    vitals = capacity.gpu.vitals
+    return request.policy == "exclusive" or bool(vitals and vitals.compute_mode == "exclusive_process")
+
+
 def has_room(request: PlacementRequest, capacity: GpuCapacity) -> bool:
     if capacity.unavailable or capacity.room_bytes is None:
         return False

@@ -46,7 +46,8 @@ class Claim(Record):
     node: str | None = None
     held_bytes: dict[str, int] = {}  # by GPU UUID; empty while it waits
     earlier_process_ids: tuple[str, ...] = field(default=(), name="known")  # on those GPUs before the claim
-    reserved: tuple[str, ...] = ()  # while it waits, later requests cannot use these GPUs
+    reserved: tuple[str, ...] = ()  # while it waits, later jobs must leave it room on these GPUs
+    granted_at: float | None = None  # None while it waits, and if 512f7a3 granted it
 
     @property
     def waiting(self) -> bool:

@@ -1,6 +1,6 @@
 """Choose a node and GPUs for a request, and explain the decision."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 
 from msgspec import Struct, structs
@@ -17,11 +17,12 @@ from gpuroom_core.placement.choice import (
     needed_bytes,
 )
 from gpuroom_core.placement.claims import WAITING_TTL_S, Claim, PlacementRequest
-from gpuroom_core.placement.queue import after_queue, ask_again_s, reserve
-from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, describe_use
+from gpuroom_core.placement.queue import Queue, ask_again_s
+from gpuroom_core.placement.reservation import reserve
+from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity, describe_use, name_largest_job
 from gpuroom_core.text import counted
 from gpuroom_core.units import format_bytes
-from gpuroom_core.wire.faults import sentence_of
+from gpuroom_core.wire.faults import Fault, sentence_of
 from gpuroom_core.wire.values import RefusalCode
 
 MAX_EXPLAINED_GPUS = 64
@@ -32,32 +33,73 @@ class Decision(Struct):
     node: NodeCapacity | None = None
     gpus: list[GpuCapacity] = []
     refusal: RefusalCode | None = None
+    ahead: list[Claim] = []  # the earlier waiting claims that count on the chosen node
 
 
-def decide(request: PlacementRequest, cluster: Iterable[NodeCapacity], earlier: Sequence[Claim] = ()) -> Decision:
-    """`earlier` are the waiting claims that came first, oldest first."""
+def decide(request: PlacementRequest, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim] = ()) -> Decision:
+    """`earlier` are the waiting claims that came first, oldest first.
+
+    `cluster` must have all nodes, unless the request names one.
+    """
+    return _decide(request, *_nodes_and_queue(request, cluster, earlier))
+
+
+def try_grant(
+    claim: Claim, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim], now: float
+) -> tuple[Claim, Decision]:
+    """Grant the claim if it fits. Otherwise return it as waiting, with the GPUs that it reserves."""
+    request = claim.request
+    nodes, queue = _nodes_and_queue(request, cluster, earlier)
+    decision = _decide(request, nodes, queue)
+    if decision.node is None:
+        # If the UUIDs are all on one node, store that node, so that each renewal need not read the whole cluster.
+        if request.uuids and len(nodes) == 1:
+            request = structs.replace(request, node=nodes[0].node)
+        expires_at = now + ask_again_s(len(earlier)) + WAITING_TTL_S
+        reserved = reserve(claim, nodes, queue, now)
+        return structs.replace(claim, request=request, reserved=reserved, expires_at=expires_at), decision
+    # A request without a size takes all the room, but not the part that is held back for earlier requests.
+    left = {capacity.gpu.device.uuid: capacity for capacity in queue.left_on(decision.node).gpus}
+    uuids = [capacity.gpu.device.uuid for capacity in decision.gpus]
+    granted = structs.replace(
+        claim,
+        node=decision.node.node,
+        held_bytes={uuid: granted_bytes(request, left[uuid]) for uuid in uuids},
+        earlier_process_ids=tuple(process.id for capacity in decision.gpus for process in capacity.gpu.processes or ()),
+        reserved=(),
+        granted_at=now,
+        expires_at=now + claim.ttl_s,
+    )
+    return granted, decision
+
+
+def _nodes_and_queue(
+    request: PlacementRequest, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim]
+) -> tuple[list[NodeCapacity], Queue]:
     nodes = [node for node in cluster if in_scope(request, node)]
+    return nodes, Queue(cluster, earlier, whole_cluster=request.node is None)
+
+
+def _decide(request: PlacementRequest, nodes: list[NodeCapacity], queue: Queue) -> Decision:
     if not nodes:
         return Decision([_unknown_node_reason(request)], refusal="unknown_node")
-    if best := _best_choice(request, nodes, earlier):
+    if best := _best_choice(request, nodes, queue):
         node, uuids = best
         gpus = [capacity for capacity in node.gpus if capacity.gpu.device.uuid in uuids]
         others = [other for other in nodes if other is not node]
-        return Decision(
-            [_headline(request, node, gpus), *_explain(request, [node, *others], earlier, uuids)], node, gpus
-        )
+        reasons = [_headline(request, node, gpus), *_explain(request, [node, *others], queue, uuids)]
+        return Decision(reasons, node, gpus, ahead=queue.claims_on(node))
     if not any(_could_fit(request, node) for node in nodes):
-        return Decision(
-            [_never_fits_reason(request, nodes), *_explain(request, nodes, (), set())], refusal="never_fits"
-        )
-    ahead = sum(any(in_scope(claim.request, node) for node in nodes[:8]) for claim in earlier)
-    queue = f", with {counted(ahead, 'earlier request')} waiting" if ahead else ""
-    headline = f"No room for {describe_request(request)} now{queue}."
-    return Decision([headline, *_explain(request, nodes, earlier, set())], refusal="no_room")
+        reasons = [_never_fits_reason(request, nodes), *_explain(request, nodes, queue, set())]
+        return Decision(reasons, refusal="never_fits")
+    ahead = queue.count_waiting_for(nodes)
+    waiting = f", with {counted(ahead, 'earlier request')} waiting" if ahead else ""
+    headline = f"No room for {describe_request(request)} now{waiting}."
+    return Decision([headline, *_explain(request, nodes, queue, set())], refusal="no_room")
 
 
 def _best_choice(
-    request: PlacementRequest, nodes: list[NodeCapacity], earlier: Sequence[Claim]
+    request: PlacementRequest, nodes: list[NodeCapacity], queue: Queue
 ) -> tuple[NodeCapacity, set[str]] | None:
     """For speed, skip the nodes whose best possible rank cannot beat the best choice so far."""
     bounds = [(bound, node) for node in nodes if (bound := best_possible_rank(request, node))]
@@ -66,36 +108,9 @@ def _best_choice(
     for bound, node in sorted(bounds, key=itemgetter(0), reverse=True):
         if bound <= best_rank:
             break
-        if (choice := choose(request, after_queue(node, earlier))) and choice[0] > best_rank:
+        if (choice := choose(request, queue.left_on(node))) and choice[0] > best_rank:
             best_rank, best = choice[0], (node, {capacity.gpu.device.uuid for capacity in choice[1]})
     return best
-
-
-def try_grant(
-    claim: Claim, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim], now: float
-) -> tuple[Claim, Decision]:
-    """Grant the claim if it fits. Otherwise return it as waiting, with the GPUs that it reserves."""
-    decision = decide(claim.request, cluster, earlier)
-    if decision.node is None:
-        nodes = [node for node in cluster if in_scope(claim.request, node)]
-        # If the UUIDs are all on one node, store that node, so that each renewal need not read the whole cluster.
-        request = (
-            structs.replace(claim.request, node=nodes[0].node)
-            if claim.request.uuids and len(nodes) == 1
-            else claim.request
-        )
-        expires_at = now + ask_again_s(len(earlier)) + WAITING_TTL_S
-        reserved = reserve(request, nodes, earlier, now - claim.created_at)
-        return structs.replace(claim, request=request, reserved=reserved, expires_at=expires_at), decision
-    granted = structs.replace(
-        claim,
-        node=decision.node.node,
-        held_bytes={capacity.gpu.device.uuid: granted_bytes(claim.request, capacity) for capacity in decision.gpus},
-        earlier_process_ids=tuple(process.id for capacity in decision.gpus for process in capacity.gpu.processes or ()),
-        reserved=(),
-        expires_at=now + claim.ttl_s,
-    )
-    return granted, decision
 
 
 def describe_request(request: PlacementRequest) -> str:
@@ -147,9 +162,7 @@ def _headline(request: PlacementRequest, node: NodeCapacity, gpus: list[GpuCapac
     return f"Chose {node.node} GPU {labels} for {describe_request(request)}.{notes}"
 
 
-def _explain(
-    request: PlacementRequest, nodes: list[NodeCapacity], earlier: Sequence[Claim], chosen: set[str]
-) -> list[str]:
+def _explain(request: PlacementRequest, nodes: list[NodeCapacity], queue: Queue, chosen: set[str]) -> list[str]:
     lines: list[str] = []
     for done, node in enumerate(nodes):
         if len(lines) >= MAX_EXPLAINED_GPUS:
@@ -157,17 +170,19 @@ def _explain(
         if node.unavailable:
             lines.append(f"{node.node}: {node.unavailable.sentence}.")
             continue
-        for capacity, queued in zip(node.gpus, after_queue(node, earlier).gpus, strict=True):
-            reason_text = _gpu_reason(request, node, capacity, queued, chosen)
+        for capacity, left in zip(node.gpus, queue.left_on(node).gpus, strict=True):
+            reason_text = _gpu_reason(request, node, capacity, left, chosen)
             lines.append(f"{node.node} GPU {capacity.gpu.device.label}: {reason_text}.")
     return lines
 
 
 def _gpu_reason(
-    request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacity, queued: GpuCapacity, chosen: set[str]
+    request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacity, left: GpuCapacity, chosen: set[str]
 ) -> str:
     room = f"{format_bytes(capacity.room_bytes)} of room"
     if capacity.gpu.device.uuid in chosen:
+        if left.room_bytes != capacity.room_bytes:
+            room = f"{format_bytes(left.room_bytes)} of room that no earlier request needs"
         return f"chosen, with {room}; {describe_use(capacity)}"
     unavailable = sentence_of(capacity.unavailable)
     if reason := (unavailable if capacity.gpu.fault else None) or excluded(request, node, capacity) or unavailable:
@@ -176,6 +191,23 @@ def _gpu_reason(
         if request.policy == "exclusive" and capacity.busy:
             return f"in use; {describe_use(capacity)}"
         return f"only {room}, {format_bytes(needed_bytes(request, capacity))} needed; {describe_use(capacity)}"
-    if not has_room(request, queued):
-        return sentence_of(queued.unavailable) or "its room goes to an earlier request"
+    if not has_room(request, left):
+        return f"{room}, but {_held_back_reason(node, left.held_back)}"
     return f"{room}, but " + ("another ranks higher" if chosen else "too few such GPUs on this node")
+
+
+def _held_back_reason(node: NodeCapacity, shares: Sequence[HeldBack]) -> str:
+    """Names the claim that holds back the most, and the job that it waits for."""
+    largest = max(shares, key=lambda share: share.held_bytes)
+    claim = largest.claim
+    kept = Fault("reserved", (claim.user or "someone",)).sentence
+    text = f"{format_bytes(largest.held_bytes)} is {kept} ({describe_request(claim.request)})"
+    reserved = [] if largest.fits_now else [each for each in node.gpus if each.gpu.device.uuid in claim.reserved]
+    if full := [capacity for capacity in reserved if not has_room(claim.request, capacity)]:
+        text += f", which waits for {name_largest_job(full[0])} on GPU {full[0].gpu.device.label}"
+        text += f" and for jobs on {counted(len(full) - 1, 'more GPU')}" if len(full) > 1 else ""
+    elif largest.fits_now:
+        text += ", which is about to start"
+    if others_bytes := sum(share.held_bytes for share in shares) - largest.held_bytes:
+        text += f", and {format_bytes(others_bytes)} is kept for other earlier requests"
+    return text

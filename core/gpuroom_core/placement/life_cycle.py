@@ -43,8 +43,10 @@ def place(store: ClaimStore, claim: Claim, now: float, *, may_wait: bool) -> Gra
     placed, decision = try_grant(claim, store.nodes(claim.request.node), earlier, now)
     if placed.node is not None:
         # Another replica of the server may have stored a report since the nodes were read.
-        placed, confirmed = try_grant(claim, [store.lock_node(placed.node)], earlier, now)
+        placed, confirmed = try_grant(claim, [store.lock_node(placed.node)], decision.ahead, now)
         if placed.waiting:
+            # One node is too little to choose from, so the claim keeps the GPUs that it had reserved.
+            placed = structs.replace(claim, expires_at=placed.expires_at)
             decision = structs.replace(confirmed, refusal="no_room")
         elif list(placed.held_bytes) != [capacity.gpu.device.uuid for capacity in decision.gpus]:
             decision = confirmed

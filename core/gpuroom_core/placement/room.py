@@ -19,6 +19,14 @@ WHOLE_NODE = "*"
 _UNLISTED_JOB_BYTES = GIB
 
 
+class HeldBack(Struct, gc=False):
+    """The part of one GPU's room that a waiting claim keeps from later requests."""
+
+    claim: Claim
+    held_bytes: int
+    fits_now: bool  # the claim will be granted when it next asks
+
+
 class GpuCapacity(Struct, gc=False):
     """One GPU as placement sees it."""
 
@@ -30,9 +38,10 @@ class GpuCapacity(Struct, gc=False):
     busy: bool = False
     busy_unclaimed: bool = False  # with a job that has no claim
     unavailable: Fault | None = None  # why it cannot be chosen, even if it has room
-    drained: bool = False
     claims: tuple[Claim, ...] = ()
     matches: dict[str, str] | None = None
+    jobs_bytes: tuple[int, ...] = ()  # `held_bytes`, divided into the parts that can end separately
+    held_back: tuple[HeldBack, ...] = ()  # only in the capacity that a `Queue` leaves
 
 
 class NodeCapacity(Struct, gc=False):
@@ -96,23 +105,25 @@ def _gpu_capacity(gpu: Gpu, claims: tuple[Claim, ...], drains: Mapping[str, str]
     if usable_bytes is not None and gpu.used_bytes is not None:
         matches = capacity.matches = match_processes(gpu, claims) if claims else {}
         unlisted_bytes = (gpu.unlisted_peak_bytes or 0) + _growth_bytes(gpu.unlisted_growth)
-        capacity.unclaimed_bytes = unlisted_bytes
+        jobs_bytes = [unlisted_bytes]
         for process in gpu.processes or ():
             expected_bytes = max(process.expected_peak_bytes or 0, process.used_bytes or 0)
             expected_bytes += _growth_bytes(process.growth)
             if process.id in matches:
                 peaks_by_claim[matches[process.id]] += expected_bytes
             else:
-                capacity.unclaimed_bytes += expected_bytes
+                jobs_bytes.append(expected_bytes)
                 capacity.busy_unclaimed |= not process.graphics_only
-        claimed_bytes = sum(max(c.held_bytes[uuid], peaks_by_claim[c.id]) for c in claims) if claims else 0
-        capacity.held_bytes = max(gpu.used_bytes, capacity.unclaimed_bytes + claimed_bytes)
+        capacity.unclaimed_bytes = sum(jobs_bytes)
+        for claim in claims:
+            jobs_bytes.append(max(claim.held_bytes[uuid], peaks_by_claim[claim.id]))
+        jobs_bytes[0] += max(0, gpu.used_bytes - sum(jobs_bytes))
+        capacity.held_bytes, capacity.jobs_bytes = sum(jobs_bytes), tuple(jobs_bytes)
         capacity.room_bytes = max(0, usable_bytes - capacity.held_bytes - margin_bytes(usable_bytes))
         working_unseen = gpu.processes is None and bool(gpu.vitals and (gpu.vitals.utilization_ratio or 0) > 0.2)
         capacity.busy_unclaimed |= unlisted_bytes > _UNLISTED_JOB_BYTES or working_unseen
         capacity.busy = capacity.busy_unclaimed or bool(claims)
-    reason = drain_reason(gpu, drains)
-    capacity.unavailable, capacity.drained = _unavailable_reason(capacity, reason), reason is not None
+    capacity.unavailable = _unavailable_reason(capacity, drain_reason(gpu, drains))
     if capacity.unavailable and capacity.room_bytes is not None:
         capacity.room_bytes = 0
     return capacity
@@ -141,6 +152,26 @@ def _unavailable_reason(capacity: GpuCapacity, drained: str | None) -> Fault | N
     if capacity.claims and any(claim.request.policy == "exclusive" for claim in capacity.claims):
         return Fault("claimed_exclusively", (capacity.claims[0].user or "someone",))
     return None
+
+
+def name_largest_job(capacity: GpuCapacity) -> str:
+    """Its process if the driver lists one, and otherwise its claim."""
+    uuid, matches = capacity.gpu.device.uuid, capacity.matches or {}
+    claimed_bytes = {claim.id: claim.held_bytes[uuid] for claim in capacity.claims}
+    jobs = [
+        (
+            max(process.used_bytes or 0, claimed_bytes.get(matches.get(process.id, ""), 0)),
+            name_process(process.identity),
+        )
+        for process in capacity.gpu.processes or ()
+        if not process.graphics_only
+    ]
+    jobs += [
+        (claimed_bytes[claim.id], f"the job of {claim.user or 'someone'} with the claim {claim.id}")
+        for claim in capacity.claims
+        if claim.id not in matches.values()
+    ]
+    return max(jobs)[1] if jobs else "memory that belongs to no listed job"
 
 
 def describe_use(capacity: GpuCapacity) -> str:

@@ -229,7 +229,7 @@ def test_a_claim_blocked_by_an_unclaimed_job_reserves_only_that_gpu_for_a_limite
     assert try_grant(waiter, [node(*gpus)], [], 0)[0].reserved == ("GPU-0-None",)
     assert try_grant(waiter, [node(*gpus)], [], 3600)[0].reserved == ()
     claimed = node(gpu(0), gpu(1), gpu(2), claims=[claim("c", 2)])
-    assert len(try_grant(waiter, [claimed], [], 3600)[0].reserved) == 3
+    assert len(try_grant(waiter, [claimed], [], 60)[0].reserved) == 3
 
 
 def test_a_lost_gpu_is_worth_waiting_for_only_if_it_could_fit():
