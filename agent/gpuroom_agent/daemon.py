@@ -10,6 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpuroom_agent.ledger.folder import ClaimsFolder
+from gpuroom_agent.ledger.ledger_sync import LedgerSync
 from gpuroom_agent.monitor import Monitor, Observation
 from gpuroom_agent.private_files import make_private_folder
 from gpuroom_agent.report_sender import ReportSender
@@ -19,6 +21,7 @@ from gpuroom_agent.sources.nvml import NvmlSource
 from gpuroom_agent.sources.source import Source
 from gpuroom_agent.spool import DEFAULT_LIMIT_BYTES, Spool
 from gpuroom_core.errors import GpuroomError
+from gpuroom_core.wire.api import EndedRun
 from gpuroom_core.wire.report import WRONG_CLOCK_S, Batch, Reading, Receipt
 from gpuroom_core.wire.scrubbing import without_commands
 
@@ -37,8 +40,14 @@ class AgentSettings(Struct):
 
 
 class Agent:
-    def __init__(self, settings: AgentSettings, send: Callable[[Batch], Receipt], source: Source | None = None) -> None:
-        """Without a `source`, it reads this machine's NVIDIA driver."""
+    def __init__(
+        self,
+        settings: AgentSettings,
+        send: Callable[[Batch], Receipt],
+        source: Source | None = None,
+        send_run: Callable[[EndedRun], object] | None = None,
+    ) -> None:
+        """Without a `source`, it reads this machine's NVIDIA driver. `send_run` delivers the outcome of a job."""
         self._settings = settings
         # A node name can contain any character, so it is not safe as a folder name.
         name = hashlib.sha256(settings.node.encode()).hexdigest()[:12]
@@ -50,7 +59,9 @@ class Agent:
         self._monitor = Monitor(source, state.tracker)
         self._reporter = Reporter(settings.node, state.agent)
         self._spool = Spool(folder / "spool", settings.spool_limit_bytes, state.dropped_reports)
-        self._sender = ReportSender(send, self._spool, source.now, state.clock_offset_s)
+        self._sender = ReportSender(send, self._spool, source.now, state.clock_offset_s, self._after_report)
+        copy_name = hashlib.sha256(os.fsencode(f"{os.getuid()} {folder.resolve()}")).hexdigest()[:12]
+        self._ledger = LedgerSync(ClaimsFolder(), copy_name, send_run)
         self._saved_at = 0.0
         self._saved_essentials: object = None
         self._problems: set[str] = set()
@@ -59,7 +70,7 @@ class Agent:
         """Report until `stop` is set or the source ends."""
         self._sender.start()
         try:
-            for observation in self._monitor.observations(stop, _POLL_S):
+            for observation in self._monitor.observations(stop, _POLL_S, self._ledger.has_changed):
                 self._report(observation)
             if self._monitor.ready:
                 self._report(self._monitor.take(), last=True)
@@ -71,13 +82,19 @@ class Agent:
     def _must_release_driver(self) -> bool:
         return bool(self._sender.receipt and self._sender.receipt.release_driver)
 
+    def _hides_commands(self) -> bool:
+        return self._settings.hide_commands or bool(self._sender.receipt and self._sender.receipt.hide_commands)
+
+    def _after_report(self, receipt: Receipt) -> None:
+        self._ledger.after_report(receipt, hide_commands=self._hides_commands())
+
     def _report(self, observation: Observation, *, last: bool = False) -> None:
         now, reading, sender = observation.at, observation.reading, self._sender
         reading.managed, reading.clock_error_s = self._settings.managed, sender.clock_error_s
         reading.dropped_reports = self._spool.dropped
         report = self._reporter.report(observation, last=last)
-        hidden = self._settings.hide_commands or (sender.receipt and sender.receipt.hide_commands)
-        sender.post(without_commands(report) if hidden else report)
+        report.ledger = self._ledger.take(reading.gpus)
+        sender.post(without_commands(report) if self._hides_commands() else report)
         self._log_problems(reading)
 
         # Saving is more expensive than a report, so save at once only if something changed that a restart would lose.

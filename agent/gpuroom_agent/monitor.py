@@ -1,7 +1,7 @@
 """Feed a tracker from a source, and take its readings. The agent, `run`, `analyze` and the simulation all use this."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -52,11 +52,15 @@ class Monitor:
         self._health = SamplerHealth(None)
         self._released = False
 
-    def observations(self, stop: threading.Event, poll_s: float) -> Iterator[Observation]:
-        """Each observation when it is due, until the source ends. `stop` is checked every `poll_s`."""
+    def observations(
+        self, stop: threading.Event, poll_s: float, has_other_news: Callable[[], bool] = lambda: False
+    ) -> Iterator[Observation]:
+        """Each observation when it is due, until the source ends. The two conditions are checked every `poll_s`."""
         while not stop.is_set():
             if self.poll(max(0.0, min(poll_s, self.due_in_s())) if self.ready else poll_s) is None:
                 return
+            if self.ready and self.due_in_s() > self._urgent_every_s and has_other_news():
+                self.tracker.report_due = True
             if self.ready and self.due_in_s() <= 0:
                 yield self.take()
 

@@ -22,8 +22,15 @@ _CLOCK_TOLERANCE_S = 1.0
 
 class ReportSender:
     def __init__(
-        self, send: Callable[[Batch], Receipt], spool: Spool, now: Callable[[], float], clock_offset_s: float | None
+        self,
+        send: Callable[[Batch], Receipt],
+        spool: Spool,
+        now: Callable[[], float],
+        clock_offset_s: float | None,
+        after_report: Callable[[Receipt], None] | None = None,
     ) -> None:
+        """`after_report` is called on the sender's thread, when the server has taken a current report."""
+        self._after_report = after_report
         self.clock_offset_s = clock_offset_s
         self.clock_error_s: float | None = None
         self.receipt: Receipt | None = None
@@ -80,6 +87,8 @@ class ReportSender:
         with self._lock:
             if self._current is current:
                 self._current = None
+        if self._after_report and self.receipt:
+            self._after_report(self.receipt)
 
     def _deliver_backlog(self, backlog: dict[int, Report]) -> None:
         try:

@@ -37,7 +37,7 @@ class Spool:
 
     def put(self, report: Report) -> int | None:
         """Returns the report's number, or None if the write failed. A full spool drops its oldest reports."""
-        body = msgspec.json.encode(Batch(FORMAT_VERSION, [msgspec.structs.replace(report, reading=None)]))
+        body = msgspec.json.encode(Batch(FORMAT_VERSION, [msgspec.structs.replace(report, reading=None, ledger=None)]))
         with self._lock:
             while self._sizes_bytes and self._total_bytes + _disk_usage_bytes(len(body)) > self._limit_bytes:
                 self.drop(next(iter(self._sizes_bytes)))

@@ -145,7 +145,9 @@ def grant_view(claim: Claim, node: NodeCapacity | None, now: float, reasons: lis
     expires_at = to_datetime(claim.expires_at)
     if claim.waiting:
         again_s = round(max(1.0, claim.expires_at - WAITING_TTL_S - now), 1)
-        return Grant(claim.id, "waiting", expires_at, None, [], None, reasons, ask_again_seconds=again_s)
+        return Grant(
+            claim.id, "waiting", expires_at, None, [], None, reasons, [], again_s, held_back_uuids=[*claim.reserved]
+        )
     gpus = [gpu_view(node, each) for each in node.gpus if each.gpu.device.uuid in claim.held_bytes] if node else []
     again_s = round((claim.expires_at - now) / RENEWALS_PER_TTL, 2)
     return Grant(claim.id, "held", expires_at, claim.node, gpus, visible_devices(gpus), reasons, [], again_s)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from gpuroom_core.errors import RequestError
 from gpuroom_core.units import MINUTE_S
+from gpuroom_core.wire.api import EndedRun
 from gpuroom_core.wire.report import Batch, Receipt
 from gpuroom_service.cluster import liveness
 from gpuroom_service.cluster.claims import ClaimService
@@ -47,7 +48,7 @@ class Service:
         self.writer, self.nodes, self.metrics = Writer(self.database), NodeStore(), ServerMetrics()
         self.ingest = Ingest(settings, self.database, self.nodes, self.outbox, self.metrics, clock)
         self.reports = ReportBatcher(self.ingest, self.writer, self.metrics)
-        self.claims = ClaimService(self.writer, self.nodes, clock, hide_commands=settings.hide_commands)
+        self.claims = ClaimService(self.database, self.writer, self.nodes, clock, hide_commands=settings.hide_commands)
         fixed = {secret: TokenInfo(role, role) for secret, role in settings.fixed_tokens.items()}
         self.token_cache = TokenCache(self.database, fixed)
         self.dispatchers = [
@@ -86,6 +87,13 @@ class Service:
             raise unavailable(error) from None
         except TimeoutError:
             raise too_slow() from None
+
+    def receive_run(self, run: EndedRun) -> None:
+        """For an agent in this same process."""
+        try:
+            self.claims.record_ended_run(run)
+        except UNAVAILABLE as error:
+            raise unavailable(error) from None
 
     def is_simulated(self) -> bool:
         with self.database.read() as connection:
@@ -134,9 +142,7 @@ class Service:
     def _write_heartbeat(self) -> float:
         refusing = self._refusing_reports()
         try:
-            since = self.writer.commit(
-                lambda c: liveness.write_heartbeat(c, self.nodes, self.clock(), refusing_reports=refusing)
-            )
+            since = self.writer.commit(lambda c: liveness.write_heartbeat(c, self.clock(), refusing_reports=refusing))
         except Exception:
             self._heartbeat_at = None
             raise

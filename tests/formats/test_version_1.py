@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from gpuroom.backends.claim_files import ClaimFiles
 from gpuroom.backends.run_records import RunRecords
 from gpuroom.config.agent import build_agent_settings
 from gpuroom.config.loading import load_config
 from gpuroom.config.server import build_settings
 from gpuroom_agent import saved_state
+from gpuroom_agent.ledger.claim_files import read_claim_files
+from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.spool import Spool
 from gpuroom_core.units import GIB, MIB
 from gpuroom_service.settings import AlertRoute
@@ -75,7 +76,9 @@ def test_run_records_and_claim_files(samples, monkeypatch):
     (record,) = RunRecords(samples).newest_first("key")
     assert (record.run.peak_bytes, record.ending.process.identity.pid) == (50 * MIB, 2)
     monkeypatch.setenv("GPUROOM_CLAIMS_DIR", str(samples / "claims"))
-    assert [claim.held_bytes for claim in ClaimFiles().live(START)] == [{"GPU-a": GIB}]
+    assert [claim.held_bytes for claim in read_claim_files(ClaimsFolder(clock=lambda: START), None).live] == [
+        {"GPU-a": GIB}
+    ]
 
 
 def test_the_config():

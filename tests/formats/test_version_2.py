@@ -25,7 +25,7 @@ def test_an_unsent_outcome(tmp_path):
     sent = []
     unsent = UnsentOutcomes(Path(shutil.copytree(SAMPLES, tmp_path / "v2")))
 
-    unsent.send_all("http://127.0.0.1:9478", sent.append)
+    assert list(unsent.send_all("http://127.0.0.1:9478", sent.append, START + 60)) == ["claim"]
 
     assert [(each.claim_id, each.secret, each.outcome.facts.oom.holders[0].name) for each in sent] == [
         ("claim", "secret", "losses")

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from gpuroom.backends.http_client import HttpClient, Unreachable
 from gpuroom.config.loading import DEFAULT_URL, data_folder, secret_from_environment
 from gpuroom.config.schema import ConfigFile
 from gpuroom_core.addresses import is_loopback
-from gpuroom_core.errors import GpuroomError, RequestError
+from gpuroom_core.errors import GpuroomError, NoRoom, RequestError
+from gpuroom_core.wire.api import Refused
+
+T = TypeVar("T")
 
 _PAGE_ITEMS = 10_000
 
@@ -61,3 +64,12 @@ def connect_as_agent(config: ConfigFile) -> ApiClient:
 
 def is_outage(error: GpuroomError) -> bool:
     return isinstance(error, Unreachable) or (isinstance(error, RequestError) and error.status >= 500)
+
+
+def call_placement(client: ApiClient, method: str, route: str, answer: type[T], **request: Any) -> T:
+    """Like `call`, but a refusal raises NoRoom."""
+    status, content = client.exchange(method, route, **request)
+    if status == 409:
+        refused = client.decode(200, content, Refused)
+        raise NoRoom(refused.code, refused.reasons)
+    return client.decode(status, content, answer)

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from gpuroom.backends.own_claim import OwnClaim
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.wire.run_facts import RunFacts
@@ -38,16 +39,12 @@ class JobRecord(Struct):
 
 
 class Backend(Protocol):
-    """`advise`, `claim` and `renew` raise NoRoom. Every method may raise GpuroomError."""
+    """`advise` and `claim` raise NoRoom. Every method may raise GpuroomError."""
 
     def advise(self, request: api.ClaimRequest) -> api.Advice: ...
 
-    def claim(self, request: api.ClaimRequest) -> api.Grant: ...
-
-    def renew(self, claim_id: str) -> api.Grant: ...
-
-    def release(self, claim_id: str, outcome: api.Outcome | None, *, postpone: bool = False) -> None:
-        """With `postpone`, it does not wait for a server."""
+    def claim(self, request: api.ClaimRequest, own: OwnClaim) -> api.Grant:
+        """While the grant is waiting, ask again with the same `own`."""
 
     def pause(self, seconds: float) -> None:
         """Wait before asking again."""

@@ -6,6 +6,7 @@ know the node.
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from gpuroom.backends.api_client import is_outage
@@ -15,6 +16,7 @@ from gpuroom.backends.server import ServerBackend
 from gpuroom.config.loading import node_name
 from gpuroom.config.schema import ConfigFile
 from gpuroom.terminal.messages import print_stderr
+from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_core.errors import GpuroomError, NoRoom
 from gpuroom_core.wire.faults import Fault, sentence_of
 
@@ -41,7 +43,7 @@ class BackendChooser:
 
         With `for_launch`, it waits longer for a slow server and for a slow driver.
         """
-        self.server = ServerBackend(config, _LAUNCH_TIMEOUT_S if for_launch else _TIMEOUT_S)
+        self.server = ServerBackend(config, _LAUNCH_TIMEOUT_S if for_launch else _TIMEOUT_S, warn)
         self.current: Backend = self.server  # the one that `ask` used last
         self.server_error: GpuroomError | None = None  # why `ask` did not use the server
         self._config, self._warn = config, warn
@@ -87,14 +89,14 @@ class BackendChooser:
     def describe_fallback(self, error: GpuroomError) -> str:
         note = "Reading this machine's driver directly, so no neighbour's history is known."
         if self._expects_server(error):
-            return f"warning: {error} {note} Nor are the server's claims and drains."
+            return f"warning: {error} {note} Some of the server's claims and drains may be unknown too."
         return f"No server. {note}"
 
     def is_this_node(self, node: str | None) -> bool:
         return node in (None, node_name(self._config), os.uname().nodename)
 
     def close(self) -> None:
-        """Stop reading the driver. Claims can still be renewed and released, and a later question starts it again."""
+        """Stop reading the driver. A later question starts it again."""
         if self._local:
             self._local.close()
 
@@ -102,8 +104,10 @@ class BackendChooser:
         if self._local is None:
             # This imports the tracker, and `pick` must not wait for that when the server answers.
             from gpuroom.backends.local import LocalBackend
+            from gpuroom.backends.local_node import open_local_monitor
 
-            self._local = LocalBackend(self._config, wait_for_slow_driver=self._for_launch)
+            open_monitor = partial(open_local_monitor, wait_for_slow_driver=self._for_launch)
+            self._local = LocalBackend(self._config, open_monitor, ClaimsFolder())
         return self._local
 
     @staticmethod

@@ -89,10 +89,13 @@ class HttpClient:
         body: object = None,
         token: str | None = None,
         timeout_s: float | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> tuple[int, bytes]:
         given = {name: value for name, value in (query or {}).items() if value is not None}
         target = self._prefix + route + (f"?{urlencode(given, errors='replace')}" if given else "")
-        headers = self._headers | ({"Authorization": f"Bearer {bearer}"} if (bearer := token or self.token) else {})
+        headers = {**self._headers, **(headers or {})}
+        if bearer := token or self.token:
+            headers["Authorization"] = f"Bearer {bearer}"
         if body is not None:
             headers["Content-Type"] = "application/json"
         content = None if body is None else msgspec.json.encode(request_for_server(body, self.features))

@@ -1,44 +1,44 @@
 """Answers from this node alone: its driver, its claim files and this user's run records."""
 
-import os
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from itertools import takewhile
 
 from msgspec import structs
 
 from gpuroom.backends.backend import JobQuery, JobRecord, Snapshot
-from gpuroom.backends.claim_files import ClaimFiles
 from gpuroom.backends.file_claim_store import FileClaimStore
-from gpuroom.backends.local_node import open_local_monitor
+from gpuroom.backends.own_claim import OwnClaim
 from gpuroom.backends.run_records import RunRecord, RunRecords
 from gpuroom.config.loading import node_name, user_data_folder
 from gpuroom.config.schema import ConfigFile
 from gpuroom.config.thresholds import build_policy
+from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.monitor import Monitor, Observation
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import Alert, RuleInput
 from gpuroom_core.placement import life_cycle
-from gpuroom_core.placement.claims import Claim, PlacementRequest
+from gpuroom_core.placement.claims import parse_request
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.units import MINUTE_S
 from gpuroom_core.views import alert_view, claim_view, gpu_view
 from gpuroom_core.wire import api
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 
 # `top` shows 15 minutes. A second can be in two observations, and then has two points.
 _HISTORY_POINTS = 2 * 15 * MINUTE_S
+_LOCK_TIMEOUT_S = 20
 
 
 class LocalBackend:
     """Starts to read the driver at the first question that needs it, and continues until `close`."""
 
-    def __init__(self, config: ConfigFile, *, wait_for_slow_driver: bool = False) -> None:
-        self._config, self._node, self._wait_for_slow_driver = config, node_name(config), wait_for_slow_driver
-        self._files = ClaimFiles()
+    def __init__(self, config: ConfigFile, open_monitor: Callable[[str], Monitor], folder: ClaimsFolder) -> None:
+        self._config, self._node, self._open_monitor, self._folder = config, node_name(config), open_monitor, folder
         self._monitor: Monitor | None = None
         self._observation: Observation | None = None
-        self._claims: dict[str, Claim] = {}
         self._alerts: dict[str, Alert] = {}
         self._history: dict[str, deque[tuple[int, int, int]]] = defaultdict(lambda: deque(maxlen=_HISTORY_POINTS))
 
@@ -48,41 +48,34 @@ class LocalBackend:
         return None if reading.gpus else reading.driver_fault
 
     def advise(self, request: api.ClaimRequest) -> api.Advice:
-        now = time.time()
-        store = FileClaimStore(self._files, self._node, self._latest(), self._files.live(now), now)
-        return life_cycle.advise(store, _for_this_node(request))
+        return life_cycle.advise(FileClaimStore(self._folder, self._node, self._latest()), _for_this_node(request))
 
-    def claim(self, request: api.ClaimRequest) -> api.Grant:
-        now = time.time()
-        claim = Claim(
-            os.urandom(8).hex(), _for_this_node(request), request.user, now, now, request.ttl_seconds, request.pid
-        )
-        return self._place(claim, may_wait=request.wait)
-
-    def renew(self, claim_id: str) -> api.Grant:
-        claim = self._claims[claim_id]
-        if claim.waiting:
-            return self._place(claim, may_wait=True)
-        # Extending a held claim changes nobody's room, so it needs no lock and no reading.
-        return life_cycle.renew(FileClaimStore(self._files, self._node, None, [], claim.created_at), claim, time.time())
-
-    def release(self, claim_id: str, outcome: api.Outcome | None, *, postpone: bool = False) -> None:
-        self._files.remove(claim_id)
+    def claim(self, request: api.ClaimRequest, own: OwnClaim) -> api.Grant:
+        observation, wish = self._latest(), _for_this_node(request)
+        own.server_url = None  # If a server has queued this claim, it must now learn where the claim was granted.
+        with self._folder.locked(_LOCK_TIMEOUT_S):
+            now = self._folder.clock()
+            claim = Claim(own.id, wish, request.user, own.created_at, now, request.ttl_seconds, request.pid)
+            claim.reserved = own.claim.reserved if own.claim else ()
+            store = FileClaimStore(self._folder, self._node, observation, own)
+            return life_cycle.place(store, claim, now, may_wait=request.wait)
 
     def pause(self, seconds: float) -> None:
         self._read(seconds)
 
     def gpus(self, node: str) -> list[api.GpuView]:
-        return self._gpu_views(self._latest(), [])
+        capacity = node_capacity(self._node, self._latest().reading, [], {}, taken_at=self._latest().at)
+        return [gpu_view(capacity, each) for each in capacity.gpus]
 
     def snapshot(self, node: str | None) -> Snapshot:
         observation = self._read(0.05)
-        now, uuids = observation.at, {gpu.device.uuid for gpu in observation.reading.gpus}
-        claims = [c for c in self._files.live(now) if not uuids.isdisjoint(c.held_bytes or c.request.uuids or uuids)]
+        store = FileClaimStore(self._folder, self._node, observation)
+        capacity = store.lock_node(self._node)
         inputs = RuleInput(self._node, observation.reading, build_policy(self._config.alerts), self._alerts)
-        self._alerts, _ = evaluate_alerts(inputs, now)
+        self._alerts, _ = evaluate_alerts(inputs, observation.at)
         alerts = [alert_view(self._node, alert, simulated=False) for alert in self._alerts.values()]
-        return Snapshot(self._gpu_views(observation, claims), [], alerts, [claim_view(claim) for claim in claims], None)
+        gpus = [gpu_view(capacity, each) for each in capacity.gpus]
+        return Snapshot(gpus, [], alerts, [claim_view(claim) for claim in store.claims], None)
 
     def history(self, gpu: api.GpuView, since_s: float) -> list[api.Point]:
         """Covers only the time since this process started to read the driver."""
@@ -109,21 +102,11 @@ class LocalBackend:
             self._monitor.close()
         self._monitor, self._observation, self._alerts = None, None, {}
 
-    def _place(self, claim: Claim, *, may_wait: bool) -> api.Grant:
-        observation = self._latest()
-        with self._files.locked():
-            now = time.time()
-            others = [other for other in self._files.live(now) if other.id != claim.id]
-            store = FileClaimStore(self._files, self._node, observation, others, claim.created_at)
-            grant = life_cycle.place(store, claim, now, may_wait=may_wait)
-        self._claims[claim.id] = store.saved or claim
-        return grant
-
     def _latest(self) -> Observation:
         return self._observation or self._read(0)
 
     def _read(self, watch_s: float) -> Observation:
-        self._monitor = self._monitor or open_local_monitor(self._node, wait_for_slow_driver=self._wait_for_slow_driver)
+        self._monitor = self._monitor or self._open_monitor(self._node)
         observation = self._observation = self._monitor.read(watch_s)
         observation.reading.managed = self._config.agent.managed
         labels = {gpu.device.uuid: gpu.device.label for gpu in observation.reading.gpus}
@@ -132,17 +115,13 @@ class LocalBackend:
             self._history[labels[envelope.uuid]] += zip(seconds, envelope.min_bytes, envelope.max_bytes, strict=True)
         return observation
 
-    def _gpu_views(self, observation: Observation, claims: list[Claim]) -> list[api.GpuView]:
-        node = node_capacity(self._node, observation.reading, claims, {}, taken_at=observation.at)
-        return [gpu_view(node, capacity) for capacity in node.gpus]
-
     def _run_records(self) -> RunRecords:
         return RunRecords(user_data_folder(self._config))
 
 
 def _for_this_node(request: api.ClaimRequest) -> PlacementRequest:
     """Other users read the claim file, and they may call this node by another name."""
-    return PlacementRequest.from_api(structs.replace(request, node=None))
+    return parse_request(structs.replace(request, node=None))
 
 
 def _as_job_record(record: RunRecord) -> JobRecord:

@@ -7,6 +7,7 @@ import threading
 import click
 
 from gpuroom.backends.api_client import connect_as_agent
+from gpuroom.backends.unsent_outcomes import send_ended_run
 from gpuroom.commands.options import config_option, data_option, managed_option, node_option, url_option
 from gpuroom.config.agent import build_agent_settings
 from gpuroom.config.loading import load_config
@@ -31,7 +32,11 @@ def command(url: str | None, node: str | None, data: str | None, managed: bool, 
     config = load_config(config_file, url=url, node=node, data=data)
     client = connect_as_agent(config)
     settings = build_agent_settings(config, managed=managed)
-    agent = Agent(settings, lambda batch: client.call("POST", "reports", Receipt, body=batch))
+    agent = Agent(
+        settings,
+        lambda batch: client.call("POST", "reports", Receipt, body=batch),
+        send_run=lambda run: send_ended_run(client, run),
+    )
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         # Set the event from a new thread, because the handler may interrupt a `stop.wait` that holds the event's lock.

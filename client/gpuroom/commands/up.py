@@ -29,4 +29,4 @@ def command(config_file: str | None, data: str | None, node: str | None, managed
     with open_service(settings) as service:
         if service.is_simulated():
             raise GpuroomError(f"{service.database.name} holds simulated data. Choose another folder with --data.")
-        serve(service, listener, Agent(agent_settings, service.receive).run)
+        serve(service, listener, Agent(agent_settings, service.receive, send_run=service.receive_run).run)

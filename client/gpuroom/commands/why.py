@@ -54,7 +54,7 @@ def command(
     config = load_config(config_file, url=url)
     failure = read_failure(iter(lambda: log.readline(_MAX_LINE_CHARS), "")) if log else None
     chooser, query = BackendChooser(config), JobQuery(job, user, node)
-    chooser.server.send_postponed()
+    chooser.server.claims.send_postponed()
     if log is None or job or user:
         record: JobRecord | None = find_job(chooser, query)
     else:

@@ -15,7 +15,7 @@ from gpuroom.launch.selection import GpuSelector, Selection, SelectionOptions
 from gpuroom.launch.visibility import VisibleGpuQuery
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.placement.claims import PICK_TTL_S, RUN_TTL_S, PlacementRequest
+from gpuroom_core.placement.claims import PICK_TTL_S, RUN_TTL_S, parse_request
 from gpuroom_core.units import MAX_DURATION_S, parse_duration_s
 from gpuroom_core.wire.report import MAX_GPUS
 
@@ -90,7 +90,7 @@ def _options(
     options = SelectionOptions.of(
         mem=mem, count=n, model=model, pack=pack, exclusive=exclusive, as_uuids=False, wait=wait_s
     )
-    PlacementRequest.from_api(options.request)  # Validate the size before any request is sent.
+    parse_request(options.request)  # Validate the size before any request is sent.
     return options
 
 

@@ -7,13 +7,16 @@ from msgspec import Struct, field, structs
 
 from gpuroom.backends.backend import Backend
 from gpuroom.backends.chooser import BackendChooser
+from gpuroom.backends.own_claim import OwnClaim
+from gpuroom.backends.server_claim_client import ServerClaimClient
 from gpuroom.config.loading import node_name
 from gpuroom.config.schema import ConfigFile
 from gpuroom.launch.visibility import VisibleGpu, VisibleGpuQuery, allowed
-from gpuroom.launch.waiting import request_room
+from gpuroom.launch.waiting import RoomRequest
+from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import GpuroomError, NoRoom
-from gpuroom_core.placement.claims import CLAIM_VARIABLE
+from gpuroom_core.placement.claims import CLAIM_VARIABLE, RUN_TTL_S
 from gpuroom_core.wire import api
 
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "KUBERNETES_SERVICE_HOST")
@@ -51,7 +54,8 @@ class SelectionOptions(Struct):
 
 
 class Selection(Struct):
-    backend: Backend
+    own: OwnClaim
+    server_claims: ServerClaimClient
     answer: api.Advice | api.Grant
     visible: str  # the value for CUDA_VISIBLE_DEVICES
     numbers: list[int]  # the GPUs' indices, as the job's machine or container has them
@@ -77,11 +81,9 @@ class Selection(Struct):
             name: (gpu.label, gpu.uuid) for name, gpu in zip(self.visible.split(","), self.answer.gpus, strict=True)
         }
 
-    def release(self, outcome: api.Outcome | None = None, *, server_hangs: bool = False) -> None:
-        """If the server is unreachable, the claim expires by itself, and the outcome is sent later."""
+    def release(self, outcome: api.Outcome | None = None) -> None:
         if self.claim_id and self.is_ours:
-            with contextlib.suppress(GpuroomError, OSError):
-                self.backend.release(self.claim_id, outcome, postpone=server_hangs)
+            self.server_claims.release(self.own, outcome)
 
 
 class GpuSelector:
@@ -92,14 +94,38 @@ class GpuSelector:
         self.chooser = BackendChooser(config, driver_fault=driver_fault, for_launch=True)
 
     def select(self, options: SelectionOptions) -> Selection:
-        if options.any_node:
-            return self._select_with(self.chooser.server, options)
-        with contextlib.closing(self.chooser):
-            return self.chooser.ask(lambda backend: self._select_with(backend, options), options.request.node)
+        own = OwnClaim(ClaimsFolder(), lasts_with_job=options.request.ttl_seconds == RUN_TTL_S)
+        room_request, keeps_claim = RoomRequest(own, options.wait_s), False
 
-    def _select_with(self, backend: Backend, options: SelectionOptions) -> Selection:
+        def question(backend: Backend) -> Selection:
+            return self._select_with(backend, options, own, room_request)
+
+        try:
+            with contextlib.closing(self.chooser):
+                chooser = self.chooser
+                selection = (
+                    question(chooser.server) if options.any_node else chooser.ask(question, options.request.node)
+                )
+            keeps_claim = options.claim
+            return selection
+        finally:
+            # A caller that wants no claim still needs one to wait in the queue.
+            if not keeps_claim and (own.claim or own.server_url):
+                self.chooser.server.claims.release(own, None)
+
+    def _select_with(
+        self, backend: Backend, options: SelectionOptions, own: OwnClaim, room_request: RoomRequest
+    ) -> Selection:
         request, seen = self._scope_request(backend, options)
-        answer = request_room(backend, request, options.wait_s, claim=options.claim)
+        own.is_on_this_node = bool(seen) or backend is not self.chooser.server
+        answer: api.Advice | api.Grant
+        if options.claim:
+            answer = room_request.claim(backend, request)
+        elif options.wait_s:
+            grant = room_request.claim(backend, request)
+            answer = api.Advice(grant.node or "", grant.gpus, grant.cuda_visible_devices or "", grant.reasons)
+        else:
+            answer = backend.advise(request)
         own_numbers = {gpu.uuid: gpu.number for gpu in seen}
         numbers = [own_numbers.get(gpu.uuid or "?", gpu.index) for gpu in answer.gpus]
         names = [
@@ -107,7 +133,7 @@ class GpuSelector:
             for gpu, number in zip(answer.gpus, numbers, strict=True)
         ]
         answer.cuda_visible_devices = ",".join(names)
-        return Selection(backend, answer, answer.cuda_visible_devices, numbers, seen)
+        return Selection(own, self.chooser.server.claims, answer, answer.cuda_visible_devices, numbers, seen)
 
     def _scope_request(self, backend: Backend, options: SelectionOptions) -> tuple[api.ClaimRequest, list[VisibleGpu]]:
         """The request for the backend, and the caller's view of the GPUs if they are this machine's."""

@@ -78,7 +78,7 @@ def supervise(
 
     monitor = JobMonitor(selection, os.getpid(), policy, on_danger, inspector.describe_cache)
     inspector.find_limit_bytes, inspector.on_danger = monitor.find_limit_bytes, on_danger
-    renewer = ClaimRenewer(selection, monitor.update_from_grant) if selection.claim_id else None
+    renewer = ClaimRenewer(selection, monitor.update_from_grant, job.pid) if selection.claim_id else None
     code = job.wait()
     status, duration_s, ended_at = shell_status(code), time.monotonic() - started, api.to_datetime(time.time())
     if probe:

@@ -66,6 +66,7 @@ def try_grant(
         node=decision.node.node,
         held_bytes={uuid: granted_bytes(request, left[uuid]) for uuid in uuids},
         earlier_process_ids=tuple(process.id for capacity in decision.gpus for process in capacity.gpu.processes or ()),
+        earlier_pids=tuple(p.identity.pid for capacity in decision.gpus for p in capacity.gpu.processes or ()),
         reserved=(),
         granted_at=now,
         expires_at=now + claim.ttl_s,

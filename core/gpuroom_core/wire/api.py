@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.failure import SourceLine
 from gpuroom_core.wire.report import MAX_GPUS, Bytes, Ending, Name, Seconds, Small, Text
 from gpuroom_core.wire.run_facts import AllocatorRecording, Holder, RunFacts
@@ -218,6 +219,7 @@ class Grant(Struct):
     ask_again_seconds: float | None = None  # when to renew it
     secret: str | None = None  # only in the answer that creates it
     hide_commands: bool = False  # the outcome must then hold no source lines, names or error messages
+    held_back_uuids: list[str] = []  # while it waits, it holds back room on these GPUs
 
     @property
     def is_held(self) -> bool:
@@ -235,6 +237,22 @@ class Outcome(Struct):
     out_of_memory: bool = False
     facts: RunFacts | None = None
     ended_seconds_ago: Seconds = 0.0  # for an outcome that had to wait for the server
+
+
+class NodeClaim(Struct):
+    """A claim that a node has granted while the server was away."""
+
+    secret: Name
+    claim: Claim
+
+
+class EndedRun(Struct):
+    """The outcome of a job whose claim the server may never have known."""
+
+    claim_id: Name
+    secret: Name
+    user: Name | None
+    outcome: Outcome
 
 
 class Run(Struct):

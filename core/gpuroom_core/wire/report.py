@@ -10,6 +10,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gpuroom_core.units import MAX_BYTES, MIB
+from gpuroom_core.wire.claim import Ledger, ServerClaims
 
 FORMAT_VERSION = 1
 REPORT_EVERY_S = 5.0
@@ -245,6 +246,7 @@ class Report(Record):
     envelopes: Annotated[list[Envelope], Meta(max_length=MAX_ENVELOPES)] = []
     endings: Annotated[list[Ending], Meta(max_length=MAX_ENDINGS)] = []
     usage: Annotated[list[UsageHour], Meta(max_length=MAX_USAGE_LINES)] = []
+    ledger: Ledger | None = None  # only with a reading; the agent of 512f7a3 sends none
 
 
 class Batch(Struct):
@@ -258,3 +260,4 @@ class Receipt(Struct):
     server_time: float
     release_driver: bool = False
     hide_commands: bool = False
+    server_claims: ServerClaims | None = None  # if the report had a ledger

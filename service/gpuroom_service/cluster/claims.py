@@ -1,88 +1,179 @@
 """Grant, renew and release claims. Each change is one transaction, so launches at the same moment cannot collide."""
 
+import contextlib
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import sqlalchemy as sa
+from msgspec import structs
 
-from gpuroom_core.errors import RequestError
+from gpuroom_core.errors import NoRoom, RequestError
 from gpuroom_core.placement import life_cycle
-from gpuroom_core.placement.claims import RENEWALS_PER_TTL, Claim, PlacementRequest
+from gpuroom_core.placement.claim_keys import id_of_secret, secret_of_key
+from gpuroom_core.placement.claims import RENEWALS_PER_TTL, is_well_formed, parse_request
 from gpuroom_core.views import alert_view
-from gpuroom_core.wire.api import Advice, ClaimRequest, Grant, Outcome
+from gpuroom_core.wire.api import Advice, ClaimRequest, EndedRun, Grant, NodeClaim, Outcome
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.scrubbing import without_job_text
 from gpuroom_service.store.claims import SqlClaimStore
-from gpuroom_service.store.database import lock
+from gpuroom_service.store.database import Database, lock
 from gpuroom_service.store.endings import record_run
 from gpuroom_service.store.nodes import Node, NodeStore
-from gpuroom_service.store.tokens import new_secret
 from gpuroom_service.store.writer import Urgency, Writer
 
 MAX_CLAIMS_PER_HOLDER = 500
 MAX_WAITING_CLAIMS = 2000
 # Each renewal is a commit with priority over reports. To stay below this rate, claims of running jobs get a longer TTL.
 RENEWALS_PER_S = 15
+_ANY_NODE = "`gpuroom pick --any-node` chooses among all nodes."
+_NO_SUCH_CLAIM = "No claim has this id; it may have ended."
 
 
 class ClaimService:
     """In the methods that take `secret`, None means that the caller is an admin."""
 
-    def __init__(self, writer: Writer, nodes: NodeStore, clock: Callable[[], float], *, hide_commands: bool) -> None:
-        self._writer, self._nodes, self._clock, self._hide_commands = writer, nodes, clock, hide_commands
-        self._min_ttl_s = 0.0
+    def __init__(
+        self, database: Database, writer: Writer, nodes: NodeStore, clock: Callable[[], float], *, hide_commands: bool
+    ) -> None:
+        self._database, self._writer, self._nodes = database, writer, nodes
+        self._clock, self._hide_commands, self._min_ttl_s = clock, hide_commands, 0.0
 
     def pace_renewals(self, cluster: Iterable[Node]) -> None:
         running = sum(bool(claim.pid) for node in cluster for claim in node.state.claims)
         self._min_ttl_s = RENEWALS_PER_TTL * running / RENEWALS_PER_S
 
-    def advise(self, connection: sa.Connection, body: ClaimRequest) -> Advice:
-        return life_cycle.advise(SqlClaimStore(connection, self._nodes, self._clock()), PlacementRequest.from_api(body))
+    def advise(self, body: ClaimRequest) -> Advice:
+        request = parse_request(body)
+        with self._naming_another_node(request):
+            return self._advise(request)
 
-    def create(self, body: ClaimRequest, caller: str) -> Grant:
-        request, secret = PlacementRequest.from_api(body), new_secret("claim")
+    def create(self, body: ClaimRequest, caller: str, key: str | None = None) -> Grant:
+        """A request with the `key` of an earlier one renews that claim, and takes no second one."""
+        request, secret = parse_request(body), secret_of_key(key or secrets.token_hex(20))
+        claim_id, holder = id_of_secret(secret), f"{caller}/{body.user or ''}"
 
         def change(connection: sa.Connection) -> Grant:
             store, now = self._lock_store(connection)
-            if store.begin_new(f"{caller}/{body.user or ''}", secret) >= MAX_CLAIMS_PER_HOLDER:
-                message = f"You hold {MAX_CLAIMS_PER_HOLDER} claims, the limit. Wait for some to end."
-                raise RequestError(429, message, "queue_full")
+            if key and (earlier := store.load(claim_id, secret, holder)):
+                if structs.replace(earlier.request, node=None) != structs.replace(request, node=None):
+                    raise RequestError(422, "This Idempotency-Key was used for another request. Use a new one.")
+                if earlier.waiting or _is_held(earlier, store, now):
+                    return self._renew(earlier, store, now)
+                store.remove(claim_id, earlier.node)
+            self._begin_new(store, holder, secret)
             if body.wait and len(store.waiting_ahead(request.node)) >= MAX_WAITING_CLAIMS:
                 message = f"{MAX_WAITING_CLAIMS} claims are waiting, the limit. Try again later."
                 raise RequestError(429, message, "queue_full")
-            claim = Claim(secrets.token_hex(8), request, body.user, now, now, body.ttl_seconds, body.pid)
+            claim = Claim(claim_id, request, body.user, now, now, body.ttl_seconds, body.pid)
             return self._with_node_facts(life_cycle.place(store, claim, now, may_wait=body.wait), store)
 
-        grant = self._writer.commit(change, Urgency.CLAIM)
+        with self._naming_another_node(request):
+            grant = self._writer.commit(change, Urgency.CLAIM)
         grant.secret = secret
         return grant
+
+    def register(self, body: NodeClaim, caller: str) -> Grant:
+        """Its job already runs, so it is kept even if it does not fit. An alert then tells the owners."""
+        claim = body.claim
+        if claim.id != id_of_secret(body.secret) or claim.waiting or not is_well_formed(claim):
+            raise RequestError(422, "This is not a claim that a node has granted. To ask for one, use `POST claims`.")
+
+        def change(connection: sa.Connection) -> Grant:
+            store, now = self._lock_store(connection)
+            _refuse_if_released(claim.id, store)
+            owners = (node for node in store.read_nodes(None) if _has_gpus(node, claim.held_bytes))
+            if (node := max(owners, key=lambda node: node.state.last_seen, default=None)) is None:
+                raise RequestError(404, "No agent reports this claim's GPUs.", "unknown_node")
+            if store.load(claim.id, body.secret) is None:
+                self._begin_new(store, f"{caller}/{claim.user or ''}", body.secret)
+            # A launch sends its claim just after renewing it, which gives the difference between the clocks.
+            shifted = claim.shifted(now + claim.ttl_s - claim.expires_at)
+            return self._renew(structs.replace(shifted, node=node.name), store, now)
+
+        return self._writer.commit(change, Urgency.CLAIM)
 
     def renew(self, claim_id: str, secret: str | None) -> Grant:
         def change(connection: sa.Connection) -> Grant:
             store, now = self._lock_store(connection)
-            claim = store.load(claim_id, secret)
-            # A wrapper that was disconnected or suspended still has a running job, so its expired claim is restored.
-            if claim.node and not claim.pid:
-                live = store.locked_node(claim.node).live_claims(now)
-                if not any(other.id == claim.id for other in live):
-                    raise RequestError(404, "This claim has ended. Take a new one.")
-            return self._with_node_facts(
-                life_cycle.renew(store, claim, now, self._min_ttl_s if claim.pid else 0), store
-            )
+            if (claim := store.load(claim_id, secret)) is None:
+                _refuse_if_released(claim_id, store)
+                raise RequestError(404, _NO_SUCH_CLAIM)
+            # A launch that was disconnected or suspended still has a running job, so its expired claim is restored.
+            if not (claim.waiting or claim.pid or _is_held(claim, store, now)):
+                raise RequestError(404, "This claim has ended. Take a new one.")
+            return self._renew(claim, store, now)
 
         return self._writer.commit(change, Urgency.CLAIM)
 
     def release(self, claim_id: str, secret: str | None, outcome: Outcome | None = None) -> None:
         def change(connection: sa.Connection) -> None:
-            store, now = self._lock_store(connection)
+            store, _ = self._lock_store(connection)
             claim = store.load(claim_id, secret)
-            store.remove(claim)
-            if outcome:
-                nodes = self._nodes.some(connection, claim.node) if claim.node else []
-                if outcome.facts and (self._hide_commands or any(map(self._hides_commands, nodes))):
-                    outcome.facts = without_job_text(outcome.facts)
-                record_run(connection, claim_id, claim.user, outcome, now)
+            if claim is None and (secret is None or id_of_secret(secret) == claim_id):
+                claim = _find_on_nodes(claim_id, store)
+            if claim is None:
+                raise RequestError(404, _NO_SUCH_CLAIM)
+            self._end(connection, store, claim_id, claim, claim.user, outcome)
 
         self._writer.commit(change, Urgency.CLAIM)
+
+    def record_ended_run(self, run: EndedRun) -> None:
+        def change(connection: sa.Connection) -> None:
+            store, _ = self._lock_store(connection)
+            claim = store.load(run.claim_id, run.secret)
+            if claim is None and id_of_secret(run.secret) != run.claim_id:
+                raise RequestError(403, "This is not the secret of that claim.")
+            claim = claim or _find_on_nodes(run.claim_id, store)
+            self._end(connection, store, run.claim_id, claim, claim.user if claim else run.user, run.outcome)
+
+        self._writer.commit(change, Urgency.CLAIM)
+
+    def _end(
+        self,
+        connection: sa.Connection,
+        store: SqlClaimStore,
+        claim_id: str,
+        claim: Claim | None,
+        user: str | None,
+        outcome: Outcome | None,
+    ) -> None:
+        node_name = (claim.node or claim.request.node) if claim else None
+        store.remove(claim_id, node_name)
+        if outcome:
+            nodes = store.read_nodes(node_name) if node_name else []
+            if outcome.facts and (self._hide_commands or any(map(self._hides_commands, nodes))):
+                outcome.facts = without_job_text(outcome.facts)
+            record_run(connection, claim_id, user, outcome, self._clock())
+
+    def _renew(self, claim: Claim, store: SqlClaimStore, now: float) -> Grant:
+        return self._with_node_facts(life_cycle.renew(store, claim, now, self._min_ttl_s if claim.pid else 0), store)
+
+    def _begin_new(self, store: SqlClaimStore, holder: str, secret: str) -> None:
+        if store.begin_new(id_of_secret(secret), holder, secret) >= MAX_CLAIMS_PER_HOLDER:
+            message = f"You hold {MAX_CLAIMS_PER_HOLDER} claims, the limit. Wait for some to end."
+            raise RequestError(429, message, "queue_full")
+
+    def _advise(self, request: PlacementRequest) -> Advice:
+        with self._database.read() as connection:
+            return life_cycle.advise(SqlClaimStore(connection, self._nodes, self._clock()), request)
+
+    @contextlib.contextmanager
+    def _naming_another_node(self, request: PlacementRequest) -> Iterator[None]:
+        """Add to a refusal where the request would fit. This runs outside the lock, because it reads every node."""
+        try:
+            yield
+        except NoRoom as refusal:
+            if refusal.code != "unknown_node" and (request.node or request.uuids):
+                with contextlib.suppress(NoRoom):
+                    advice = self._advise(structs.replace(request, node=None, uuids=None))
+                    if not self._is_callers_node(advice.node, request):
+                        refusal.reasons.append(f"The node {advice.node} has room for this. {_ANY_NODE}")
+            raise
+
+    def _is_callers_node(self, name: str, request: PlacementRequest) -> bool:
+        with self._database.read() as connection:
+            nodes = self._nodes.some(connection, name)
+        return name == request.node or any(_has_gpus(node, request.uuids or ()) for node in nodes)
 
     def _lock_store(self, connection: sa.Connection) -> tuple[SqlClaimStore, float]:
         lock(connection, "claims")
@@ -100,3 +191,22 @@ class ClaimService:
             grant.alerts = [alert_view(node.name, alert, simulated=node.state.simulated) for alert in own]
             grant.hide_commands = self._hides_commands(node)
         return grant
+
+
+def _is_held(claim: Claim, store: SqlClaimStore, now: float) -> bool:
+    return any(other.id == claim.id for other in store.locked_node(claim.node or "").state.own_claims(now))
+
+
+def _has_gpus(node: Node, uuids: Collection[str]) -> bool:
+    return any(gpu.device.uuid in uuids for gpu in node.state.reading.gpus)
+
+
+def _find_on_nodes(claim_id: str, store: SqlClaimStore) -> Claim | None:
+    """A claim that has no row, because only its node's ledger has told the server about it."""
+    states = (node.state for node in store.read_nodes(None) if claim_id not in node.state.released)
+    return next((c for state in states for c in (*state.claims, *state.ledger_claims) if c.id == claim_id), None)
+
+
+def _refuse_if_released(claim_id: str, store: SqlClaimStore) -> None:
+    if any(claim_id in node.state.released for node in store.read_nodes(None)):
+        raise RequestError(404, "This claim has been released.", "claim_released")

@@ -9,10 +9,10 @@ from msgspec import structs
 from gpuroom_core.alerts.engine import AlertChange, evaluate_alerts
 from gpuroom_core.alerts.finding import RuleInput
 from gpuroom_core.errors import RequestError
-from gpuroom_core.placement.claims import Claim, match_processes
 from gpuroom_core.placement.room import drain_reason
 from gpuroom_core.wire.report import Batch, Envelope, Reading, Receipt, Report
 from gpuroom_core.wire.scrubbing import without_commands
+from gpuroom_service.cluster.claim_tracking import follow_claims, server_claims
 from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.outbox import Outbox
 from gpuroom_service.settings import Settings
@@ -80,7 +80,7 @@ class Ingest:
             except RequestError as refusal:
                 answers.append(refusal)
                 continue
-            node = None
+            node, for_ledger = None, None
             for received in batch.reports:
                 report = _in_server_time(without_commands(received) if self._settings.hide_commands else received, now)
                 node = nodes.get(report.node)
@@ -91,7 +91,9 @@ class Ingest:
                     node, own_changes = self._apply_reading(report, report.reading, node, now)
                     nodes[node.name] = node
                     changes += [(node, change) for change in own_changes]
-            answers.append(Receipt(now, bool(node and node.state.release_driver), self._settings.hide_commands))
+                    for_ledger = server_claims(node.state, now) if report.ledger else None
+            release_driver = bool(node and node.state.release_driver)
+            answers.append(Receipt(now, release_driver, self._settings.hide_commands, for_ledger))
 
         changed = [node for name, node in nodes.items() if node is not stored.get(name)]
         self._nodes.save(connection, changed, new_names=nodes.keys() - stored.keys())
@@ -127,7 +129,7 @@ class Ingest:
         self, report: Report, reading: Reading, node: Node | None, now: float
     ) -> tuple[Node, list[AlertChange]]:
         old = node.state if node else NodeState(report.agent, report.instance, 0, now, now, reading, report.simulated)
-        claims, matches = _update_claims(reading, old, now)
+        old = follow_claims(old, reading.gpus, report.ledger, report.node, now)
         drained = [gpu.device.uuid for gpu in reading.gpus if old.drains and drain_reason(gpu, old.drains) is not None]
         alerts, changes = evaluate_alerts(
             RuleInput(report.node, reading, self._settings.policy, old.alerts), now, drained
@@ -141,8 +143,6 @@ class Ingest:
             taken_at=report.taken_at,
             reading=reading,
             alerts=alerts,
-            claims=claims,
-            matches=matches,
             name_conflict_at=old.name_conflict_at if report.agent == old.agent else None,
         )
         return Node(report.node, state), changes
@@ -183,18 +183,3 @@ def _endings(report: Report, node: Node | None) -> list[Ended]:
             identity = structs.replace(ending.process.identity, claim_id=claim_id)
             ending.process = structs.replace(ending.process, identity=identity)
     return [Ended(report.node, ending, report.simulated) for ending in report.endings]
-
-
-def _update_claims(reading: Reading, old: NodeState, now: float) -> tuple[list[Claim], dict[str, str]]:
-    """Returns the live claims and their process matches. A claim without a wrapper PID ends when its job ends."""
-    claims = [claim for claim in old.claims if claim.expires_at > now]
-    matches: dict[str, str] = {}
-    unreadable = set()
-    for gpu in reading.gpus if claims else ():
-        if own := [claim for claim in claims if gpu.device.uuid in claim.held_bytes]:
-            matches |= match_processes(gpu, own)
-        if gpu.processes is None:
-            unreadable.add(gpu.device.uuid)
-    finished = set(old.matches.values()) - set(matches.values())
-    kept = [c for c in claims if c.pid or c.id not in finished or not unreadable.isdisjoint(c.held_bytes)]
-    return kept, matches

@@ -8,7 +8,7 @@ from gpuroom_core.alerts.health import node_down
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.placement.room import WHOLE_NODE
 from gpuroom_service.notify.outbox import Outbox
-from gpuroom_service.store.claims import prolong_claims
+from gpuroom_service.store.claims import prolong_waiting_claims
 from gpuroom_service.store.facts import read_fact, write_fact
 from gpuroom_service.store.nodes import Node, NodeStore
 
@@ -16,12 +16,12 @@ _OUTAGE_S = 10.0
 _KEY = alert_key("node_down")
 
 
-def write_heartbeat(connection: sa.Connection, nodes: NodeStore, now: float, *, refusing_reports: bool) -> float:
+def write_heartbeat(connection: sa.Connection, now: float, *, refusing_reports: bool) -> float:
     """Record that a server is running. Returns the time since which the service has run without an outage."""
     last_heartbeat, serving_since = read_fact(connection, "heartbeat_at"), read_fact(connection, "serving_since")
     if last_heartbeat is None or serving_since is None or abs(now - last_heartbeat) > _OUTAGE_S or refusing_reports:
         if last_heartbeat is not None:
-            prolong_claims(connection, nodes, last_heartbeat, now)
+            prolong_waiting_claims(connection, last_heartbeat, now)
         write_fact(connection, "serving_since", serving_since := now)
     write_fact(connection, "heartbeat_at", now)
     return serving_since

@@ -62,6 +62,9 @@ def load_ending(connection: sa.Connection, process_id: str) -> Ended | None:
 
 
 def record_run(connection: sa.Connection, claim_id: str, user: str | None, outcome: Outcome, now: float) -> None:
+    """An outcome can arrive twice, from the agent and from the user's next command. The first one is kept."""
+    if connection.scalar(sa.select(runs.c.id).where(runs.c.id == claim_id)):
+        return
     statement = sa.insert(runs).values(
         id=claim_id,
         user=user,

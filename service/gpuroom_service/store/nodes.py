@@ -12,9 +12,9 @@ import sqlalchemy as sa
 
 from gpuroom_core.alerts.finding import Alert
 from gpuroom_core.errors import unknown_node
-from gpuroom_core.placement.claims import Claim
 from gpuroom_core.placement.room import NodeCapacity, node_capacity
 from gpuroom_core.units import format_duration
+from gpuroom_core.wire.claim import Claim, Ledger
 from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import Reading, Record
 from gpuroom_service.store.schema import nodes
@@ -33,24 +33,47 @@ class NodeState(Record):
     reading: Reading
     simulated: bool = False
     alerts: dict[str, Alert] = {}
-    claims: list[Claim] = []
+    claims: list[Claim] = []  # the held claims that this server has granted, or that a launch has registered
     matches: dict[str, str] = {}  # process id to claim id, as of the reading
     drains: dict[str, str] = {}  # UUID, or WHOLE_NODE, to reason
     release_driver: bool = False
     # When another agent last used this node's name.
     name_conflict_at: float | None = msgspec.field(default=None, name="namesake_at")
+    ledger: Ledger | None = None  # the node's claims folder as of the reading, in the server's time
+    released: dict[str, float] = {}  # when each claim was released, so that an older ledger cannot bring it back
+
+    @property
+    def ledger_claims(self) -> list[Claim]:
+        return self.ledger.claims if self.ledger else []
+
+    def own_claims(self, now: float) -> list[Claim]:
+        """Only a report ends a claim that has a PID, so such a claim does not age while its node is silent."""
+        return [claim for claim in self.claims if claim.pid or claim.expires_at > now]
+
+    def held_claims(self, now: float) -> list[Claim]:
+        own = self.own_claims(now)
+        if not self.ledger:
+            return own
+        known_ids = {*self.released, *(claim.id for claim in own)}
+        others = (claim for claim in self.ledger.claims if not claim.waiting and claim.id not in known_ids)
+        return own + [claim for claim in others if claim.pid or claim.expires_at > now]
+
+    def without_claim(self, claim_id: str, now: float) -> "NodeState":
+        others = [claim for claim in self.claims if claim.id != claim_id]
+        return msgspec.structs.replace(self, claims=others, released=self.released | {claim_id: now})
 
 
 class Node:
     """A node's state and its room. The room is computed once for each change, instead of for each request."""
 
-    __slots__ = ("_capacity", "_capacity_valid_until", "name", "revision", "state")
+    __slots__ = ("_capacity", "_capacity_valid_until", "name", "revision", "state", "waiting_in_ledger")
 
     def __init__(self, name: str, state: NodeState, revision: int | None = None) -> None:
         self.name, self.state = name, state
         # Random, so that a copy from a rolled-back transaction never has the same revision as a later state.
         self.revision = random.getrandbits(62) if revision is None else revision
-        self._compute_capacity(state.claims)
+        self.waiting_in_ledger = [c for c in state.ledger_claims if c.waiting and c.id not in state.released]
+        self._compute_capacity(state.held_claims(state.last_seen))
 
     def _compute_capacity(self, claims: list[Claim]) -> None:
         self._capacity = node_capacity(
@@ -61,17 +84,14 @@ class Node:
             taken_at=self.state.taken_at,
             simulated=self.state.simulated,
         )
-        self._capacity_valid_until = min((claim.expires_at for claim in claims), default=float("inf"))
+        self._capacity_valid_until = min((claim.expires_at for claim in claims if not claim.pid), default=float("inf"))
 
     def is_up(self, now: float) -> bool:
         return now - self.state.last_seen <= STALE_AFTER_S
 
-    def live_claims(self, now: float) -> list[Claim]:
-        return [claim for claim in self.state.claims if claim.expires_at > now]
-
     def capacity(self, now: float) -> NodeCapacity:
         if now >= self._capacity_valid_until:
-            self._compute_capacity(self.live_claims(now))
+            self._compute_capacity(self.state.held_claims(now))
         if self.is_up(now):
             return self._capacity
         stale = Fault("stale", (format_duration(now - self.state.last_seen),))

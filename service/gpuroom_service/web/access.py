@@ -13,7 +13,7 @@ from gpuroom_service.store.tokens import TokenInfo
 from gpuroom_service.web.rate_limit import RateLimit
 
 # "secret": the route itself checks the bearer token against a claim's secret.
-Need = Literal["nothing", "user", "agent", "admin", "secret"]
+Need = Literal["nothing", "user", "agent", "user or agent", "admin", "secret"]
 ANONYMOUS = TokenInfo("anonymous", "user")
 
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
@@ -49,6 +49,7 @@ class Access:
         address = request.client.host if request.client else ""
         if secret is not None:
             token_info = self._token_cache.get_cached(secret)
+        roles = need.split(" or ")
         # Reports have a limit for each node instead, since a whole cluster can sit behind one address.
         if not (token_info and need == "agent"):
             self._rate.spend(address, "this address")
@@ -57,15 +58,17 @@ class Access:
         if secret is not None and token_info is None:
             token_info = await run_in_threadpool(self._token_cache.look_up, secret)
             if token_info is None and need != "secret":
-                raise RequestError(401, f"The token is wrong or revoked. {_TOKEN_HINTS[need]}")
-        if token_info and token_info.role in (need, "admin"):
+                raise RequestError(401, f"The token is wrong or revoked. {_TOKEN_HINTS[roles[0]]}")
+        if token_info and token_info.role in (*roles, "admin"):
             return token_info
-        if need == "user" and self._is_open(request):
+        if "user" in roles and self._is_open(request):
             self._refuse_other_sites(request)
             return ANONYMOUS
         if token_info:
-            raise RequestError(403, f"A token with the role '{token_info.role}' cannot do this. {_TOKEN_HINTS[need]}")
-        raise RequestError(401, f"This needs a token. {_TOKEN_HINTS[need]}")
+            raise RequestError(
+                403, f"A token with the role '{token_info.role}' cannot do this. {_TOKEN_HINTS[roles[0]]}"
+            )
+        raise RequestError(401, f"This needs a token. {_TOKEN_HINTS[roles[0]]}")
 
     def _is_open(self, request: Request) -> bool:
         if self._settings.access == "auto" and any(name in request.headers for name in _PROXY_HEADERS):

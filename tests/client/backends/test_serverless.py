@@ -45,7 +45,8 @@ def test_a_claim_that_the_server_grants_as_late_as_it_can_is_used(lab, proxy):
     result = lab.run("pick", "--mem", "1G", "--url", late.url)
 
     assert (result.stdout, "warning" in result.stderr) == ("0\n", False)
-    assert (len(server.get("claims")["claims"]), list(lab.folder.rglob("*.claim1"))) == (1, [])
+    assert [claim["id"] for claim in server.get("claims")["claims"]] == [f.stem for f in lab.folder.rglob("*.claim1")]
+    assert len(server.get("claims")["claims"]) == 1
 
 
 @pytest.mark.parametrize("flags", [(), ("--node", "here")])

@@ -122,18 +122,16 @@ def test_another_user_sees_a_claim_but_cannot_remove_it(lab):
     lab.driver.set([Gpu(8192)])
     lab.run("pick")
     script = """
-import os, time
-from gpuroom.backends.claim_files import ClaimFiles, GpuroomError, msgspec
-os.environ["GPUROOM_CLAIMS_DIR"] = "."
+import os, msgspec
+from gpuroom_agent.ledger.claim_files import read_claim_files
+from gpuroom_agent.ledger.folder import ClaimsFolder
 os.setuid(65534)
-files = ClaimFiles()
-with files.locked():
-    (theirs,) = files.live(time.time())
-    files.write(msgspec.structs.replace(theirs, id="own"))
-try:
-    files.remove(theirs.id)
-except GpuroomError:
-    print(*sorted(claim.user for claim in files.live(time.time())))
+folder = ClaimsFolder(".")
+with folder.locked(20):
+    (theirs,) = read_claim_files(folder, None).live
+    folder.write("own.claim1", msgspec.structs.replace(theirs, id="own"), 0o644)
+folder.remove(f"{theirs.id}.claim1")
+print(*sorted(claim.user for claim in read_claim_files(folder, None).live))
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=lab.folder / "claims", capture_output=True, text=True)
     assert result.stdout.split()[0] == "nobody", result.stderr

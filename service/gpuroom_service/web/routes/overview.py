@@ -100,7 +100,7 @@ def add_overview_route(routes: Routes, service: Service) -> None:
 def _overview(service: Service, now: float) -> Overview:
     with service.database.read() as connection:
         nodes, silences = service.nodes.all(connection), active_silences(connection, now)
-        waiting = waiting_claims(connection, now, None)
+        waiting = waiting_claims(connection, now, None, nodes)
     alerts = [alert for alert in firing_alerts(nodes, silences) if alert.severity != "info" and not alert.silenced]
     worst = {(alert.node, alert.gpu_label): alert.severity for alert in reversed(alerts)}
     return Overview(

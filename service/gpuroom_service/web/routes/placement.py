@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated, Literal
 
-from fastapi import Query, Request, Response
+from fastapi import Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 
@@ -18,6 +18,10 @@ from gpuroom_service.store.endings import find_runs
 from gpuroom_service.web.access import presented_token
 from gpuroom_service.web.bodies import MAX_OUTCOME_BODY_BYTES, answer, read_body
 from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, caller
+
+IdempotencyKey = Annotated[
+    str | None, Header(description="A random text. A request that is sent again with it takes no second claim.")
+]
 
 
 def add_placement_routes(routes: Routes, service: Service) -> None:
@@ -35,8 +39,7 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
         """Which GPUs have room for `mem` each, and why. Makes no claim. `format=text` gives the indices, or -1."""
         body = api.ClaimRequest(mem or None, count, node or None, model, uuids, policy, outside_allocation)
         try:
-            with service.database.read() as connection:
-                advice = service.claims.advise(connection, body)
+            advice = service.claims.advise(body)
         except NoRoom:
             if format == "text":
                 return PlainTextResponse("-1\n", 409)
@@ -44,11 +47,17 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
         return PlainTextResponse(f"{advice.cuda_visible_devices}\n") if format == "text" else answer(advice)
 
     @routes.add("POST", "claims", "user", {201: api.Grant, 202: api.Grant, 409: api.Refused}, api.ClaimRequest)
-    async def create_claim(request: Request) -> Response:
+    async def create_claim(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
         """Choose GPUs and claim the room. With `wait`, a claim that does not fit yet joins the queue (202)."""
         body = await read_body(request, api.ClaimRequest)
-        grant = await run_in_threadpool(service.claims.create, body, caller(request).name)
+        grant = await run_in_threadpool(service.claims.create, body, caller(request).name, idempotency_key)
         return answer(grant, 201 if grant.state == "held" else 202)
+
+    @routes.add("POST", "claims/register", "user", {200: api.Grant}, api.NodeClaim)
+    async def register_claim(request: Request) -> Response:
+        """For `gpuroom run`: tell the server of a claim that the node granted while the server was away."""
+        body = await read_body(request, api.NodeClaim)
+        return answer(await run_in_threadpool(service.claims.register, body, caller(request).name))
 
     @routes.add("PUT", "claims/{claim_id}", "secret", {200: api.Grant, 409: api.Refused})
     def renew_claim(request: Request, claim_id: Id) -> Response:
@@ -73,9 +82,16 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
         now = service.clock()
         with service.database.read() as connection:
             nodes = service.nodes.some(connection, node or None)
-            queue = waiting_claims(connection, now, node or None)
-        claims, next_offset = page.cut([*(claim for each in nodes for claim in each.live_claims(now)), *queue])
+            queue = waiting_claims(connection, now, node or None, nodes)
+        claims, next_offset = page.cut([*(claim for each in nodes for claim in each.state.held_claims(now)), *queue])
         return answer(api.Claims([claim_view(claim) for claim in claims], next_offset))
+
+    @routes.add("POST", "runs", "user or agent", {204: None}, api.EndedRun)
+    async def record_run(request: Request) -> Response:
+        """Record how a job ended, also if the server never knew its claim. It is safe to send twice."""
+        run = await read_body(request, api.EndedRun, MAX_OUTCOME_BODY_BYTES)
+        await asyncio.to_thread(service.claims.record_ended_run, run)
+        return Response(status_code=204)
 
     @routes.add("GET", "runs", "user", {200: api.Runs})
     def list_runs(page: Page, user: OptionalWord = None, command_key: OptionalWord = None) -> Response:
