@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from gpuroom.terminal.safe_stderr import make_stderr_safe
 from gpuroom_core import __version__
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
@@ -49,6 +50,9 @@ def main() -> None:
     gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Some locales cannot encode the bar characters or user names.
+    # Scripts go by the exit status of these commands.
+    if sys.argv[1:] and sys.argv[1] in _SECTIONS["Start jobs"]:
+        make_stderr_safe()
     try:
         cli(prog_name="gpuroom")
     except GpuroomError as error:

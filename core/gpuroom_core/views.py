@@ -4,10 +4,11 @@ import hashlib
 
 from gpuroom_core.alerts.finding import Alert
 from gpuroom_core.alerts.near_oom import soonest_oom_s
-from gpuroom_core.placement.claims import RENEWALS_PER_TTL, WAITING_TTL_S, Claim
+from gpuroom_core.placement.claims import RENEWALS_PER_TTL, WAITING_TTL_S
 from gpuroom_core.placement.decision import describe_request
 from gpuroom_core.placement.room import GpuCapacity, NodeCapacity
 from gpuroom_core.wire.api import AlertView, ClaimView, GpuClaim, GpuView, Grant, ProcessView, to_datetime
+from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.faults import code_of, sentence_of
 from gpuroom_core.wire.report import Device, Process
 

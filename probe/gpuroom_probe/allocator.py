@@ -8,12 +8,13 @@ import sys
 from _thread import allocate_lock, get_ident, start_new_thread
 from time import monotonic, sleep
 from types import FrameType
-from typing import Any
+from typing import Any, Callable
 
 from gpuroom_probe.frames import is_safe_to_read, is_user_frame, module_name, stack_of, user_line
 from gpuroom_probe.holders import find_holders
 from gpuroom_probe.records import Guard, send
 from gpuroom_probe.search_budget import SearchBudget
+from gpuroom_probe.visible_gpus import visible_as
 
 _SAMPLE_EVERY_S, _SAMPLES_PER_RECORD = 0.1, 10
 _INSPECTION_TIMEOUT_S, _RETURN_S = 30.0, 0.5
@@ -23,8 +24,8 @@ _SNAPSHOT_EVENTS = 100_000
 class AllocatorWatcher:
     """Its threads come from `_thread`, so a job that lists or joins all `threading` threads does not see them."""
 
-    def __init__(self, torch: Any, snapshot_folder: str | None) -> None:
-        self._torch, self._snapshot_folder = torch, snapshot_folder
+    def __init__(self, torch: Any, snapshot_folder: str | None, after_sample: Callable[[], None] | None) -> None:
+        self._torch, self._snapshot_folder, self._after_sample = torch, snapshot_folder, after_sample
         self._pid: int | None = None  # of the process that has started CUDA, which a forked child must not use
         self._samples: dict[int, list[list[float]]] = {}  # for each GPU that the job has used
         self._has_snapshot = False
@@ -69,7 +70,7 @@ class AllocatorWatcher:
             for gpu in range(self._gpu_count):
                 self._sample(gpu)
             for gpu, samples in self._samples.items():
-                send("memory", gpu=gpu, visible_as=_visible_as(gpu), samples=samples)
+                send("memory", gpu=gpu, visible_as=visible_as(gpu), samples=samples)
                 self._samples[gpu] = []
 
     def _sample_until_stopped(self) -> None:
@@ -79,6 +80,8 @@ class AllocatorWatcher:
                     with self._sampling:
                         for gpu in list(self._samples) or range(self._gpu_count):
                             self._sample(gpu)
+                    if self._after_sample:
+                        self._after_sample()
                     if self._running.acquire(timeout=_SAMPLE_EVERY_S):
                         return
                 self.send_samples()
@@ -139,7 +142,7 @@ class AllocatorWatcher:
             "oom",
             at=sample[0],
             gpu=gpu,
-            visible_as=_visible_as(gpu),
+            visible_as=visible_as(gpu),
             sample=sample,
             requested_bytes=requested_bytes,
             limit_bytes=limit_bytes,
@@ -161,12 +164,6 @@ class AllocatorWatcher:
                 self._torch.cuda.memory._dump_snapshot(path)
                 self._has_snapshot = True
                 send("snapshot", path=path)
-
-
-def _visible_as(gpu: int) -> str:
-    """The GPU's entry in CUDA_VISIBLE_DEVICES, which the job may have changed: an index on the node, or a UUID."""
-    entries = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    return (entries[gpu].strip()[:100] if gpu < len(entries) else "") or str(gpu)
 
 
 def _stacks_by_relevance(thread: int) -> list[list[FrameType]]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FOLDER_VARIABLE = "GPUROOM_PROBE_DIR"
 SNAPSHOT_VARIABLE = "GPUROOM_PROBE_SNAPSHOT_DIR"
+LIMITS_VARIABLE = "GPUROOM_PROBE_LIMITS"
 
 _allocator: AllocatorWatcher | None = None
 
@@ -32,6 +33,11 @@ def install_for_run() -> None:
 
     if not is_installed():
         install(write)
+        if LIMITS_VARIABLE in os.environ:
+            from gpuroom_probe.xla_limits import limit_jax, limit_tensorflow
+
+            ImportWatcher({"jaxlib.xla_client": limit_jax, "tensorflow.python.eager.context": limit_tensorflow}).start()
+            records.send("loaded")
 
 
 def is_installed() -> bool:
@@ -74,8 +80,14 @@ def _watch_torch(torch: Any) -> None:
     global _allocator
     from gpuroom_probe.allocator import AllocatorWatcher
 
-    _allocator = AllocatorWatcher(torch, os.environ.get(SNAPSHOT_VARIABLE))
-    # This waits until the job starts CUDA. An earlier start would break forks and changes of CUDA_VISIBLE_DEVICES.
+    limit = None
+    # Both wait until the job starts CUDA. An earlier start would break forks and changes of CUDA_VISIBLE_DEVICES.
+    if LIMITS_VARIABLE in os.environ and FOLDER_VARIABLE in os.environ:
+        from gpuroom_probe.allocator_limit import AllocatorLimit
+
+        limit = AllocatorLimit(torch, os.environ[FOLDER_VARIABLE])
+        torch.cuda._lazy_call(limit.start)
+    _allocator = AllocatorWatcher(torch, os.environ.get(SNAPSHOT_VARIABLE), limit.adjust if limit else None)
     torch.cuda._lazy_call(_allocator.start)
 
 

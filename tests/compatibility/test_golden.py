@@ -12,7 +12,7 @@ from gpuroom.backends.run_records import RunRecord
 from gpuroom.config.schema import ConfigFile
 from gpuroom_agent.analysis.result import Analysis
 from gpuroom_agent.saved_state import SavedState
-from gpuroom_core.placement.claims import Claim
+from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.report import Batch, Receipt, Xid
 from gpuroom_service.notify.notification import Notification
 from gpuroom_service.settings import AlertRoute

@@ -7,6 +7,7 @@ import click
 
 from gpuroom.commands.options import json_option
 from gpuroom.commands.placement_options import EXIT_NO_ROOM, placement_options
+from gpuroom.launch.interruption import Interrupted, interrupt_on_signals
 from gpuroom.launch.visibility import VisibleGpuQuery, cuda_order_may_differ
 
 # Some tools read an empty CUDA_VISIBLE_DEVICES as unset, and would use every GPU. So every failure prints this.
@@ -42,6 +43,7 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
     from gpuroom_core.errors import GpuroomError, NoRoom
 
     try:
+        interrupt_on_signals()
         if flags["mem"] == "auto":
             raise GpuroomError("`--mem auto` goes by the command's earlier runs, so it works only with `gpuroom run`.")
         if any_node and flags["node"]:
@@ -49,8 +51,8 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
         options = SelectionOptions.of(**flags)
         options.any_node = any_node
         selection = GpuSelector(load_config(config_file, url=url), gpu_query).select(options)
-    except (GpuroomError, KeyboardInterrupt) as error:
-        reasons = error.reasons if isinstance(error, NoRoom) else [str(error) or "Interrupted."]
+    except (GpuroomError, Interrupted) as error:
+        reasons = error.reasons if isinstance(error, NoRoom) else [str(error)]
         print_stderr(*reasons)
         if as_json:
             code = error.code if isinstance(error, NoRoom) else None
@@ -59,7 +61,7 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
             )
         else:
             click.echo(_NO_GPU)
-        sys.exit(EXIT_NO_ROOM if isinstance(error, NoRoom) else 1 if isinstance(error, GpuroomError) else 130)
+        sys.exit(error.status if isinstance(error, Interrupted) else EXIT_NO_ROOM if isinstance(error, NoRoom) else 1)
 
     if cuda_order_may_differ(selection.seen) and not options.as_uuids:
         print_stderr(

@@ -16,6 +16,7 @@ class AgentSection(Struct):
 
 class RunSection(Struct):
     probe: bool = True
+    limit: bool = False
 
 
 class ServerSection(Struct):

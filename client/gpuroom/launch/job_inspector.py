@@ -26,9 +26,14 @@ FindLimit = Callable[[str, int], int | None]
 
 
 class JobInspector:
-    def __init__(self, given_gpus: Mapping[str, tuple[str, str | None]], thresholds: Thresholds) -> None:
-        self.find_limit_bytes: FindLimit = lambda gpu_key, reserved_bytes: None
-        self.on_danger: Callable[[], None] = lambda: None
+    def __init__(
+        self,
+        given_gpus: Mapping[str, tuple[str, str | None]],
+        thresholds: Thresholds,
+        find_limit_bytes: FindLimit,
+        on_danger: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._find_limit_bytes, self._on_danger = find_limit_bytes, on_danger
         self._log, self._thresholds, self._lock = ProbeLog(given_gpus), thresholds, threading.RLock()
         self._warned: set[str] = set()
 
@@ -60,7 +65,7 @@ class JobInspector:
 
     def _warn_of_leak(self, track: AllocatorTrack) -> None:
         latest, label = track.latest, track.gpu_label
-        limit_bytes = None if label in self._warned else self.find_limit_bytes(track.gpu_key, latest.reserved_bytes)
+        limit_bytes = None if label in self._warned else self._find_limit_bytes(track.gpu_key, latest.reserved_bytes)
         growth = track.growth_inside_cache(limit_bytes) if limit_bytes else None
         if growth is None or growth.oom_in_s > self._thresholds.leak_horizon_s:
             return
@@ -76,7 +81,7 @@ class JobInspector:
             LEAK_ACTION,
         )
         if is_critical:
-            self.on_danger()
+            self._on_danger()
 
 
 def _read_source(path: str) -> list[str]:

@@ -6,15 +6,17 @@ from collections.abc import Callable
 from msgspec import structs
 
 from gpuroom.backends.local_node import open_local_monitor
+from gpuroom.launch.own_errors import harmless
 from gpuroom.launch.selection import Selection
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.monitor import Observation
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import Alert, RuleInput
 from gpuroom_core.alerts.thresholds import AlertPolicy
-from gpuroom_core.placement.claims import Claim, PlacementRequest, match_processes
+from gpuroom_core.placement.claims import match_processes
 from gpuroom_core.views import alert_view
 from gpuroom_core.wire import api
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.report import ONE_END_S, Ending, Gpu, Process, Reading
 from gpuroom_core.wire.run_facts import AllocatorRecording
 from gpuroom_core.wire.values import severity_rank
@@ -23,28 +25,34 @@ from gpuroom_core.wire.values import severity_rank
 # it started.
 _SIGNAL_GRACE_S = 30.0
 _POLL_S = 0.25
+_JOIN_S = 5.0  # The thread ends within a poll, unless the machine is overloaded.
 
 
 class JobMonitor:
     def __init__(
         self,
         selection: Selection,
-        wrapper_pid: int,
+        job_pid: int,
         policy: AlertPolicy,
         on_danger: Callable[[], None],
         describe_cache: Callable[[str | None], list[str]],
+        on_processes: Callable[[Gpu, list[Process]], None] = lambda gpu, processes: None,
     ) -> None:
-        """It reads all GPUs of the node, because a job can use one that it was not given."""
+        """It reads all GPUs of the node, because a job can use one that it was not given.
+
+        `on_processes` gets each GPU on which the job has running processes, once a second.
+        """
         self.server_hides_commands = isinstance(selection.answer, api.Grant) and selection.answer.hide_commands
         self.pids: set[int] = set()
         self.gpus: list[Gpu] = []
+        self.all_gpus: list[Gpu] = []
         self._policy, self._on_danger, self._describe_cache = policy, on_danger, describe_cache
-        self._all_gpus: list[Gpu] = []
+        self._on_processes = on_processes
         self._uuids = {gpu.uuid for gpu in selection.answer.gpus}
         self._node = selection.answer.node or ""
         self._monitor = open_local_monitor(self._node, wait_for_slow_driver=True)
         self._started_at = self._monitor.source.now()
-        self._claim = Claim(selection.claim_id or "", PlacementRequest(), None, self._started_at, 0, 0, wrapper_pid)
+        self._claim = Claim(selection.claim_id or "", PlacementRequest(), None, self._started_at, 0, 0, job_pid)
         # The key says whether the match is certain, because a match by claim id or ancestry is preferred to a guess.
         self._peaks_bytes = {True: 0, False: 0}
         self._endings: dict[bool, list[Ending]] = {True: [], False: []}
@@ -71,7 +79,7 @@ class JobMonitor:
 
     def find_limit_bytes(self, gpu_key: str, reserved_bytes: int) -> int | None:
         """What the process has reserved, plus what is free."""
-        for gpu in self._all_gpus:
+        for gpu in self.all_gpus:
             if (
                 gpu_key in (gpu.device.uuid, gpu.device.label)
                 and gpu.device.usable_bytes
@@ -86,14 +94,13 @@ class JobMonitor:
         That is the ending of the process that the probe names, or else of the largest of the last processes.
         """
         self._stop.set()
-        self._thread.join(5)  # It ends within a poll, unless stderr blocks or the machine is overloaded.
+        self._thread.join(_JOIN_S)
         if not self._thread.is_alive() and self._monitor.ready:
             # The sampler sends once a second. After a failure, wait for its last samples, which explain the cause.
             self._record_observation(self._monitor.read(1.2 if failed and self.pids else 0))
             for track in self._monitor.tracker.gpus.values():
                 track.end_all(self._monitor.source.now())
             self._record_observation(self._monitor.read(), final=True)
-        self._monitor.close()
         certain = bool(self._peaks_bytes[True] or self._endings[True])
         # Our own guess is the last resort: the agent may have matched the job for certain.
         endings = [
@@ -107,7 +114,17 @@ class JobMonitor:
         ending = max(last, key=lambda ending: ending.process.peak_bytes or 0, default=None)
         return self._peaks_bytes[True] or self._server_peak_bytes or self._peaks_bytes[False] or None, ending
 
+    def close(self) -> None:
+        """Stop reading the driver. It can be called twice."""
+        self._stop.set()
+        self._thread.join(_JOIN_S)
+        self._monitor.close()
+
     def _run(self) -> None:
+        with harmless("watching the job's memory"):
+            self._watch()
+
+    def _watch(self) -> None:
         for observation in self._monitor.observations(self._stop, _POLL_S):
             reading = self._record_observation(observation)
             inputs = RuleInput(self._node, reading, self._policy, self._alerts)
@@ -123,12 +140,14 @@ class JobMonitor:
         reading, endings = observation.reading, observation.endings
         gpus = [gpu for gpu in reading.gpus if gpu.device.uuid in self._uuids]
         self._reads_driver |= any(gpu.used_bytes is not None for gpu in gpus)
-        self.gpus, self._all_gpus = self.gpus if final else gpus, reading.gpus
+        self.gpus, self.all_gpus = self.gpus if final else gpus, reading.gpus
         for gpu in [gpu for gpu in reading.gpus if not gpu.device.partitioned]:
             ended = [ending for ending in endings if ending.device.uuid == gpu.device.uuid]
             processes = [*(gpu.processes or ()), *(ending.process for ending in ended)]
             certain, own = self._job_processes(gpu, processes)
             self.pids.update(process.identity.pid for process in own)
+            if running := [process for process in own if process in (gpu.processes or ())]:
+                self._on_processes(gpu, running)
             self._peaks_bytes[certain] = max(
                 self._peaks_bytes[certain], sum(process.peak_bytes or 0 for process in own)
             )
@@ -137,7 +156,12 @@ class JobMonitor:
 
     def _job_processes(self, gpu: Gpu, processes: list[Process]) -> tuple[bool, list[Process]]:
         claim, age_s = self._claim, self._monitor.source.now() - self._started_at
-        if certain := [p for p in processes if claim.id == p.identity.claim_id or claim.pid in p.identity.ancestors]:
+        certain = [
+            p
+            for p in processes
+            if claim.id == p.identity.claim_id or claim.pid in (p.identity.pid, *p.identity.ancestors)
+        ]
+        if certain:
             return True, certain
         if gpu.device.uuid not in self._uuids:
             return False, []

@@ -15,7 +15,7 @@ from gpuroom.launch.selection import GpuSelector, Selection, SelectionOptions
 from gpuroom.launch.visibility import VisibleGpuQuery
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.placement.claims import PICK_TTL_S, RUN_TTL_S, parse_request
+from gpuroom_core.placement.claims import parse_request
 from gpuroom_core.units import MAX_DURATION_S, parse_duration_s
 from gpuroom_core.wire.report import MAX_GPUS
 
@@ -51,7 +51,7 @@ def pick(
     `wait` is True, a number of seconds, or a duration such as "10m". Raises NoRoom if nothing fits.
     """
     options = _options(mem, n, model, pack, exclusive, wait)
-    selection = _select(options, PICK_TTL_S, stack_level=3)
+    selection = _select(options, lasts_with_job=False, stack_level=3)
     _apply_selection(selection, options)
     return _placement(selection)
 
@@ -67,7 +67,7 @@ def claim(
     wait: bool | float | str = False,
 ) -> Iterator[Placement]:
     """Like `pick`, but the claim lasts until the block ends, and the environment is then restored."""
-    selection = _select(_options(mem, n, model, pack, exclusive, wait), RUN_TTL_S, stack_level=4)
+    selection = _select(_options(mem, n, model, pack, exclusive, wait), lasts_with_job=True, stack_level=4)
     before = {name: os.environ.get(name) for name in selection.environment()}
     os.environ.update(selection.environment())
     renewer = ClaimRenewer(selection)
@@ -94,11 +94,11 @@ def _options(
     return options
 
 
-def _select(options: SelectionOptions, ttl_s: float, stack_level: int) -> Selection:
+def _select(options: SelectionOptions, *, lasts_with_job: bool, stack_level: int) -> Selection:
     if _cuda_has_started():
         message = "CUDA has already started in this process, so it will ignore this choice. Call gpuroom before it."
         warnings.warn(message, RuntimeWarning, stacklevel=stack_level)
-    options.here_only, options.request.pid, options.request.ttl_seconds = True, os.getpid(), ttl_s
+    options.tie_to_this_process(lasts_with_job=lasts_with_job)
     selector = GpuSelector(load_config(), VisibleGpuQuery())
     if not _last_pick or _last_pick[0].visible != options.inherited:
         return selector.select(options)

@@ -16,7 +16,7 @@ from gpuroom.launch.waiting import RoomRequest
 from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import GpuroomError, NoRoom
-from gpuroom_core.placement.claims import CLAIM_VARIABLE, RUN_TTL_S
+from gpuroom_core.placement.claims import CLAIM_VARIABLE, PICK_TTL_S, RUN_TTL_S
 from gpuroom_core.wire import api
 
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "KUBERNETES_SERVICE_HOST")
@@ -27,6 +27,7 @@ class SelectionOptions(Struct):
     inherited: str | None  # CUDA_VISIBLE_DEVICES
     any_node: bool = False
     here_only: bool = False  # the job will start on this machine
+    lasts_with_job: bool = False  # this process stays with the job, so the claim needs no timer
     wait_s: float | None = None
     claim: bool = True
     as_uuids: bool = False
@@ -51,6 +52,11 @@ class SelectionOptions(Struct):
             mem, count, node, model, policy="exclusive" if exclusive else "pack" if pack else "spread"
         )
         return cls(request, os.environ.get("CUDA_VISIBLE_DEVICES"), wait_s=wait, claim=not no_claim, as_uuids=as_uuids)
+
+    def tie_to_this_process(self, *, lasts_with_job: bool) -> None:
+        """The job is this process or its descendant, so it starts on this machine."""
+        self.here_only, self.lasts_with_job, self.request.pid = True, lasts_with_job, os.getpid()
+        self.request.ttl_seconds = RUN_TTL_S if lasts_with_job else PICK_TTL_S
 
 
 class Selection(Struct):
@@ -94,7 +100,7 @@ class GpuSelector:
         self.chooser = BackendChooser(config, driver_fault=driver_fault, for_launch=True)
 
     def select(self, options: SelectionOptions) -> Selection:
-        own = OwnClaim(ClaimsFolder(), lasts_with_job=options.request.ttl_seconds == RUN_TTL_S)
+        own = OwnClaim(ClaimsFolder(), lasts_with_job=options.lasts_with_job)
         room_request, keeps_claim = RoomRequest(own, options.wait_s), False
 
         def question(backend: Backend) -> Selection:

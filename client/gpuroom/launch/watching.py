@@ -47,10 +47,8 @@ def load_ipython_extension(shell: Any) -> None:
 class _Watcher:
     def __init__(self, shell: Any) -> None:
         self._config, self._started_at, self._pid = load_config(), time.monotonic(), os.getpid()
-        self._inspector = JobInspector(
-            {}, build_policy(self._config.alerts).thresholds(node_name(self._config), my_name())
-        )
-        self._inspector.find_limit_bytes = self._find_limit_bytes
+        thresholds = build_policy(self._config.alerts).thresholds(node_name(self._config), my_name())
+        self._inspector = JobInspector({}, thresholds, self._find_limit_bytes)
         self._gpus: list[Gpu] = []
         self._reader: threading.Thread | None = None
         if shell:

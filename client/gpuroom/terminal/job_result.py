@@ -5,6 +5,7 @@ from gpuroom_core.placement.sizing import advise_size
 from gpuroom_core.postmortem.advice import list_advice
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS, Cause
+from gpuroom_core.postmortem.needed_size import needed_bytes
 from gpuroom_core.postmortem.summary import summary_sentences
 from gpuroom_core.units import format_bytes
 from gpuroom_core.wire.values import Confidence
@@ -34,21 +35,15 @@ def print_failure(case: Case, cause: Cause, confidence: Confidence) -> None:
 
 
 def _next_size(case: Case, cause: Cause, peak_bytes: int) -> list[str]:
-    verdict, failure = CAUSES[cause][0], case.failure
+    verdict = CAUSES[cause][0]
     # A leak fills any size. If the cause is not known, the job may have needed far more than its peak.
-    if verdict in ("leak", "unknown") or cause in (
-        "fragmented",
-        "ranks_on_one_gpu",
-        "own_limit",
-        "finished_after_error",
-    ):
+    if verdict in ("leak", "unknown") or cause in ("fragmented", "ranks_on_one_gpu", "finished_after_error"):
         return []
-    usable_bytes = max((gpu.device.usable_bytes or 0 for gpu in case.gpus), default=None)
+    if case.met_a_cap:  # The advice about the failure names the size.
+        return []
     is_cut_short = verdict in (*MEMORY_VERDICTS, "wrong_gpu") or cause == "signalled"
-    if failure and failure.requested_bytes and is_cut_short:
-        held_bytes = peak_bytes if failure.own_bytes is None else failure.own_bytes - (failure.unallocated_bytes or 0)
-        peak_bytes = max(peak_bytes, held_bytes + failure.requested_bytes)
+    size_bytes = needed_bytes(case, peak_bytes) if is_cut_short else peak_bytes
     # The job's need is not known, and the verdict says that even this whole GPU is too small.
-    if verdict == "too_big" and peak_bytes <= (usable_bytes or 0):
+    if verdict == "too_big" and size_bytes <= (case.usable_bytes or 0):
         return []
-    return [advise_size(peak_bytes, usable_bytes, is_lower_bound=is_cut_short)]
+    return [advise_size(size_bytes, case.usable_bytes, is_lower_bound=is_cut_short)]

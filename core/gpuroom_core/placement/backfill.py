@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gpuroom_core.placement.choice import needed_bytes, needs_whole_gpu
-from gpuroom_core.placement.claims import PlacementRequest
 from gpuroom_core.placement.room import GpuCapacity, margin_bytes
+from gpuroom_core.wire.claim import PlacementRequest
 
 # Sizes are added in this many steps, which is about 1 MiB for each step on an 80 GiB GPU.
 _STEPS = 2**16

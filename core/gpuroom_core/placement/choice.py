@@ -5,9 +5,9 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gpuroom_core.placement.claims import PlacementRequest
 from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, margin_bytes
 from gpuroom_core.units import MIB, format_bytes
+from gpuroom_core.wire.claim import PlacementRequest
 from gpuroom_core.wire.faults import sentence_of
 
 # Room is rounded to this step for ranking, so that a few MiB of driver noise do not send jobs to gpu0.

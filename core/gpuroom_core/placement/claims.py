@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from gpuroom_core.jobs import started_together
 from gpuroom_core.units import HOUR_S, MAX_BYTES, parse_size
 from gpuroom_core.wire.api import ClaimRequest
-from gpuroom_core.wire.claim import Claim as Claim
-from gpuroom_core.wire.claim import PlacementRequest as PlacementRequest
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.report import MAX_GPUS, MAX_NAME_CHARS, Gpu, Process
 
 CLAIM_VARIABLE = "GPUROOM_CLAIM"

@@ -16,12 +16,13 @@ from gpuroom_core.placement.choice import (
     linked,
     needed_bytes,
 )
-from gpuroom_core.placement.claims import WAITING_TTL_S, Claim, PlacementRequest
+from gpuroom_core.placement.claims import WAITING_TTL_S
 from gpuroom_core.placement.queue import Queue, ask_again_s
 from gpuroom_core.placement.reservation import reserve
 from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity, describe_use, name_largest_job
 from gpuroom_core.text import counted
 from gpuroom_core.units import format_bytes
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.faults import Fault, sentence_of
 from gpuroom_core.wire.values import RefusalCode
 

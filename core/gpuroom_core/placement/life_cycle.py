@@ -5,11 +5,11 @@ from typing import Protocol
 from msgspec import structs
 
 from gpuroom_core.errors import NoRoom
-from gpuroom_core.placement.claims import Claim, PlacementRequest
 from gpuroom_core.placement.decision import decide, try_grant
 from gpuroom_core.placement.room import NodeCapacity
 from gpuroom_core.views import gpu_view, grant_view, visible_devices
 from gpuroom_core.wire.api import Advice, Grant
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 
 
 class ClaimStore(Protocol):

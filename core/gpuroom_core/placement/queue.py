@@ -7,8 +7,8 @@ from msgspec import structs
 
 from gpuroom_core.placement.backfill import backfill_bytes
 from gpuroom_core.placement.choice import choose, granted_bytes, in_scope, needs_whole_gpu
-from gpuroom_core.placement.claims import Claim, PlacementRequest
 from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 
 
 def ask_again_s(position: int) -> float:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from gpuroom_core.placement.backfill import spare_bytes
 from gpuroom_core.placement.choice import excluded, has_room, linked_first, needs_whole_gpu
-from gpuroom_core.placement.claims import Claim, PlacementRequest
 from gpuroom_core.placement.queue import Queue
 from gpuroom_core.placement.room import GpuCapacity, NodeCapacity
 from gpuroom_core.units import MINUTE_S
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 
 PATIENCE_S = 30 * MINUTE_S
 # These end when the GPU's job ends. Every other reason why a GPU is unavailable lasts until a person mends it.

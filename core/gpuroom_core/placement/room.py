@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from gpuroom_core.alerts.finding import name_process
-from gpuroom_core.placement.claims import Claim, match_processes
+from gpuroom_core.placement.claims import match_processes
 from gpuroom_core.units import GIB, HOUR_S, MIB, format_bytes
+from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import Gpu, Growth, Reading
 

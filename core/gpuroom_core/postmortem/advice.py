@@ -3,12 +3,13 @@
 import math
 import re
 
-from gpuroom_core.placement.sizing import as_mem_flag, largest_mem_bytes, size_to_ask_bytes
+from gpuroom_core.placement.sizing import as_mem_flag, largest_mem_bytes, retry_size_bytes, size_to_ask_bytes
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS, Cause
 from gpuroom_core.postmortem.inside_usage import InsideUsage
 from gpuroom_core.postmortem.library_advice import avoid_fragmentation, use_less_memory
-from gpuroom_core.units import format_bytes
+from gpuroom_core.postmortem.needed_size import needed_bytes
+from gpuroom_core.units import MAX_BYTES, format_bytes
 from gpuroom_core.wire.run_facts import MODEL_KINDS, Holder
 from gpuroom_core.wire.values import Confidence
 
@@ -53,7 +54,10 @@ def list_advice(case: Case, cause: Cause, confidence: Confidence) -> list[str]:
     failure, found = case.failure, [*_advice_for(case, cause)]
     if failure and failure.fragmented and CAUSES[cause][0] in MEMORY_VERDICTS:
         found.insert(len(found) if cause in ("leak", "crowded", "squeezed") else 0, avoid_fragmentation(failure))
-    if failure and failure.met_own_limit and CAUSES[cause][0] in MEMORY_VERDICTS:
+    if case.met_limit_bytes:
+        if cause != "leak":
+            found.insert(0, _raise_limit(case, case.met_limit_bytes))
+    elif failure and failure.met_own_limit and CAUSES[cause][0] in MEMORY_VERDICTS:
         limit = (
             f"Raise the job's limit of {format_bytes(failure.limit_bytes)} "
             f"(torch.cuda.set_per_process_memory_fraction): the GPU had {format_bytes(failure.free_bytes)} free."
@@ -62,6 +66,25 @@ def list_advice(case: Case, cause: Cause, confidence: Confidence) -> list[str]:
     if confidence != "high" and failure is None and not case.log_was_read:
         found.append("The job's own error shows the cause for certain: `gpuroom why --log FILE`.")
     return found
+
+
+def _raise_limit(case: Case, limit_bytes: int) -> str:
+    needed, usable_bytes = (
+        needed_bytes(case, case.ending.process.peak_bytes if case.ending else None),
+        case.usable_bytes,
+    )
+    need = f"It needs more than {format_bytes(limit_bytes)}"
+    if needed > limit_bytes * 1.1:
+        need = f"It needs at least {format_bytes(needed)}"
+    size_bytes = retry_size_bytes(limit_bytes, needed, usable_bytes or MAX_BYTES)
+    if size_bytes is None:
+        return f"{need}, which is more than this GPU has. So a larger --mem helps only on a larger GPU."
+    larger = (
+        "a whole GPU, with --exclusive and no --mem"
+        if size_bytes == usable_bytes
+        else f"--mem {as_mem_flag(size_bytes)}"
+    )
+    return f"{need}. Ask for {larger}. With --retry 1, `run` does that by itself."
 
 
 def _advice_for(case: Case, cause: Cause) -> list[str]:

@@ -61,6 +61,21 @@ class Case(Struct):
         )
 
     @property
+    def met_limit_bytes(self) -> int | None:
+        """The job's `--mem`, if `run --limit` ended the job there."""
+        return self.facts.limit_bytes if self.facts.met_limit else None
+
+    @property
+    def met_a_cap(self) -> bool:
+        """Whether a cap refused the request, be it that of `run --limit` or one that the job has set."""
+        return self.facts.met_limit or bool(self.failure and self.failure.met_own_limit)
+
+    @property
+    def usable_bytes(self) -> int | None:
+        """Of the largest GPU that the job had."""
+        return max((gpu.device.usable_bytes or 0 for gpu in self.gpus), default=0) or None
+
+    @property
     def gpu_label(self) -> str | None:
         """The GPU on which the job failed, as the node numbers it."""
         if self.facts.oom and self.facts.allocator:

@@ -75,7 +75,7 @@ def _diagnose_oom(case: Case, failure: Failure) -> Diagnosis:
         found = _oom_with_curve(case, final, failure)
     else:
         found = _oom_without_curve(case, failure)
-    if failure.met_own_limit and found[0] not in ("leak", "spike", "refused"):
+    if case.met_a_cap and found[0] not in ("leak", "spike", "refused"):
         return "own_limit", "high"
     if failure.kind == "no_batch_size" and found[0] in ("spike", "refused"):
         return "too_big", "high"
@@ -94,7 +94,7 @@ def _shared_with_own_processes(case: Case) -> Cause:
 def _cause_from_probe(case: Case, inside: InsideUsage, failure: Failure) -> Cause:
     capacity_bytes, needed_bytes, final = inside.capacity_bytes, inside.needed_bytes, case.final
     sibling_bytes = min(failure.others_bytes or 0, max(inside.oom.sibling_bytes, final.sibling_bytes if final else 0))
-    others_bytes = 0 if failure.met_own_limit else (failure.others_bytes or 0) - sibling_bytes
+    others_bytes = 0 if case.met_a_cap else (failure.others_bytes or 0) - sibling_bytes
     arrived_bytes = min(others_bytes, final.others_rise_bytes) if final else 0
     fits_alone = needed_bytes <= capacity_bytes
     # It has had this much before, so it is not the job that has changed.
@@ -103,7 +103,13 @@ def _cause_from_probe(case: Case, inside: InsideUsage, failure: Failure) -> Caus
     is_leak = (
         inside.kept_bytes > min(capacity_bytes / 4, jump_bytes) and needed_bytes - inside.kept_bytes < capacity_bytes
     )
-    if is_leak and inside.kept_bytes > max(arrived_bytes, others_bytes / 4):
+    # A list that is filled at once is a leak if even the whole GPU cannot hold it. With less room, it may be data.
+    had_little_room = case.facts.met_limit or others_bytes > capacity_bytes * _CROWD_RATIO
+    if (
+        is_leak
+        and not (had_little_room and inside.was_filled_at_once)
+        and inside.kept_bytes > max(arrived_bytes, others_bytes / 4)
+    ):
         return "leak"
     if fits_alone and sibling_bytes > max(others_bytes, capacity_bytes * _CROWD_RATIO):
         return _shared_with_own_processes(case)

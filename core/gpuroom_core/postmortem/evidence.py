@@ -10,6 +10,7 @@ from gpuroom_core.postmortem.diagnosis import KILLED, STOP_SIGNALS
 from gpuroom_core.postmortem.final_usage import FinalUsage
 from gpuroom_core.postmortem.holder_words import describe_holder, describe_kinds
 from gpuroom_core.postmortem.inside_usage import InsideUsage
+from gpuroom_core.postmortem.run_limit import NOT_CAPPED
 from gpuroom_core.postmortem.summary import describe_climb
 from gpuroom_core.text import counted
 from gpuroom_core.tracking.shape import SHAPE_WORDS
@@ -75,7 +76,12 @@ def _error_evidence(case: Case, failure: Failure) -> Iterator[str]:
         known = failure.free_bytes is not None and failure.total_bytes
         yield f"It asked for {format_bytes(failure.requested_bytes)}{where}{free if known else ''}."
     if failure.limit_bytes is not None:
-        yield f"The job had limited itself to {format_bytes(failure.limit_bytes)}."
+        cap = format_bytes(failure.limit_bytes)
+        yield (
+            f"PyTorch was allowed {cap} of its --mem. The rest is for the CUDA context and the job's other processes."
+            if case.met_limit_bytes
+            else f"The job had limited itself to {cap}."
+        )
     if failure.total_bytes and failure.others_bytes is not None:
         own = "" if failure.own_bytes is None else f"the process held {format_bytes(failure.own_bytes)} and "
         others = (
@@ -104,6 +110,8 @@ def _status_evidence(case: Case) -> Iterator[str]:
     status, facts = case.status, case.facts
     if facts.caught_ooms:
         yield f"It caught {counted(facts.caught_ooms, 'earlier OOM')}, and went on."
+    if facts.not_capped in NOT_CAPPED:
+        yield f"It ran under --limit, but it was not capped: {NOT_CAPPED[facts.not_capped]}."
     if facts.sent_signal:
         yield f"gpuroom sent it {facts.sent_signal}, because of --on-near-oom."
     if status == 0 and facts.uncaught:

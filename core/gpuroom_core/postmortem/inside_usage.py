@@ -37,6 +37,11 @@ class InsideUsage(Struct):
         return sum(self.bytes_by_kind.get(kind, 0) for kind in MODEL_KINDS)
 
     @property
+    def was_filled_at_once(self) -> bool:
+        """Whether the memory rose too fast to leave a curve, with no steps and no autograd graphs to show a leak."""
+        return not (self.has_done_steps or self.climb or (self.growing and self.growing.graphs))
+
+    @property
     def cache_bytes(self) -> int:
         return max(0, self.oom.reserved_bytes - self.oom.allocated_bytes)
 

@@ -14,7 +14,20 @@ _PHASES = {"backward": " in the backward pass", "optimizer": " in the optimizer'
 
 
 def summary_sentences(case: Case, cause: Cause) -> list[str]:
+    sentences = _cause_sentences(case, cause)
+    if case.met_limit_bytes and cause != "own_limit":
+        return [*sentences, f"The job {_met_limit(case.met_limit_bytes)}."]
+    return sentences
+
+
+def _met_limit(limit_bytes: int) -> str:
+    return f"met its own limit: --limit keeps it within its --mem of {format_bytes(limit_bytes)}"
+
+
+def _cause_sentences(case: Case, cause: Cause) -> list[str]:
     verdict, text = CAUSES[cause]
+    if case.met_limit_bytes and cause == "own_limit":
+        text = f"the job {_met_limit(case.met_limit_bytes)}"
     failure, text = case.failure, text.replace("{signal}", case.facts.sent_signal or "a signal")
     if verdict not in ("not_memory", "unknown") and (
         failure is None or failure.kind in ("gpu_oom_hint", "other_error")

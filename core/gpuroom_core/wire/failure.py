@@ -43,7 +43,7 @@ class Failure(Record):
     own_bytes: Bytes | None = None
     others_bytes: Bytes | None = None
     unallocated_bytes: Bytes | None = None  # reserved by PyTorch but not in use
-    limit_bytes: Bytes | None = None  # a cap that the job has set on itself
+    limit_bytes: Bytes | None = None  # a cap on the job's allocator, set by the job or by `run --limit`
     location: SourceLine | None = None  # the innermost line of the user's own code
     rank: Small | None = None
     max_tokens: Small | None = None  # the longest sequence that the KV cache has room for

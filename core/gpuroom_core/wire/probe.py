@@ -3,13 +3,21 @@
 The probe and its reader always come from the same installation, so this format is not stored and can change.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from gpuroom_core.wire.failure import SourceLine
 from gpuroom_core.wire.report import Bytes, Name, Small, Text
 from gpuroom_core.wire.run_facts import Holder
+
+CapState = Literal[
+    "capped",
+    "lowered",  # the job asked for a higher cap of its own, and got that of `--limit`
+    "own_cap",  # the job has set a lower cap itself
+    "own_devices",  # the job has given TensorFlow's logical devices their sizes, so no share of the GPU applies
+    "failed",
+]
 
 
 class AllocatorSample(Struct, array_like=True, gc=False):
@@ -72,4 +80,14 @@ class SnapshotRecord(ProbeRecordBase, tag="snapshot"):
     path: str
 
 
-ProbeRecord = MemoryRecord | OomRecord | ErrorRecord | ProblemRecord | SnapshotRecord
+class LoadedRecord(ProbeRecordBase, tag="loaded"):
+    """Sent only under `--limit`, which must say why a job was not capped."""
+
+
+class CapRecord(ProbeRecordBase, tag="cap"):
+    framework: Name
+    state: CapState
+    error: Text
+
+
+ProbeRecord = MemoryRecord | OomRecord | ErrorRecord | ProblemRecord | SnapshotRecord | LoadedRecord | CapRecord

@@ -75,3 +75,6 @@ class RunFacts(Record):
     gpus: Annotated[list[Gpu], Meta(max_length=MAX_GPUS)] = []  # those given to the job, at its end, without processes
     probe_problems: Annotated[list[Text], Meta(max_length=MAX_NOTES)] = []
     snapshots: Annotated[list[Text], Meta(max_length=MAX_NOTES)] = []
+    limit_bytes: Bytes | None = None  # the `--mem` that `--limit` was to keep the job within
+    met_limit: bool = False  # that limit refused the request that ended the job
+    not_capped: Name | None = None  # a key of NOT_CAPPED, or one that only a newer version knows

@@ -4,9 +4,9 @@ import pytest
 
 from gpuroom_core.errors import NoRoom
 from gpuroom_core.placement import life_cycle
-from gpuroom_core.placement.claims import Claim, PlacementRequest
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.units import GIB, Size
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.report import Device, Gpu, Reading
 
 CLAIM = Claim("id", PlacementRequest(Size(10 * GIB)), "trainer", 0, 0, 60)

@@ -3,12 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuroom_core.placement.choice import choose
-from gpuroom_core.placement.claims import Claim, PlacementRequest, match_processes
+from gpuroom_core.placement.claims import match_processes
 from gpuroom_core.placement.decision import decide, try_grant
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.placement.sizing import learned_peak_bytes
 from gpuroom_core.units import GIB, MIB, Size
 from gpuroom_core.wire.api import Run, to_datetime
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.report import Device, Gpu, Growth, Identity, Process, Reading, Vitals
 
 ROOM_WHEN_EMPTY = 80 * GIB - 80 * GIB // 100

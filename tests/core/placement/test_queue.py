@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from gpuroom_core.errors import NoRoom
 from gpuroom_core.placement import life_cycle
-from gpuroom_core.placement.claims import Claim, PlacementRequest
 from gpuroom_core.placement.queue import held_back
 from gpuroom_core.placement.reservation import PATIENCE_S
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.units import DAY_S, GIB, HOUR_S, MINUTE_S, Size
+from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.report import Device, Gpu, Identity, Process, Reading, Vitals
 
 

@@ -1,0 +1,172 @@
+"""One start of a job on its selected GPUs: keep its claim, watch its memory, and record how it ended.
+
+The caller starts the job, waits for it and handles signals, so one process can have many attempts at once.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from msgspec import structs
+
+from gpuroom.backends.run_records import RunRecord, save_run_record
+from gpuroom.launch.claim_renewer import ClaimRenewer
+from gpuroom.launch.error_file import ErrorFile
+from gpuroom.launch.job import OBEY_WITHIN_S
+from gpuroom.launch.job_end import JobEnd, judge_end
+from gpuroom.launch.job_environment import has_own_jax_share, job_environment
+from gpuroom.launch.job_inspector import JobInspector
+from gpuroom.launch.job_limit import JobLimit, limits_of
+from gpuroom.launch.job_monitor import JobMonitor
+from gpuroom.launch.own_errors import harmless
+from gpuroom.launch.probe_folder import ProbeFolder
+from gpuroom.launch.run_options import Launch
+from gpuroom.launch.selection import Selection
+from gpuroom.terminal.job_result import print_job_result
+from gpuroom.terminal.messages import print_stderr
+from gpuroom_agent.processes.accounts import my_name
+from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
+from gpuroom_core.units import Size
+from gpuroom_core.wire import api
+from gpuroom_core.wire.probe import CapRecord, LoadedRecord, ProbeRecord
+from gpuroom_core.wire.report import Gpu, Process
+from gpuroom_core.wire.scrubbing import without_job_text
+
+
+class Attempt:
+    """Start the job with `environment`. Then call `watch` and `finish`, or `abandon` if it did not start."""
+
+    def __init__(self, launch: Launch, selection: Selection, size: Size | None, number: int) -> None:
+        """`size` is the job's `--mem`. `number` counts from 1."""
+        self._launch, self._selection, self._pid = launch, selection, 0
+        self._renewer: ClaimRenewer | None = None
+        self._monitor: JobMonitor | None = None
+        self._send_signal: Callable[[int], None] | None = None
+        self._signalled_at: float | None = None
+        thresholds = launch.policy.thresholds(selection.answer.node or "", my_name())
+        self._inspector = JobInspector(selection.given_gpus(), thresholds, self._find_limit_bytes, self._on_danger)
+        self._probe = self._open_probe() if launch.options.probe else None
+        folder = self._probe.path if self._probe else None
+        limits = limits_of(selection, size) if launch.options.limit else {}
+        own_jax_share = has_own_jax_share(launch.environment)
+        self._limit = JobLimit(selection, limits, folder, own_jax_share=own_jax_share) if limits else None
+        self.environment = job_environment(
+            launch, selection, attempt=number, has_size=size is not None, limits=limits, probe_folder=folder
+        )
+        self._own_stderr, self._started_at = ErrorFile.of_this_process(), time.monotonic()
+
+    def abandon(self) -> None:
+        self._selection.release()
+        if self._probe:
+            self._probe.close()
+
+    def watch(self, pid: int, send_signal: Callable[[int], None]) -> None:
+        """Call it as soon as the job has started. It never raises."""
+        self._pid, self._send_signal = pid, send_signal
+        if self._selection.claim_id:
+            with harmless("starting to renew the claim"):
+                self._renewer = ClaimRenewer(self._selection, self._on_renewal, pid)
+        with harmless("starting to watch the job's memory"):
+            self._monitor = JobMonitor(
+                self._selection,
+                pid,
+                self._launch.policy,
+                self._on_danger,
+                self._inspector.describe_cache,
+                self._on_processes,
+            )
+
+    def finish(self, status: int) -> JobEnd | None:
+        """`status` is in the shell's form. It never raises, and returns None if the end could not be judged."""
+        self._send_signal, end = None, None
+        outcome = api.Outcome(self._launch.key, status, time.monotonic() - self._started_at)
+        ended_at = time.time()
+        with harmless("working out how the job ended"):
+            end = self._judge(status)
+        if end:
+            outcome.peak_bytes, outcome.facts = end.peak_bytes, end.case.facts
+            outcome.out_of_memory = CAUSES[end.cause][0] in MEMORY_VERDICTS
+        with harmless("releasing the claim"):
+            self._release(outcome)
+        with harmless("recording the run"):
+            self._save_record(outcome, end, ended_at)
+        with harmless("closing the driver"):
+            if self._monitor:
+                self._monitor.close()
+        with harmless("explaining how the job ended"):
+            if end:
+                print_job_result(end.case, end.cause, end.confidence, end.peak_bytes)
+        return end
+
+    def _open_probe(self) -> ProbeFolder | None:
+        try:
+            return ProbeFolder(self._on_record, self._inspector.add_problem)
+        except OSError as error:
+            self._inspector.add_problem(f"making its temporary folder ({error.strerror})")
+            return None
+
+    def _judge(self, status: int) -> JobEnd | None:
+        if self._probe:
+            self._probe.close()
+        if self._monitor is None:
+            return None
+        facts, number = self._inspector.facts(), self._launch.options.on_near_oom
+        if number and self._signalled_at is not None and time.monotonic() - self._signalled_at < OBEY_WITHIN_S:
+            facts.sent_signal = signal.Signals(number).name
+        return judge_end(status, facts, self._monitor, self._own_stderr, self._limit)
+
+    def _release(self, outcome: api.Outcome) -> None:
+        hidden = self._launch.config.agent.hide_commands or (self._monitor and self._monitor.server_hides_commands)
+        if hidden and outcome.facts:
+            outcome = structs.replace(outcome, facts=without_job_text(outcome.facts))
+        if self._renewer:
+            self._renewer.finish(outcome)
+        else:
+            self._selection.release(outcome)
+
+    def _save_record(self, outcome: api.Outcome, end: JobEnd | None, ended_at: float) -> None:
+        run = api.Run(
+            self._selection.claim_id or os.urandom(8).hex(),
+            my_name(),
+            outcome.command_key,
+            outcome.exit_status,
+            outcome.duration_seconds,
+            outcome.peak_bytes,
+            outcome.out_of_memory,
+            api.to_datetime(ended_at),
+        )
+        pids, gpus = ({*self._monitor.pids}, self._monitor.gpus) if self._monitor else (set(), [])
+        if outcome.facts and outcome.facts.allocator:
+            pids.add(outcome.facts.allocator.pid)
+        slurm_job, ending = self._launch.environment.get("SLURM_JOB_ID"), end.case.ending if end else None
+        save_run_record(
+            self._launch.config, RunRecord(run, sorted({self._pid, *pids}), slurm_job, ending, gpus, outcome.facts)
+        )
+
+    def _on_record(self, record: ProbeRecord) -> None:
+        if not isinstance(record, LoadedRecord | CapRecord):
+            self._inspector.add(record)
+        elif self._limit:
+            self._limit.add(record)
+
+    def _on_processes(self, gpu: Gpu, processes: list[Process]) -> None:
+        if self._limit:
+            self._limit.observe(gpu, processes)
+
+    def _on_renewal(self, grant: api.Grant) -> None:
+        with harmless("reading the server's answer"):  # The renewals must go on.
+            if self._monitor:
+                self._monitor.update_from_grant(grant)
+
+    def _find_limit_bytes(self, gpu_key: str, reserved_bytes: int) -> int | None:
+        return self._monitor.find_limit_bytes(gpu_key, reserved_bytes) if self._monitor else None
+
+    def _on_danger(self) -> None:
+        number, send_signal = self._launch.options.on_near_oom, self._send_signal
+        if number and send_signal:
+            self._signalled_at = time.monotonic()
+            print_stderr(f"Sending {signal.Signals(number).name} to the job.")
+            with contextlib.suppress(OSError):
+                send_signal(number)

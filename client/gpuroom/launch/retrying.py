@@ -1,0 +1,110 @@
+"""`run --retry`: after an attempt, say whether there will be another, and make the request for it."""
+
+import math
+
+from msgspec import Struct, structs
+
+from gpuroom.launch.job_end import JobEnd
+from gpuroom.launch.selection import Selection, SelectionOptions
+from gpuroom.launch.visibility import allowed
+from gpuroom.terminal.messages import print_stderr
+from gpuroom_core.placement.choice import excluded
+from gpuroom_core.placement.room import node_capacity
+from gpuroom_core.placement.sizing import as_mem_flag
+from gpuroom_core.postmortem.retry import NoRetry, Retry, Room, decide_retry
+from gpuroom_core.units import MIB, Size, parse_duration_s, parse_size
+from gpuroom_core.wire import api
+from gpuroom_core.wire.claim import PlacementRequest
+from gpuroom_core.wire.report import Reading
+
+_UNBOUNDED_WAIT_S = parse_duration_s("10y")
+_WHOLE_GPU = Size(card_ratio=1.0)
+_WHY_NOT: dict[NoRetry, str] = {
+    "status_zero": "it exited with status 0. In a script, `set -eo pipefail` passes on the status of a failed program",
+    "stopped": "it was told to stop",
+    "not_memory": "a lack of room on the GPU did not end it",
+    "not_certain": "nothing shows for certain that GPU memory ended it",
+    "leak": "it leaks, and more room would only delay the end",
+    "own_cap": "it met a limit that it sets itself, and more room does not raise that limit",
+    "too_big": "it needs more memory than any GPU that it may use here",
+}
+_WHY = {
+    "met_limit": "The job met its limit",
+    "room_taken": "Another process took the job's room",
+    "asked_too_little": "The job needs more room than it had",
+    "gpu_too_small": "The job needs a larger GPU",
+}
+
+
+class Request(Struct):
+    """What one attempt asks for."""
+
+    options: SelectionOptions
+    size: Size | None  # what the job may use on each GPU; None if it has no `--mem`
+
+    @classmethod
+    def of(cls, options: SelectionOptions) -> "Request":
+        return cls(options, None if options.request.mem is None else parse_size(str(options.request.mem)))
+
+
+def plan_retry(
+    request: Request, selection: Selection, end: JobEnd | None, *, attempt: int, retries: int, was_told_to_end: bool
+) -> Request | None:
+    """The request for the next attempt, or None if there is none. `attempt` is the one that has ended."""
+    if end and end.cause == "finished":
+        return None
+    decision: Retry | NoRetry = "not_certain"
+    if was_told_to_end:
+        decision = "stopped"
+    elif end and (room := _room_of(request, selection, end)):
+        decision = decide_retry(end.case, end.cause, end.confidence, end.peak_bytes, room)
+    if not isinstance(decision, Retry):
+        print_stderr(f"--retry: The job is not started again, because {_WHY_NOT[decision]}.")
+        return None
+    if attempt > retries:
+        print_stderr(f"--retry: The job is not started again, because attempt {attempt} was its last.")
+        return None
+    following = _next_request(request, decision)
+    asked = "a whole GPU" if following.size in (None, _WHOLE_GPU) else f"--mem {following.options.request.mem}"
+    print_stderr(f"--retry: {_WHY[decision.reason]}, so attempt {attempt + 1} of {retries + 1} asks for {asked}.")
+    return following
+
+
+def _next_request(request: Request, retry: Retry) -> Request:
+    options, body = request.options, request.options.request
+    if retry.size_bytes is None or (body.policy == "exclusive" and request.size in (None, _WHOLE_GPU)):
+        # Here `mem` only rules out the GPUs that are too small.
+        body = structs.replace(body, mem=f"{max(1, math.ceil(retry.least_bytes / MIB))}M", policy="exclusive")
+        size = _WHOLE_GPU if request.size else None
+    else:
+        body = structs.replace(body, mem=as_mem_flag(retry.size_bytes))
+        size = parse_size(str(body.mem))
+    return Request(structs.replace(options, request=body, wait_s=options.wait_s or _UNBOUNDED_WAIT_S), size)
+
+
+def _room_of(request: Request, selection: Selection, end: JobEnd) -> Room | None:
+    """None if the driver does not give the size of the job's GPUs."""
+    given = [gpu for gpu in selection.answer.gpus if gpu.total_bytes]
+    if not given:
+        return None
+    gpu = next((gpu for gpu in given if gpu.label == end.case.gpu_label), min(given, key=_usable_bytes))
+    if request.size:
+        asked_bytes = min(request.size.bytes_on(gpu.total_bytes or 0), _usable_bytes(gpu))
+    else:
+        claimed = (claim.claimed_bytes for claim in gpu.claims if claim.id == selection.claim_id)
+        asked_bytes = next(claimed, gpu.room_bytes or _usable_bytes(gpu))
+    # A job of several GPUs needs the size on each of them.
+    sizes_bytes = sorted(_allowed_sizes_bytes(request.options, selection, end), reverse=True)
+    largest_bytes = max([min(map(_usable_bytes, given)), *sizes_bytes[len(given) - 1 :]])
+    return Room(asked_bytes, _usable_bytes(gpu), largest_bytes)
+
+
+def _allowed_sizes_bytes(options: SelectionOptions, selection: Selection, end: JobEnd) -> list[int]:
+    uuids = frozenset(gpu.uuid for gpu in allowed(selection.seen, options.inherited))
+    any_size = PlacementRequest(count=options.request.count, model=options.request.model, uuids=uuids)
+    node = node_capacity(selection.answer.node or "", Reading(end.node_gpus), [], {})
+    return [each.gpu.device.usable_bytes or 0 for each in node.gpus if not excluded(any_size, node, each)]
+
+
+def _usable_bytes(gpu: api.GpuView) -> int:
+    return (gpu.total_bytes or 0) - (gpu.reserved_bytes or 0)
