@@ -42,6 +42,9 @@ tests:
       - {series: 'gpuroom_alert{node="a",gpu="2",kind="leak",severity="warning",pid="7"}', values: "1"}
       - {series: 'gpuroom_alert{node="a",gpu="3",kind="idle_holder",severity="warning",pid="8"}', values: "1"}
       - {series: 'gpuroom_alert{node="a",gpu="3",kind="stray_context",severity="warning",pid="9"}', values: "1"}
+      - {series: 'gpuroom_alert{node="a",gpu="5",kind="over_claim",severity="critical",pid="5"}', values: "1"}
+      - {series: 'gpuroom_alert{node="a",gpu="6",kind="wrong_gpu",severity="warning",pid="6"}', values: "1"}
+      - {series: 'gpuroom_alert{node="a",gpu="7",kind="overbooked",severity="warning"}', values: "1"}
       - {series: 'gpuroom_alert{node="a",gpu="4",kind="gpu_unhealthy",severity="critical"}', values: "1"}
       - {series: 'gpuroom_alert{node="b",kind="gpu_unhealthy",severity="critical"}', values: "1"}
       - {series: 'gpuroom_alert{node="c",kind="node_down",severity="warning"}', values: "1"}
@@ -49,6 +52,9 @@ tests:
       - {series: 'gpuroom_alert{node="sim",kind="leak",severity="critical"}', values: "1"}
       - {series: 'gpuroom_alert{node="sim",kind="idle_holder",severity="warning"}', values: "1"}
       - {series: 'gpuroom_alert{node="sim",kind="stray_context",severity="warning"}', values: "1"}
+      - {series: 'gpuroom_alert{node="sim",kind="over_claim",severity="warning"}', values: "1"}
+      - {series: 'gpuroom_alert{node="sim",kind="wrong_gpu",severity="warning"}', values: "1"}
+      - {series: 'gpuroom_alert{node="sim",kind="overbooked",severity="warning"}', values: "1"}
       - {series: 'gpuroom_alert{node="sim",kind="gpu_unhealthy",severity="critical"}', values: "1"}
       - {series: 'gpuroom_alert{node="sim",kind="node_down",severity="critical"}', values: "1"}
     alert_rule_test:
@@ -69,6 +75,18 @@ tests:
         exp_alerts:
           - exp_labels: {kind: stray_context, severity: warning, node: a, gpu: "3", pid: "9"}
             exp_annotations: {summary: "PID 9 works elsewhere, yet holds memory on GPU 3 of a."}
+      - alertname: GpuroomOverClaim
+        exp_alerts:
+          - exp_labels: {kind: over_claim, severity: critical, node: a, gpu: "5", pid: "5"}
+            exp_annotations: {summary: The job of PID 5 holds more than its claim on GPU 5 of a.}
+      - alertname: GpuroomWrongGpu
+        exp_alerts:
+          - exp_labels: {kind: wrong_gpu, severity: warning, node: a, gpu: "6", pid: "6"}
+            exp_annotations: {summary: "PID 6 uses GPU 6 of a, which it was not given."}
+      - alertname: GpuroomOverbooked
+        exp_alerts:
+          - exp_labels: {kind: overbooked, severity: warning, node: a, gpu: "7"}
+            exp_annotations: {summary: The claims on GPU 7 of a add up to more than it has.}
       - alertname: GpuroomGpuUnhealthy
         exp_alerts:
           - exp_labels: {kind: gpu_unhealthy, severity: critical, node: a, gpu: "4"}

@@ -50,6 +50,24 @@ groups:
           unless on (node) gpuroom_node_simulated == 1
         annotations:
           summary: PID {{ $labels.pid }} works elsewhere, yet holds memory on GPU {{ $labels.gpu }} of {{ $labels.node }}.
+      - alert: GpuroomOverClaim
+        expr: |
+          max by (kind, severity, node, gpu, user, pid) (gpuroom_alert{kind="over_claim", severity!="info"})
+          unless on (node) gpuroom_node_simulated == 1
+        annotations:
+          summary: The job of PID {{ $labels.pid }} holds more than its claim on GPU {{ $labels.gpu }} of {{ $labels.node }}.
+      - alert: GpuroomWrongGpu
+        expr: |
+          max by (kind, severity, node, gpu, user, pid) (gpuroom_alert{kind="wrong_gpu", severity!="info"})
+          unless on (node) gpuroom_node_simulated == 1
+        annotations:
+          summary: PID {{ $labels.pid }} uses GPU {{ $labels.gpu }} of {{ $labels.node }}, which it was not given.
+      - alert: GpuroomOverbooked
+        expr: |
+          max by (kind, severity, node, gpu) (gpuroom_alert{kind="overbooked", severity!="info"})
+          unless on (node) gpuroom_node_simulated == 1
+        annotations:
+          summary: The claims on GPU {{ $labels.gpu }} of {{ $labels.node }} add up to more than it has.
       - alert: GpuroomGpuUnhealthy
         expr: |
           max by (kind, severity, node, gpu) (gpuroom_alert{kind="gpu_unhealthy", severity!="info"})

@@ -189,4 +189,5 @@ def test_a_new_alert_kind_comes_with_a_new_database_version(tell):
     with tell().service.database.read() as connection:
         version = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     kinds_by_version = {"1": compatibility.RELEASED_KINDS, "2": compatibility.RELEASED_KINDS}
+    kinds_by_version["3"] = compatibility.RELEASED_KINDS | {"over_claim", "wrong_gpu", "overbooked"}
     assert set(get_args(Kind)) == kinds_by_version[version]

@@ -1,9 +1,10 @@
 """Play jobs through the real monitor and the real rules, on a clock that the test moves."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gpuroom_agent.monitor import Monitor
+from gpuroom_core.alerts.claim_use import measure_claims
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import RuleInput
 from gpuroom_core.alerts.thresholds import AlertPolicy
@@ -27,10 +28,11 @@ class Job:
     gpu: int = 0
     busy: Callable[[float], bool | None] = lambda age_s: True
     listed: bool = True
+    identity: dict = field(default_factory=dict)  # more fields of its Identity
 
     def as_listed(self, now_s):
         age_s = now_s - self.start_s
-        identity = Identity(self.pid, self.user, "python", "python train.py")
+        identity = Identity(self.pid, self.user, "python", "python train.py", **self.identity)
         return ProcessSample(f"{self.pid}/{self.start_s}", identity, round(self.mib(age_s) * MIB), self.busy(age_s))
 
 
@@ -44,7 +46,8 @@ class Change:
 class Timeline:
     """It also acts as the monitor's source."""
 
-    def __init__(self, *jobs, total_mib=24_000, gpus=1, lists=True, policy=DEFAULTS):
+    def __init__(self, *jobs, total_mib=24_000, gpus=1, lists=True, policy=DEFAULTS, claims=()):
+        self.claims = list(claims)
         self.jobs, self.lists, self.policy, self.now_s = list(jobs), lists, policy, 0.0
         self.firing, self.changes, self.endings, self.gpus = {}, [], [], []
         self._devices = [Device(f"GPU-{index}", index, "Card", total_mib * MIB) for index in range(gpus)]
@@ -104,7 +107,8 @@ class Timeline:
         observation = self._monitor.take()
         self.gpus = observation.reading.gpus
         self.endings += observation.endings
-        inputs = RuleInput("node1", observation.reading, self.policy, self.firing)
+        claims = measure_claims(self.gpus, self.claims, observation.at)
+        inputs = RuleInput("node1", observation.reading, self.policy, self.firing, claims)
         self.firing, changes = evaluate_alerts(inputs, observation.at)
         self.changes += [
             Change(self.now_s, change.severities[1], change.finding)

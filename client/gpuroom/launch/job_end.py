@@ -34,6 +34,7 @@ def judge_end(
     failed = facts.oom is not None if status in STOP_SIGNALS else status != 0 or facts.uncaught
     peak_bytes, ending = monitor.finish(failed=failed, failed_first=facts.allocator)
     facts.gpus = [Gpu(gpu.device, used_bytes=gpu.used_bytes, peak_bytes=gpu.peak_bytes) for gpu in monitor.gpus]
+    facts.claims = monitor.claims.at_end()
     # After status 0 the file can still show a failure that a pipe has hidden, but not if the probe saw it caught.
     if status != 0 or not facts.caught_ooms:
         _read_stderr(facts, ending, own_stderr, failed=status != 0)

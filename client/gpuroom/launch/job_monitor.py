@@ -6,10 +6,12 @@ from collections.abc import Callable
 from msgspec import structs
 
 from gpuroom.backends.local_node import open_local_monitor
+from gpuroom.launch.claim_watch import ClaimWatch
 from gpuroom.launch.own_errors import harmless
 from gpuroom.launch.selection import Selection
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.monitor import Observation
+from gpuroom_core.alerts.claims import CLAIM_KINDS
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import Alert, RuleInput
 from gpuroom_core.alerts.thresholds import AlertPolicy
@@ -25,6 +27,7 @@ from gpuroom_core.wire.values import severity_rank
 # it started.
 _SIGNAL_GRACE_S = 30.0
 _POLL_S = 0.25
+_SERVER_LATE_S = 5.0
 _JOIN_S = 5.0  # The thread ends within a poll, unless the machine is overloaded.
 
 
@@ -49,6 +52,8 @@ class JobMonitor:
         self._policy, self._on_danger, self._describe_cache = policy, on_danger, describe_cache
         self._on_processes = on_processes
         self._uuids = {gpu.uuid for gpu in selection.answer.gpus}
+        self._used_uuids = set(self._uuids)  # also those that it was not given
+        self.claims = ClaimWatch(selection, job_pid)
         self._node = selection.answer.node or ""
         self._monitor = open_local_monitor(self._node, wait_for_slow_driver=True)
         self._started_at = self._monitor.source.now()
@@ -62,6 +67,9 @@ class JobMonitor:
         self._printed_ranks: dict[str, int] = {}
         self._signalled_ranks: dict[str, int] = {}
         self._reads_driver, self._server_peak_bytes = False, 0
+        self._server_expected_by = 0.0
+        if isinstance(selection.answer, api.Grant) and selection.own.server_url:
+            self._expect_server(selection.answer)
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="job monitor", daemon=True)
         self._thread.start()
@@ -74,8 +82,9 @@ class JobMonitor:
             self._server_peak_bytes = max(self._server_peak_bytes, sum(process.peak_bytes or 0 for process in own))
             self._server_pids.update(process.pid for process in own)
         self.pids |= self._server_pids
-        if not self._reads_driver:
-            self._warn(grant.alerts)
+        self._expect_server(grant)
+        # The server can know claims that are not in this node's folder.
+        self._warn([alert for alert in grant.alerts if alert.kind in CLAIM_KINDS or not self._reads_driver])
 
     def find_limit_bytes(self, gpu_key: str, reserved_bytes: int) -> int | None:
         """What the process has reserved, plus what is free."""
@@ -97,7 +106,8 @@ class JobMonitor:
         self._thread.join(_JOIN_S)
         if not self._thread.is_alive() and self._monitor.ready:
             # The sampler sends once a second. After a failure, wait for its last samples, which explain the cause.
-            self._record_observation(self._monitor.read(1.2 if failed and self.pids else 0))
+            last_seen = self._record_observation(self._monitor.read(1.2 if failed and self.pids else 0))
+            self.claims.note(last_seen, self.claims.measure(last_seen))
             for track in self._monitor.tracker.gpus.values():
                 track.end_all(self._monitor.source.now())
             self._record_observation(self._monitor.read(), final=True)
@@ -126,17 +136,36 @@ class JobMonitor:
 
     def _watch(self) -> None:
         for observation in self._monitor.observations(self._stop, _POLL_S):
-            reading = self._record_observation(observation)
-            inputs = RuleInput(self._node, reading, self._policy, self._alerts)
-            self._alerts, _ = evaluate_alerts(inputs, observation.at)
-            self._warn([alert_view(self._node, alert, simulated=False) for alert in self._alerts.values()])
+            self._evaluate(self._record_observation(observation))
+            self._warn([alert_view(self._node, a, simulated=False) for a in self._alerts.values() if self._is_ours(a)])
             # If there is no driver to read, each retry would start a new sampler process.
             if observation.reading.driver_fault_code not in (None, "driver_hangs") and not self._reads_driver:
                 self._monitor.close()
                 return
 
-    def _record_observation(self, observation: Observation, *, final: bool = False) -> Reading:
-        """Update the job's PIDs, peaks and endings. Returns the reading with only the job's GPUs."""
+    def _evaluate(self, observation: Observation) -> None:
+        # A change is confirmed with the latest claims, because it can lead to a signal.
+        for fresh in (False, True):
+            claims = self.claims.measure(observation, fresh=fresh)
+            inputs = RuleInput(self._node, observation.reading, self._policy, self._alerts, claims)
+            alerts, changes = evaluate_alerts(inputs, observation.at)
+            if not changes:
+                break
+        self._alerts = alerts
+        self.claims.note(observation, claims)
+
+    def _is_ours(self, alert: Alert) -> bool:
+        finding = alert.finding
+        if finding.kind == "overbooked":
+            # A file can outlast a claim that the server has ended, so the server decides while it answers.
+            return self._monitor.source.now() > self._server_expected_by
+        return finding.kind in CLAIM_KINDS or finding.uuid is None or finding.uuid in self._uuids
+
+    def _expect_server(self, grant: api.Grant) -> None:
+        self._server_expected_by = self._monitor.source.now() + (grant.ask_again_seconds or 0) + _SERVER_LATE_S
+
+    def _record_observation(self, observation: Observation, *, final: bool = False) -> Observation:
+        """Update the job's PIDs, peaks and endings. In the result, the GPUs that are not the job's have no figures."""
         reading, endings = observation.reading, observation.endings
         gpus = [gpu for gpu in reading.gpus if gpu.device.uuid in self._uuids]
         self._reads_driver |= any(gpu.used_bytes is not None for gpu in gpus)
@@ -147,12 +176,14 @@ class JobMonitor:
             certain, own = self._job_processes(gpu, processes)
             self.pids.update(process.identity.pid for process in own)
             if running := [process for process in own if process in (gpu.processes or ())]:
+                self._used_uuids.add(gpu.device.uuid)
                 self._on_processes(gpu, running)
             self._peaks_bytes[certain] = max(
                 self._peaks_bytes[certain], sum(process.peak_bytes or 0 for process in own)
             )
             self._endings[certain] = [*self._endings[certain], *(e for e in ended if e.process in own)][-32:]
-        return Reading(gpus, driver_fault=reading.driver_fault)
+        used = [gpu if gpu.device.uuid in self._used_uuids else Gpu(gpu.device) for gpu in reading.gpus]
+        return structs.replace(observation, reading=Reading(used, driver_fault=reading.driver_fault))
 
     def _job_processes(self, gpu: Gpu, processes: list[Process]) -> tuple[bool, list[Process]]:
         claim, age_s = self._claim, self._monitor.source.now() - self._started_at
@@ -174,6 +205,9 @@ class JobMonitor:
     def _warn(self, alerts: list[api.AlertView]) -> None:
         started = bool(self.pids) or self._monitor.source.now() - self._started_at > _SIGNAL_GRACE_S
         for alert in alerts:
+            if alert.kind in CLAIM_KINDS:
+                self._warn_of_claim(alert)
+                continue
             # While a job starts, a full GPU is only `info`, unless it is still climbing.
             rank = max(severity_rank(alert.severity), alert.kind == "near_oom" and alert.oom_in_seconds is not None)
             about_other_job = alert.kind in ("idle_holder", "stray_context") and alert.pid not in self.pids
@@ -188,3 +222,16 @@ class JobMonitor:
             if danger and started and rank > self._signalled_ranks.get(alert.id, 0):
                 self._signalled_ranks[alert.id] = rank
                 self._on_danger()
+
+    def _warn_of_claim(self, alert: api.AlertView) -> None:
+        own_id, rank = self.claims.own_id, severity_rank(alert.severity)
+        if own_id not in alert.claim_ids or alert.kind in self._policy.thresholds(self._node, alert.user).disabled:
+            return
+        # The server and this process give the same alert different ids.
+        key = f"{alert.kind}/{alert.uuid}/{alert.claim_ids[0]}"
+        if rank > self._printed_ranks.get(key, 0):
+            self._printed_ranks[key] = rank
+            is_cause = alert.kind != "overbooked" and alert.claim_ids[0] == own_id
+            role = "This job is the cause." if is_cause else "One of those claims is this job's."
+            cache = self._describe_cache(alert.uuid) if is_cause else []
+            print_stderr(f"{alert.kind} ({alert.severity}): {alert.summary}", role, *cache, alert.action)

@@ -43,6 +43,10 @@ def _next_size(case: Case, cause: Cause, peak_bytes: int) -> list[str]:
         return []
     is_cut_short = verdict in (*MEMORY_VERDICTS, "wrong_gpu") or cause == "signalled"
     size_bytes = needed_bytes(case, peak_bytes) if is_cut_short else peak_bytes
+    # A job that others may have cut off has not shown that it asked for too much.
+    claim = case.claim
+    if claim and size_bytes <= claim.claimed_bytes and (verdict == "neighbour" or (claim.overruns and case.status)):
+        return []
     # The job's need is not known, and the verdict says that even this whole GPU is too small.
     if verdict == "too_big" and size_bytes <= (case.usable_bytes or 0):
         return []

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct, structs
 
+from gpuroom_core.alerts.claims import has_lost_its_claim, over_claim, overbooked, wrong_gpu
 from gpuroom_core.alerts.finding import Alert, Finding, RuleInput
 from gpuroom_core.alerts.health import driver_unhealthy, gpu_unhealthy
 from gpuroom_core.alerts.leak import leak
@@ -12,7 +13,7 @@ from gpuroom_core.alerts.waste import idle_holder, keep_if_data_missing, stray_c
 from gpuroom_core.wire.report import Gpu
 from gpuroom_core.wire.values import Severity, severity_rank
 
-_MEMORY_RULES = (near_oom, leak, idle_holder, stray_context)
+_MEMORY_RULES = (near_oom, leak, idle_holder, stray_context, over_claim, wrong_gpu)
 _WASTE_KINDS = ("idle_holder", "stray_context")
 
 
@@ -52,6 +53,8 @@ def evaluate_alerts(
             new = alerts[key] = _updated_alert(old, found.pop(key), gpu, now)
             if new.finding.severity != old.finding.severity or set(new.finding.users) != set(old.finding.users):
                 changes.append(AlertChange(old, new))
+        elif has_lost_its_claim(old.finding, inputs):
+            changes.append(AlertChange(old, None))
         elif gpu is not None and (_is_data_missing(old.finding, gpu) or _lingers(old, gpu, now)):
             alerts[key] = old
         elif (
@@ -73,6 +76,7 @@ def _findings(inputs: RuleInput, drained: Collection[str]) -> Iterable[Finding]:
     for gpu in inputs.reading.gpus:
         for finding in gpu_unhealthy(inputs, gpu):
             findings.append(structs.replace(finding, severity="info") if finding.uuid in drained else finding)
+        findings.extend(overbooked(inputs, gpu))
         # A MIG parent's figures are the sums of its instances, and each instance is evaluated separately.
         if gpu.used_bytes and not gpu.device.partitioned:
             for rule in _MEMORY_RULES:
@@ -92,7 +96,8 @@ def _owner_changed(previous: Finding, finding: Finding, gpu: Gpu | None) -> bool
 
 def _updated_alert(old: Alert, finding: Finding, gpu: Gpu | None, now: float) -> Alert:
     previous = old.finding
-    if gpu is not None and gpu.processes is None:  # There is no process list, so keep the previous user and PID.
+    # With no process list, keep the previous user and PID. The users of a claim are known without one.
+    if gpu is not None and gpu.processes is None and not finding.claimed_bytes:
         finding = structs.replace(
             finding, user=previous.user, users=previous.users, pid=previous.pid, process_id=previous.process_id
         )
@@ -117,6 +122,10 @@ def _is_data_missing(finding: Finding, gpu: Gpu) -> bool:
     """Missing data must not resolve an alert."""
     if finding.kind == "gpu_unhealthy":
         return gpu.used_bytes is None and gpu.released
+    if finding.kind == "over_claim" and any(
+        p.id == finding.process_id and p.used_bytes is None for p in gpu.processes or ()
+    ):
+        return True
     return gpu.used_bytes is None or (gpu.processes is None and finding.kind != "near_oom" and bool(finding.process_id))
 
 

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from gpuroom_core.alerts.claim_use import GpuClaims
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.units import format_bytes
 from gpuroom_core.wire.report import Gpu, Identity, Process, Reading, Record
 from gpuroom_core.wire.values import Kind, Severity
 
-# For these kinds, each process on a GPU gets its own alert.
-PER_PROCESS_KINDS: tuple[Kind, ...] = ("leak", "idle_holder", "stray_context")
+# For these kinds, a GPU can have several alerts, and each names its own process.
+PER_PROCESS_KINDS: tuple[Kind, ...] = ("leak", "idle_holder", "stray_context", "over_claim", "wrong_gpu")
 
 
 class Finding(Record):
@@ -30,6 +31,8 @@ class Finding(Record):
     oom_in_s: float | None = None
     # How long the alert waits before it resolves or lowers its severity.
     linger_s: float = 0.0
+    # The claims that it concerns, by id, with their sizes on this GPU. If one job is at fault, its claim is first.
+    claimed_bytes: dict[str, int] = {}
 
     @property
     def key(self) -> str:
@@ -55,6 +58,7 @@ class RuleInput(Struct):
     reading: Reading
     policy: AlertPolicy
     firing: Mapping[str, Alert]
+    claims: Mapping[str, GpuClaims] = {}  # by UUID, from `measure_claims`
 
     def place(self, gpu: Gpu) -> str:
         return f"{self.node} GPU {gpu.device.label}"

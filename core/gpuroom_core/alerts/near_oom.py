@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpuroom_core.alerts.finding import Finding, RuleInput, alert_key, gpu_finding, name_holding
+from gpuroom_core.alerts.finding import Finding, RuleInput, alert_key, gpu_finding, name_holding, name_process
 from gpuroom_core.alerts.leak import when_full
+from gpuroom_core.alerts.planned_sharing import find_outgrowing, is_shared_as_planned
 from gpuroom_core.alerts.thresholds import Thresholds
 from gpuroom_core.jobs import job_key
 from gpuroom_core.tracking.trend import within_reach
@@ -32,6 +33,9 @@ def near_oom(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     ratio = peak_bytes / usable_bytes
     if ratio < (limits.near_oom_resolve_ratio if firing else limits.near_oom_ratio):
         return
+    claims = inputs.claims.get(gpu.device.uuid)
+    if claims and is_shared_as_planned(gpu, claims, peak_bytes, limits):
+        return
 
     # Memory that was just allocated is not yet in a process list, and is not yet counted as unlisted.
     unlisted_age_s = gpu.unlisted_age_s if (gpu.unlisted_peak_bytes or 0) > peak_bytes / 4 else 0.0
@@ -46,6 +50,11 @@ def near_oom(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     ]
     if gpu.processes is not None:
         parts.append(_describe_processes(processes_by_peak, gpu))
+    if claims and len(claims.given) > 1 and (use := find_outgrowing(claims, limits)):
+        verb = "has passed" if use.used_bytes > use.claimed_bytes else "is growing out of"
+        parts.append(
+            f"The job of {name_process(use.largest.identity)} {verb} its claim of {format_bytes(use.claimed_bytes)}"
+        )
     oom_in_s = _time_left_s(gpu, usable_bytes - peak_bytes)
     if oom_in_s is not None:
         climb = f" at {format_growth(gpu.climb_bytes_per_s)}" if gpu.climb_bytes_per_s else ""

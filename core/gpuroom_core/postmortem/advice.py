@@ -20,6 +20,10 @@ _FIND_KEPT = (
     "Look for something kept from every step: a loss summed without .item() or .detach(), a list of outputs, or work "
     "that is queued faster than it is done."
 )
+_LIMIT_OTHER_JOB = (
+    "Ask the other job's owner to give it a larger --mem, or to add --limit, which keeps a job within its --mem. "
+    "An admin can make --limit the default."
+)
 _FIXED_ADVICE: dict[Cause, tuple[str, ...]] = {
     "refused": (_FIND_BURST, _CAP_INPUT),
     "own_processes": ("Start fewer processes on one GPU, or give the job more GPUs with `gpuroom run -n`.",),
@@ -53,7 +57,9 @@ _FIXED_ADVICE: dict[Cause, tuple[str, ...]] = {
 def list_advice(case: Case, cause: Cause, confidence: Confidence) -> list[str]:
     failure, found = case.failure, [*_advice_for(case, cause)]
     if failure and failure.fragmented and CAUSES[cause][0] in MEMORY_VERDICTS:
-        found.insert(len(found) if cause in ("leak", "crowded", "squeezed") else 0, avoid_fragmentation(failure))
+        found.insert(
+            len(found) if cause in ("leak", "crowded", "squeezed", "claim_taken") else 0, avoid_fragmentation(failure)
+        )
     if case.met_limit_bytes:
         if cause != "leak":
             found.insert(0, _raise_limit(case, case.met_limit_bytes))
@@ -84,7 +90,7 @@ def _raise_limit(case: Case, limit_bytes: int) -> str:
         if size_bytes == usable_bytes
         else f"--mem {as_mem_flag(size_bytes)}"
     )
-    return f"{need}. Ask for {larger}. With --retry 1, `run` does that by itself."
+    return f"{need}. Ask for {larger}. With --retry, `run` does that by itself."
 
 
 def _advice_for(case: Case, cause: Cause) -> list[str]:
@@ -96,19 +102,37 @@ def _advice_for(case: Case, cause: Cause) -> list[str]:
         return [*_shrink_step(inside), _FIND_BURST, _CAP_INPUT]
     if cause in ("too_big", "model_too_big", "own_limit", "did_not_fit"):
         advice = _shrink_model(inside) or [*_shrink_step(inside), *use_less_memory(case.failure)]
-        return [*advice, _find_room(case)] if cause == "did_not_fit" and not case.is_wrapped else advice
+        return (
+            [*advice, _find_room(case)]
+            if cause == "did_not_fit" and not (case.is_wrapped or case.was_placed)
+            else advice
+        )
     if cause in ("crowded", "full_gpu"):
         return [_find_room(case)]
+    if cause == "claim_taken":
+        again = "Start it again with the same request and --wait. gpuroom then counts what the other job really holds."
+        return [again, *_about_other_job(case)]
     if cause == "squeezed":
+        neighbour = case.final and case.final.main_neighbour
+        if (case.claim and case.claim.overruns) or (neighbour and neighbour.identity.claim_id):
+            return [_find_room(case), *_about_other_job(case)]
         ask = "Ask that process's owner to start jobs with `gpuroom run`, which leaves room for those already there."
         return [ask, _find_room(case)]
     if cause == "signalled":
         handler = f"The job has no handler for {case.facts.sent_signal}. Install one that saves a checkpoint."
         less = [_FIND_KEPT] if case.final and case.final.climb else use_less_memory(None)
-        return [handler] * ((case.status or 0) > 128) + less
+        return [handler] * ((case.status or 0) > 128) + (_about_other_job(case) or less)
     if cause == "stopped" and case.failure and "TIME LIMIT" in case.failure.quote.upper():
         return ["Ask Slurm for more time with --time, or save checkpoints and go on in another job."]
     return list(_FIXED_ADVICE.get(cause, ()))
+
+
+def _about_other_job(case: Case) -> list[str]:
+    if case.claim is None or not case.claim.overruns:
+        return []
+    if case.claim.overruns[0].claimed_bytes:
+        return [_LIMIT_OTHER_JOB]
+    return ["Tell the other job's owner that it does not use the GPU that it was given."]
 
 
 def _stop_growth(holder: Holder) -> str:
@@ -176,10 +200,12 @@ def _find_room(case: Case) -> str:
         peak_bytes = max(
             failure.own_bytes + failure.requested_bytes, (case.ending and case.ending.process.peak_bytes) or 0
         )
-        if size_to_ask_bytes(peak_bytes) <= largest_mem_bytes(failure.total_bytes):
-            size = as_mem_flag(size_to_ask_bytes(peak_bytes))
+        # The job was cut off, so its peak is no reason to ask for less than before.
+        claimed_bytes = min(case.claim.claimed_bytes if case.claim else 0, largest_mem_bytes(failure.total_bytes))
+        if (size_bytes := max(size_to_ask_bytes(peak_bytes), claimed_bytes)) <= largest_mem_bytes(failure.total_bytes):
+            size = as_mem_flag(size_bytes)
     larger = "the memory that it needs as SIZE" if size == "SIZE" else "a larger size if it grows further"
-    if case.is_wrapped and case.gpus:
+    if case.was_placed:
         return (
             f"Run it again with `--mem {size} --wait`, and {larger}. With `--exclusive`, no other gpuroom job joins it."
         )

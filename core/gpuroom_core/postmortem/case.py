@@ -7,7 +7,7 @@ from msgspec import Struct
 from gpuroom_core.postmortem.final_usage import FinalUsage, measure_final_usage
 from gpuroom_core.postmortem.inside_usage import InsideUsage, measure_inside_usage
 from gpuroom_core.wire.failure import Failure
-from gpuroom_core.wire.report import Ending, Gpu
+from gpuroom_core.wire.report import ClaimAtEnd, Ending, Gpu
 from gpuroom_core.wire.run_facts import RunFacts
 
 FULL_RATIO = 0.9
@@ -93,6 +93,19 @@ class Case(Struct):
         if self.facts.oom and (inside := self.facts.allocator):
             return bool(given) and not any(inside.is_on(device.label, device.uuid) for device in given)
         return bool(given and self.ending and self.ending.device.uuid not in {device.uuid for device in given})
+
+    @property
+    def claim(self) -> ClaimAtEnd | None:
+        """On the GPU where the job failed. If the error does not name that, on the one where it lacked the most."""
+        known = [*self.facts.claims, *([self.ending.claim] if self.ending and self.ending.claim else [])]
+        if self.facts.oom or (self.failure and self.failure.gpu is not None):
+            known = [each for each in known if self.gpu_label in (None, each.gpu_label)]
+        return max(known, key=lambda each: (bool(each.overruns), each.missing_bytes), default=None)
+
+    @property
+    def was_placed(self) -> bool:
+        """Whether gpuroom chose the job's GPUs."""
+        return bool((self.is_wrapped and self.gpus) or (self.ending and self.ending.process.identity.claim_id))
 
     @property
     def full_gpus(self) -> list[Gpu]:

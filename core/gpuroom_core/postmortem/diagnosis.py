@@ -5,9 +5,10 @@ status show whether memory ended the job. The probe's findings, or else the driv
 """
 
 from gpuroom_core.postmortem.case import FULL_RATIO, Case
-from gpuroom_core.postmortem.causes import Cause
+from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS, Cause
 from gpuroom_core.postmortem.final_usage import FinalUsage
 from gpuroom_core.postmortem.inside_usage import NOTABLE_RATIO, InsideUsage
+from gpuroom_core.postmortem.taken_claim import was_claim_taken
 from gpuroom_core.units import MINUTE_S
 from gpuroom_core.wire.failure import Failure
 from gpuroom_core.wire.values import Confidence
@@ -30,7 +31,25 @@ _LOGGED_CAUSES: dict[str, Diagnosis] = {
 }
 
 
+# With these, nothing shows what ended the job.
+_OPEN_CAUSES = ("had_room", "error_not_seen", "full_but_level", "no_record")
+
+
 def diagnose(case: Case) -> Diagnosis:
+    cause, confidence = _diagnose_without_claims(case)
+    verdict, kind = CAUSES[cause][0], case.failure.kind if case.failure else None
+    # An inference server works out these two from a share of the whole GPU, so its claim does not show what it needed.
+    may_be_memory = cause in _OPEN_CAUSES or (
+        (verdict in MEMORY_VERDICTS or cause == "full_gpu") and kind not in ("card_not_free", "model_too_big")
+    )
+    if not (may_be_memory and was_claim_taken(case, others_are_blamed=verdict == "neighbour")):
+        return cause, confidence
+    if kind in ("gpu_oom", "no_batch_size"):
+        return "claim_taken", "high" if case.failure and case.failure.requested_bytes else "medium"
+    return "claim_taken", "medium" if kind == "gpu_oom_hint" else confidence
+
+
+def _diagnose_without_claims(case: Case) -> Diagnosis:
     status, failure, recording = case.status, case.failure, case.ending and case.ending.recording
     kind = failure.kind if failure else None
     # A pipe or a script can hide the status of a program that the probe saw fail.

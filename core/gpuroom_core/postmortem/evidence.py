@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuroom_core.alerts.claim_use import tolerance_bytes
 from gpuroom_core.alerts.finding import name_process
 from gpuroom_core.postmortem.cache_words import describe_cache
 from gpuroom_core.postmortem.case import Case
@@ -12,6 +13,7 @@ from gpuroom_core.postmortem.holder_words import describe_holder, describe_kinds
 from gpuroom_core.postmortem.inside_usage import InsideUsage
 from gpuroom_core.postmortem.run_limit import NOT_CAPPED
 from gpuroom_core.postmortem.summary import describe_climb
+from gpuroom_core.postmortem.taken_claim import describe_overrun, describe_own_claim, need_on_gpu_bytes
 from gpuroom_core.text import counted
 from gpuroom_core.tracking.shape import SHAPE_WORDS
 from gpuroom_core.units import format_bytes, format_duration, format_growth
@@ -53,6 +55,7 @@ def list_evidence(case: Case, cause: Cause) -> list[str]:
             f"GPU {gpu.device.label} holds {format_bytes(gpu.peak_bytes)} of {format_bytes(gpu.device.usable_bytes)}."
             for gpu in case.full_gpus
         ]
+    found += _claim_evidence(case)
     if case.is_on_another_gpu:
         found.append(f"It used GPU {case.gpu_label}, which it was not given.")
     found += [f"The probe failed while {problem}. The job was not affected." for problem in facts.probe_problems]
@@ -95,6 +98,18 @@ def _error_evidence(case: Case, failure: Failure) -> Iterator[str]:
         yield f"PyTorch had {unused} reserved but unused, more than it asked for: that is fragmentation."
     if failure.survived_oom and not case.facts.caught_ooms:
         yield "The log also has an earlier OOM, but the job went on after it."
+
+
+def _claim_evidence(case: Case) -> Iterator[str]:
+    if (claim := case.claim) is None or case.is_on_another_gpu:
+        return
+    yield from (describe_overrun(overrun, claim.gpu_label) for overrun in claim.overruns)
+    if claim.overruns:
+        yield describe_own_claim(claim)
+    need_bytes = need_on_gpu_bytes(case, claim)
+    if need_bytes > claim.claimed_bytes + tolerance_bytes(claim.claimed_bytes) and not case.met_limit_bytes:
+        claimed = format_bytes(claim.claimed_bytes)
+        yield f"It needed at least {format_bytes(need_bytes)} on GPU {claim.gpu_label}, but had claimed only {claimed}."
 
 
 def _inside_evidence(inside: InsideUsage) -> Iterator[str]:

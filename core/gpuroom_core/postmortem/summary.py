@@ -5,6 +5,7 @@ from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS, Cause
 from gpuroom_core.postmortem.holder_words import describe_holder, describe_kinds, largest_holder
 from gpuroom_core.postmortem.inside_usage import InsideUsage
+from gpuroom_core.postmortem.taken_claim import describe_overrun, describe_own_claim
 from gpuroom_core.text import printable
 from gpuroom_core.tracking.climb import Climb
 from gpuroom_core.units import GIB, MIB, MINUTE_S, format_bytes, format_duration, format_growth
@@ -14,10 +15,20 @@ _PHASES = {"backward": " in the backward pass", "optimizer": " in the optimizer'
 
 
 def summary_sentences(case: Case, cause: Cause) -> list[str]:
-    sentences = _cause_sentences(case, cause)
+    sentences = _cause_sentences(case, cause) + _claim_sentences(case, cause)
     if case.met_limit_bytes and cause != "own_limit":
         return [*sentences, f"The job {_met_limit(case.met_limit_bytes)}."]
     return sentences
+
+
+def _claim_sentences(case: Case, cause: Cause) -> list[str]:
+    """Name a neighbour that was over its claim, if that can have to do with the end."""
+    claim = case.claim
+    if claim is None or not claim.overruns:
+        return []
+    if CAUSES[cause][0] == "neighbour" or cause == "signalled" or (CAUSES[cause][0] == "unknown" and case.status):
+        return [describe_overrun(claim.overruns[0], claim.gpu_label), describe_own_claim(claim)]
+    return []
 
 
 def _met_limit(limit_bytes: int) -> str:
@@ -79,6 +90,8 @@ def _inside_sentences(case: Case, inside: InsideUsage, cause: Cause, sentence: s
     if cause == "leak":
         rise = [f"Allocated memory {describe_climb(inside.climb)}."] if inside.climb else []
         return [*named, *rise] if inside.growing else [sentence, *named, *rise]
+    if cause == "claim_taken":
+        return [sentence]
     if cause in ("crowded", "squeezed"):
         neighbour = case.final and case.final.main_neighbour
         whose = f", most of it {name_process(neighbour.identity)}" if neighbour else ""

@@ -31,6 +31,7 @@ MAX_NAME_CHARS = 253
 MAX_TEXT_CHARS = 1024
 MAX_POINTS = 1024
 MAX_GAPS = 16
+MAX_OVERRUNS = 4
 
 Bytes = Annotated[int, Meta(ge=0, le=MAX_BYTES)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
@@ -214,6 +215,29 @@ class Recording(Record):
     unobserved_s: Seconds = 0.0  # the recording stops when the process was last seen; it ended within this time after
 
 
+class Overrun(Record):
+    """Another job that held more on a GPU than it had claimed there."""
+
+    identity: Identity  # of its largest process
+    claimed_bytes: Bytes  # 0 if it was given another GPU
+    used_bytes: Bytes
+
+
+class ClaimAtEnd(Record):
+    """A job's claim on one GPU, in the job's last seconds."""
+
+    gpu_label: Name
+    claimed_bytes: Bytes
+    used_bytes: Bytes = 0  # by all of the job's processes; a lower bound
+    room_bytes: Bytes | None = None  # the GPU's memory, less what others held
+    overruns: Annotated[list[Overrun], Meta(max_length=MAX_OVERRUNS)] = []  # the largest excess is first
+
+    @property
+    def missing_bytes(self) -> int:
+        """The part of the claim that the job is known not to have had."""
+        return 0 if self.room_bytes is None else max(0, self.claimed_bytes - self.room_bytes)
+
+
 class Ending(Record):
     """A process that has left a GPU, as it was when last seen."""
 
@@ -221,6 +245,7 @@ class Ending(Record):
     device: Device
     ended_at: Epoch
     recording: Recording | None = None
+    claim: ClaimAtEnd | None = None  # the server adds it
 
 
 class UsageHour(Record):

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from gpuroom_core.wire.failure import Failure, SourceLine
-from gpuroom_core.wire.report import MAX_GPUS, Amount, Bytes, Curve, Gpu, Name, Record, Small, Text
+from gpuroom_core.wire.report import MAX_GPUS, Amount, Bytes, ClaimAtEnd, Curve, Gpu, Name, Record, Small, Text
 
 MAX_HOLDERS = 24
 MAX_NOTES = 8
@@ -75,6 +75,7 @@ class RunFacts(Record):
     gpus: Annotated[list[Gpu], Meta(max_length=MAX_GPUS)] = []  # those given to the job, at its end, without processes
     probe_problems: Annotated[list[Text], Meta(max_length=MAX_NOTES)] = []
     snapshots: Annotated[list[Text], Meta(max_length=MAX_NOTES)] = []
+    claims: Annotated[list[ClaimAtEnd], Meta(max_length=MAX_GPUS)] = []
     limit_bytes: Bytes | None = None  # the `--mem` that `--limit` was to keep the job within
     met_limit: bool = False  # that limit refused the request that ended the job
     not_capped: Name | None = None  # a key of NOT_CAPPED, or one that only a newer version knows

@@ -8,7 +8,18 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
-Kind = Literal["near_oom", "leak", "idle_holder", "stray_context", "gpu_unhealthy", "node_down", "test"]
+Kind = Literal[
+    "near_oom",
+    "leak",
+    "idle_holder",
+    "stray_context",
+    "over_claim",
+    "wrong_gpu",
+    "overbooked",
+    "gpu_unhealthy",
+    "node_down",
+    "test",
+]
 Severity = Literal["info", "warning", "critical"]
 PlacementPolicy = Literal["spread", "pack", "exclusive"]
 RefusalCode = Literal["no_room", "never_fits", "unknown_node"]

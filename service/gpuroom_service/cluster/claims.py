@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 import sqlalchemy as sa
 from msgspec import structs
 
+from gpuroom_core.alerts.finding import Alert
 from gpuroom_core.errors import NoRoom, RequestError
 from gpuroom_core.placement import life_cycle
 from gpuroom_core.placement.claim_keys import id_of_secret, secret_of_key
@@ -187,10 +188,14 @@ class ClaimService:
         if grant.node is not None:
             node = store.locked_node(grant.node)
             uuids = {uuid for claim in node.state.claims if claim.id == grant.id for uuid in claim.held_bytes}
-            own = (alert for alert in node.state.alerts.values() if alert.finding.uuid in uuids)
+            own = (alert for alert in node.state.alerts.values() if _concerns(alert, grant.id, uuids))
             grant.alerts = [alert_view(node.name, alert, simulated=node.state.simulated) for alert in own]
             grant.hide_commands = self._hides_commands(node)
         return grant
+
+
+def _concerns(alert: Alert, claim_id: str, uuids: Collection[str]) -> bool:
+    return alert.finding.uuid in uuids or claim_id in alert.finding.claimed_bytes
 
 
 def _is_held(claim: Claim, store: SqlClaimStore, now: float) -> bool:

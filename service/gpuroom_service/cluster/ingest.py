@@ -12,6 +12,7 @@ from gpuroom_core.errors import RequestError
 from gpuroom_core.placement.room import drain_reason
 from gpuroom_core.wire.report import Batch, Envelope, Reading, Receipt, Report
 from gpuroom_core.wire.scrubbing import without_commands
+from gpuroom_service.cluster.claim_checks import add_claims_to_endings, claims_for_rules
 from gpuroom_service.cluster.claim_tracking import follow_claims, server_claims
 from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.outbox import Outbox
@@ -129,10 +130,11 @@ class Ingest:
         self, report: Report, reading: Reading, node: Node | None, now: float
     ) -> tuple[Node, list[AlertChange]]:
         old = node.state if node else NodeState(report.agent, report.instance, 0, now, now, reading, report.simulated)
-        old = follow_claims(old, reading.gpus, report.ledger, report.node, now)
+        before, old = old, follow_claims(old, reading.gpus, report.ledger, report.node, now)
+        claims = claims_for_rules(before, old, reading, now)
         drained = [gpu.device.uuid for gpu in reading.gpus if old.drains and drain_reason(gpu, old.drains) is not None]
         alerts, changes = evaluate_alerts(
-            RuleInput(report.node, reading, self._settings.policy, old.alerts), now, drained
+            RuleInput(report.node, reading, self._settings.policy, old.alerts, claims), now, drained
         )
         state = structs.replace(
             old,
@@ -177,9 +179,10 @@ def _is_current(report: Report, node: Node | None, now: float) -> bool:
 
 
 def _endings(report: Report, node: Node | None) -> list[Ended]:
-    """Add the claim id to each ending, so that `why` can find the exit status."""
+    """Add the claim to each ending, so that `why` can find the exit status and a neighbour that took its room."""
     for ending in report.endings:
         if node and (claim_id := node.state.matches.get(ending.process.id)):
             identity = structs.replace(ending.process.identity, claim_id=claim_id)
             ending.process = structs.replace(ending.process, identity=identity)
+    add_claims_to_endings(report, node.state if node else None)
     return [Ended(report.node, ending, report.simulated) for ending in report.endings]

@@ -11,6 +11,9 @@ export const KINDS = {
   leak: "Leak",
   idle_holder: "Idle holder",
   stray_context: "Stray context",
+  over_claim: "Over its claim",
+  wrong_gpu: "Wrong GPU",
+  overbooked: "Overbooked",
   gpu_unhealthy: "Unhealthy GPU",
   node_down: "Node down",
 };

@@ -23,6 +23,7 @@ const CAUSES = {
   fragmented: ["Fragmented GPU memory", "critical"],
   own_limit: ["The job reached its own memory limit", "critical"],
   own_processes: ["Too many of the job's processes on one GPU", "critical"],
+  claim_taken: ["Another job took the claimed room", "critical"],
   broken_gpu: ["The GPU failed", "critical"],
   finished: ["Finished without an error", "good"],
   end_not_observed: ["The end was not observed", "info"],
