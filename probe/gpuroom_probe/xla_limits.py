@@ -65,7 +65,8 @@ def limit_tensorflow(context_module: Any) -> None:
 
 
 def _lower_tensorflow_share(gpu_options: Any, ratio: float) -> str:
-    if any(device.memory_limit_mb for device in gpu_options.experimental.virtual_devices):
+    # TensorFlow refuses a share beside logical devices, even if those have no sizes.
+    if gpu_options.experimental.virtual_devices:
         return "own_devices"
     own_ratio = gpu_options.per_process_gpu_memory_fraction or ratio
     gpu_options.per_process_gpu_memory_fraction = min(own_ratio, ratio)

@@ -22,13 +22,12 @@ from gpuroom.launch.job_limit import JobLimit, limits_of
 from gpuroom.launch.job_monitor import JobMonitor
 from gpuroom.launch.own_errors import harmless
 from gpuroom.launch.probe_folder import ProbeFolder
-from gpuroom.launch.run_options import Launch
+from gpuroom.launch.run_options import Launch, Request
 from gpuroom.launch.selection import Selection
 from gpuroom.terminal.job_result import print_job_result
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
-from gpuroom_core.units import Size
 from gpuroom_core.wire import api
 from gpuroom_core.wire.probe import CapRecord, LoadedRecord, ProbeRecord
 from gpuroom_core.wire.report import Gpu, Process
@@ -38,8 +37,8 @@ from gpuroom_core.wire.scrubbing import without_job_text
 class Attempt:
     """Start the job with `environment`. Then call `watch` and `finish`, or `abandon` if it did not start."""
 
-    def __init__(self, launch: Launch, selection: Selection, size: Size | None, number: int) -> None:
-        """`size` is the job's `--mem`. `number` counts from 1."""
+    def __init__(self, launch: Launch, selection: Selection, request: Request, number: int) -> None:
+        """`number` counts from 1."""
         self._launch, self._selection, self._pid = launch, selection, 0
         self._renewer: ClaimRenewer | None = None
         self._monitor: JobMonitor | None = None
@@ -49,7 +48,8 @@ class Attempt:
         self._inspector = JobInspector(selection.given_gpus(), thresholds, self._find_limit_bytes, self._on_danger)
         self._probe = self._open_probe() if launch.options.probe else None
         folder = self._probe.path if self._probe else None
-        limits = limits_of(selection, size) if launch.options.limit else {}
+        size, is_exclusive = request.size, request.options.request.policy == "exclusive"
+        limits = limits_of(selection, size, is_exclusive=is_exclusive) if launch.options.limit else {}
         own_jax_share = has_own_jax_share(launch.environment)
         self._limit = JobLimit(selection, limits, folder, own_jax_share=own_jax_share) if limits else None
         self.environment = job_environment(

@@ -8,7 +8,7 @@ from gpuroom.launch.selection import Selection
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.run_limit import NOT_CAPPED, has_met_limit
-from gpuroom_core.units import Size, format_bytes
+from gpuroom_core.units import Size
 from gpuroom_core.wire.probe import CapRecord, CapState, LoadedRecord
 from gpuroom_core.wire.report import Gpu, Process
 from gpuroom_core.wire.run_facts import RunFacts
@@ -16,21 +16,18 @@ from gpuroom_probe.limits import DRIVER_FILE, SHARES_FOLDER
 
 # A framework is capped before it takes memory. If the job has been on the GPU for this long, no cap will come.
 _CAP_EXPECTED_S = 5.0
-# A context is measured only after some seconds, so a capped job can pass its limit by a little.
-_PASSED_RATIO = 1.05
 
 
-def limits_of(selection: Selection, size: Size | None) -> dict[str, tuple[int, int]]:
+def limits_of(selection: Selection, size: Size | None, *, is_exclusive: bool) -> dict[str, tuple[int, int]]:
     """For each entry of CUDA_VISIBLE_DEVICES, the limit and the GPU's usable size. It says why if there are none."""
     if size is None:
-        print_stderr(
-            "--limit: The job is not capped, because it has no --mem. A job that has a whole GPU needs no cap."
-        )
+        if not is_exclusive:  # A job that has its GPUs to itself can harm no other.
+            _warn("The job is not capped, because it has no --mem.")
         return {}
     limits = {}
     for name, gpu in zip(selection.given_gpus(), selection.answer.gpus, strict=True):
         if not gpu.total_bytes:
-            print_stderr(f"--limit: The job is not capped, because the driver gives no size for GPU {gpu.label}.")
+            _warn(f"The job is not capped, because the driver gives no size for GPU {gpu.label}.")
             return {}
         usable_bytes = gpu.total_bytes - (gpu.reserved_bytes or 0)
         limits[name] = min(size.bytes_on(gpu.total_bytes), usable_bytes), usable_bytes
@@ -75,13 +72,6 @@ class JobLimit:
         self._tell_probe(name, processes)
         if max(process.age_s for process in processes) > _CAP_EXPECTED_S and (code := self._why_not_capped()):
             self._say_not_capped(code)
-        used_bytes, limit_bytes = sum(process.used_bytes or 0 for process in processes), self._limits[name][0]
-        if used_bytes > limit_bytes * _PASSED_RATIO:
-            self._say_once(
-                "passed",
-                f"The job holds {format_bytes(used_bytes)} on GPU {gpu.device.label}, which is more than its --mem of "
-                f"{format_bytes(limit_bytes)}. It can harm other jobs there.",
-            )
 
     def add_facts(self, facts: RunFacts, case: Case) -> None:
         """Call it once the job has ended."""
@@ -117,4 +107,8 @@ class JobLimit:
     def _say_once(self, subject: str, text: str) -> None:
         if subject not in self._said:
             self._said.add(subject)
-            print_stderr(f"warning: --limit: {text}")
+            _warn(text)
+
+
+def _warn(text: str) -> None:
+    print_stderr(f"warning: --limit: {text}")

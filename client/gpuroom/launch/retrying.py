@@ -2,9 +2,10 @@
 
 import math
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from gpuroom.launch.job_end import JobEnd
+from gpuroom.launch.run_options import Request
 from gpuroom.launch.selection import Selection, SelectionOptions
 from gpuroom.launch.visibility import allowed
 from gpuroom.terminal.messages import print_stderr
@@ -34,17 +35,6 @@ _WHY = {
     "asked_too_little": "The job needs more room than it had",
     "gpu_too_small": "The job needs a larger GPU",
 }
-
-
-class Request(Struct):
-    """What one attempt asks for."""
-
-    options: SelectionOptions
-    size: Size | None  # what the job may use on each GPU; None if it has no `--mem`
-
-    @classmethod
-    def of(cls, options: SelectionOptions) -> "Request":
-        return cls(options, None if options.request.mem is None else parse_size(str(options.request.mem)))
 
 
 def plan_retry(

@@ -5,8 +5,8 @@ from gpuroom.launch.job import Job, shell_status
 from gpuroom.launch.job_end import JobEnd
 from gpuroom.launch.learned_size import select_with_learned_size
 from gpuroom.launch.own_errors import harmless
-from gpuroom.launch.retrying import Request, plan_retry
-from gpuroom.launch.run_options import Launch
+from gpuroom.launch.retrying import plan_retry
+from gpuroom.launch.run_options import Launch, Request
 from gpuroom.launch.selection import GpuSelector, Selection, SelectionOptions
 from gpuroom.launch.visibility import cuda_order_may_differ
 from gpuroom.terminal.messages import print_stderr
@@ -46,7 +46,7 @@ def _prepare(launch: Launch, selection: Selection, request: Request, number: int
                 "warning: this node's cards differ, and the inherited CUDA_VISIBLE_DEVICES was read in nvidia-smi's "
                 "order."
             )
-        return Job(launch.command), Attempt(launch, selection, request.size, number)
+        return Job(launch.command), Attempt(launch, selection, request, number)
     except BaseException:
         selection.release()
         raise

@@ -8,10 +8,12 @@ from gpuroom_core.wire.probe import CapState
 # Why a job under `--limit` was not capped. The codes are stored.
 NOT_CAPPED = {
     "no_probe": "the probe was off, and without it only JAX can be capped",
-    "probe_not_loaded": "the probe was not loaded into it, as in a container or a program that is not Python",
+    "probe_not_loaded": (
+        "the probe was not loaded into it, as in a container, a program that is not Python, or python -I, -E or -S"
+    ),
     "no_framework": "it did not start PyTorch, JAX or TensorFlow on the GPU, and only those can be capped",
     "failed": "its framework refused the cap",
-    "own_devices": "it set the sizes of TensorFlow's logical devices itself, and those count instead",
+    "own_devices": "it set up TensorFlow's logical devices itself, and TensorFlow accepts no other cap then",
 }
 
 

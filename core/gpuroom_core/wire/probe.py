@@ -15,7 +15,7 @@ CapState = Literal[
     "capped",
     "lowered",  # the job asked for a higher cap of its own, and got that of `--limit`
     "own_cap",  # the job has set a lower cap itself
-    "own_devices",  # the job has given TensorFlow's logical devices their sizes, so no share of the GPU applies
+    "own_devices",  # the job has set up TensorFlow's logical devices, so no share of the GPU applies
     "failed",
 ]
 

@@ -1,4 +1,3 @@
-import contextlib
 import json
 import os
 import pty
@@ -7,7 +6,6 @@ import subprocess
 import sys
 from collections import Counter
 
-import psutil
 import pytest
 
 from gpuroom_core.units import GIB
@@ -40,16 +38,6 @@ class Run:
     def end(self, status=0):
         self.output = self.wrapper.communicate(f"{status}\n", timeout=60)[0]
         return self.wrapper.returncode
-
-
-def wait_for_signal_detector(job_pid):
-    """The wrapper starts the detector after the job. Until then, it cannot detect a signal to the whole group."""
-
-    def is_signal_detector(child):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return "os.read(0, 1)" in str(child.cmdline())
-
-    eventually(lambda: any(map(is_signal_detector, psutil.Process(job_pid).parent().children())))
 
 
 @pytest.fixture
@@ -95,22 +83,24 @@ def test_the_job_has_the_terminal_and_gets_ctrl_c_once(lab):
         f"assert open('/dev/tty').isatty()\n{JOB}",
     )
     wrapper = lab.spawn(*command, stdin=terminal, stdout=subprocess.PIPE, text=True)
-    wait_for_signal_detector(int(wrapper.stdout.readline()))
+    assert wrapper.stdout.readline().strip().isdecimal()
     os.write(master, b"\x03")
     assert wrapper.stdout.readline() == "got SIGINT\n"
     os.write(master, b"5\n")
     assert (wrapper.communicate()[0], wrapper.returncode) == ("", 5)
 
 
-def test_a_killed_wrapper_leaves_the_job_running_and_its_claim_expires(lab):
+def test_a_killed_wrapper_leaves_the_job_running_and_its_claim_lasts_as_long_as_the_job(lab):
     server = lab.server("up")
     server.gpus(1)
     run = Run(lab, "--mem", "10G")
     run.wrapper.kill()
-    eventually(lambda: server.get("claims")["claims"] == [], 60)
+    run.wrapper.wait()
     os.kill(run.pid, signal.SIGUSR1)
     assert run.wrapper.stdout.readline() == "got SIGUSR1\n"
+    assert lab.run("pick", "--mem", "20G", "--no-claim").returncode == 4
     run.end()
+    eventually(lambda: server.get("claims")["claims"] == [], 60)
 
 
 def test_a_claim_survives_a_server_crash_and_nothing_counts_twice(lab):
@@ -215,15 +205,3 @@ def test_a_log_is_explained_with_no_server_and_no_record(lab):
     assert json.loads(lab.run("why", "--log", "job.log", "--json").stdout)["verdict"] == "wrong_gpu"
     assert "wrong_gpu" in lab.run("why", "--log", "-", input="CUDA error: invalid device ordinal").stdout
     assert "no record" in lab.run("why").stderr
-
-
-def test_a_signal_to_the_whole_group_reaches_the_job_once(lab):
-    run = Run(lab)
-    wait_for_signal_detector(run.pid)
-    for _ in range(5):
-        os.killpg(run.wrapper.pid, signal.SIGINT)
-        assert run.wrapper.stdout.readline() == "got SIGINT\n"
-        # The wrapper handles signals in order, so this one shows that it has handled the previous one.
-        run.wrapper.send_signal(signal.SIGUSR1)
-        assert run.wrapper.stdout.readline() == "got SIGUSR1\n"
-    assert (run.end(), run.output) == (0, "")

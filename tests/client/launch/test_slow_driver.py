@@ -1,20 +1,18 @@
 """Without persistence mode, a driver can take many seconds to start."""
 
 import os
-from contextlib import closing
 
 import pytest
 
-from gpuroom.backends.local import LocalBackend
 from gpuroom.config.schema import ConfigFile
 from gpuroom.launch import job_monitor as job_monitor_module
 from gpuroom.launch.job_monitor import JobMonitor
-from gpuroom.launch.selection import Selection
+from gpuroom.launch.selection import GpuSelector, SelectionOptions
 from gpuroom_agent.sources import nvml
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.wire.api import ClaimRequest
 from support.fakenvml import HANG, Fault, Gpu
-from support.programs import eventually
+from support.programs import eventually, free_port
 
 
 @pytest.fixture
@@ -26,8 +24,9 @@ def driver(lab, monkeypatch):
 
 
 def select():
-    with closing(LocalBackend(ConfigFile(node="node"), wait_for_slow_driver=True)) as backend:
-        return Selection(backend, backend.advise(ClaimRequest()), "0", [0], [])
+    """No server listens, so the driver is read directly."""
+    selector = GpuSelector(ConfigFile(node="node", url=f"http://127.0.0.1:{free_port()}"), None)
+    return selector.select(SelectionOptions(ClaimRequest(), None, claim=False))
 
 
 def test_a_launch_waits_for_a_slow_start_that_the_agent_would_report_as_a_hang(driver, monkeypatch):

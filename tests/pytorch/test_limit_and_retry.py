@@ -1,0 +1,78 @@
+"""`run --limit` and `run --retry` with real PyTorch."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gpuroom_core.units import GIB
+from support.fakenvml import Gpu
+from support.probed import finish, why
+from support.programs import eventually
+
+pytestmark = pytest.mark.xdist_group("pytorch")
+
+JOBS = Path(__file__).with_name("probe_jobs")
+
+
+class Run:
+    def __init__(self, lab, torch_python, *flags):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.wrapper = lab.start("run", *flags, "--", *torch_python, JOBS / "takes.py", **pipes)
+
+    def read(self):
+        return self.wrapper.stdout.readline().strip()
+
+    def tell(self, line):
+        print(line, file=self.wrapper.stdin, flush=True)
+
+    def said(self):
+        return self.wrapper.log.read_text()
+
+
+@pytest.fixture(autouse=True)
+def gpu(lab):
+    lab.driver.set([Gpu(24576, reserved_mib=400)])
+
+
+def test_a_job_that_asked_for_8g_and_takes_12_fails_alone_and_finishes_on_its_second_attempt(lab, torch_python):
+    server = lab.server("up")
+    server.gpus(1)
+    neighbour = Run(lab, torch_python, "--mem", "14G")
+    greedy = Run(lab, torch_python, "--mem", "8G", "--limit", "--retry", "1")
+    assert (neighbour.read(), greedy.read()) == ("attempt None", "attempt 1")
+
+    # The GPU has 12 GiB free, but the neighbour has claimed them.
+    greedy.tell(12)
+    eventually(lambda: "Waiting. No room for 14.0 GiB" in greedy.said())
+    answer = why(lab)
+    assert (answer["verdict"], answer["cause"]) == ("too_big", "own_limit")
+    assert "met its own limit: --limit keeps it within its --mem of 8.0 GiB" in answer["summary"]
+    assert (answer["ending"]["process"]["peak_bytes"] or 0) <= 8 * GIB
+
+    neighbour.tell(13)
+    assert neighbour.read() == "holds 13"
+    neighbour.tell("")
+    assert (neighbour.wrapper.wait(60), "over_claim" in neighbour.said()) == (0, False)
+
+    assert greedy.read() == "attempt 2"
+    greedy.tell("12\n")
+    assert (greedy.read(), greedy.wrapper.wait(60)) == ("holds 12", 0)
+    assert "--retry: The job met its limit, so attempt 2 of 2 asks for --mem 14G." in greedy.said()
+
+
+def test_the_context_the_job_s_own_cap_and_its_other_processes_all_count(lab, torch_python):
+    result = finish(lab.start("run", "--mem", "8G", "--limit", "--", *torch_python, JOBS / "shares_a_limit.py"))
+
+    assert result.returncode == 0, result.stdout
+    assert "The job asked PyTorch for a larger share of the GPU than its --mem" in result.stdout
+
+
+def test_a_leak_meets_the_limit_and_is_not_started_again(lab, torch_python):
+    job = Path(__file__).with_name("jobs") / "samples/kept_losses.py"
+
+    result = finish(lab.start("run", "--mem", "3G", "--limit", "--retry", "1", "--", *torch_python, job))
+
+    assert (result.returncode, result.stdout.count("gpuroom: Chose")) == (1, 1)
+    assert "Verdict: leak" in result.stdout
+    assert "not started again, because it leaks" in result.stdout
