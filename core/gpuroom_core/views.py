@@ -1,13 +1,14 @@
 """Build API bodies from readings, capacities and alerts, for the server and for commands that run without one."""
 
 import hashlib
+from collections.abc import Sequence
 
 from gpuroom_core.alerts.finding import Alert
 from gpuroom_core.alerts.near_oom import soonest_oom_s
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, WAITING_TTL_S
 from gpuroom_core.placement.decision import describe_request
-from gpuroom_core.placement.room import GpuCapacity, NodeCapacity
-from gpuroom_core.wire.api import AlertView, ClaimView, GpuClaim, GpuView, Grant, ProcessView, to_datetime
+from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity
+from gpuroom_core.wire.api import AlertView, ClaimView, GpuClaim, GpuView, Grant, HeldBackRoom, ProcessView, to_datetime
 from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.faults import code_of, sentence_of
 from gpuroom_core.wire.report import Device, Process
@@ -50,7 +51,7 @@ def process_view(
     )
 
 
-def gpu_view(node: NodeCapacity, capacity: GpuCapacity) -> GpuView:
+def gpu_view(node: NodeCapacity, capacity: GpuCapacity, held_back: Sequence[HeldBack] = ()) -> GpuView:
     """The GPUs of a stale node keep their identity, but their readings are unknown."""
     gpu, device, stale = capacity.gpu, capacity.gpu.device, node.unavailable is not None
     matches, processes = capacity.matches or {}, gpu.processes or ()
@@ -83,6 +84,10 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity) -> GpuView:
     if stale:
         return view
     view.used_bytes, view.peak_bytes, view.room_bytes = gpu.used_bytes, gpu.peak_bytes, capacity.room_bytes
+    view.held_back = [
+        HeldBackRoom(share.claim.id, share.claim.user, describe_request(share.claim.request), share.held_bytes)
+        for share in held_back
+    ]
     view.unlisted_bytes, view.oom_in_seconds = gpu.unlisted_bytes, soonest_oom_s(gpu)
     if vitals := gpu.vitals:
         view.utilization_ratio, view.power_watts = vitals.utilization_ratio, vitals.power_watts
@@ -124,6 +129,7 @@ def alert_view(node: str, alert: Alert, *, simulated: bool, silenced: bool = Fal
         oom_in_seconds=finding.oom_in_s,
         silenced=silenced,
         simulated=simulated,
+        claim_ids=list(finding.claimed_bytes),
     )
 
 

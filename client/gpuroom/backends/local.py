@@ -17,10 +17,12 @@ from gpuroom.config.thresholds import build_policy
 from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.monitor import Monitor, Observation
 from gpuroom_agent.processes.accounts import my_name
+from gpuroom_core.alerts.claim_use import measure_claims
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import Alert, RuleInput
 from gpuroom_core.placement import life_cycle
 from gpuroom_core.placement.claims import parse_request
+from gpuroom_core.placement.queue import Queue
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.units import MINUTE_S
 from gpuroom_core.views import alert_view, claim_view, gpu_view
@@ -71,10 +73,12 @@ class LocalBackend:
         observation = self._read(0.05)
         store = FileClaimStore(self._folder, self._node, observation)
         capacity = store.lock_node(self._node)
-        inputs = RuleInput(self._node, observation.reading, build_policy(self._config.alerts), self._alerts)
+        claims = measure_claims(observation.reading.gpus, store.claims, self._folder.clock())
+        inputs = RuleInput(self._node, observation.reading, build_policy(self._config.alerts), self._alerts, claims)
         self._alerts, _ = evaluate_alerts(inputs, observation.at)
         alerts = [alert_view(self._node, alert, simulated=False) for alert in self._alerts.values()]
-        gpus = [gpu_view(capacity, each) for each in capacity.gpus]
+        queue = Queue([capacity], store.waiting_ahead(None), whole_cluster=True)
+        gpus = [gpu_view(capacity, each, queue.held_back_on(capacity, each)) for each in capacity.gpus]
         return Snapshot(gpus, [], alerts, [claim_view(claim) for claim in store.claims], None)
 
     def history(self, gpu: api.GpuView, since_s: float) -> list[api.Point]:

@@ -87,7 +87,7 @@ def _gpu_lines(gpu: api.GpuView) -> Iterator[Text]:
     yield Text.assemble(
         f"{gpu.label:>3} {short_model(gpu.name):<18.18} ",
         memory_bar(gpu),
-        f"{figures:<16} room {gibibytes(gpu.room_bytes):>5} util {busy:>4}",
+        f"{figures:<16} room {gibibytes(gpu.room_left_bytes):>5} util {busy:>4}",
         no_wrap=True,
     )
     if gpu.unavailable and not gpu.stale:
@@ -101,6 +101,9 @@ def _gpu_lines(gpu: api.GpuView) -> Iterator[Text]:
     for claim in gpu.claims:
         holder = printable(claim.user or "someone")
         yield Text(f"    {format_bytes(claim.claimed_bytes):>10}  claimed by {holder}", "blue", no_wrap=True)
+    for share in gpu.held_back:
+        reason = printable(f"held back for {share.user or 'someone'}, who waits for {share.request}")
+        yield Text(f"    {format_bytes(share.held_back_bytes):>10}  {reason}", "blue", no_wrap=True)
 
 
 def _process_line(process: api.ProcessView) -> Text:

@@ -16,16 +16,6 @@ def ask_again_s(position: int) -> float:
     return min(30.0, 1 + position / 10)
 
 
-def held_back(node: NodeCapacity, waiting: Sequence[Claim]) -> dict[str, list[HeldBack]]:
-    """By GPU UUID, the claims that hold back some of its present room. `waiting` and each list have the oldest first.
-
-    A GPU on which nothing is held back is left out.
-    """
-    gpus = Queue([node], waiting, whole_cluster=False).left_on(node).gpus
-    shares = {each.gpu.device.uuid: [share for share in each.held_back if share.held_bytes] for each in gpus}
-    return {uuid: of_gpu for uuid, of_gpu in shares.items() if of_gpu}
-
-
 class Queue:
     """The waiting claims ahead of one request, each in the line of one node.
 
@@ -62,6 +52,13 @@ class Queue:
     def left_on(self, node: NodeCapacity) -> NodeCapacity:
         """The node as a later request finds it."""
         return self._lines[node.node].left() if node.node in self._lines else node
+
+    def held_back_on(self, node: NodeCapacity, capacity: GpuCapacity) -> list[HeldBack]:
+        """The claims that hold back some of this GPU's present room, oldest first."""
+        if node.node not in self._lines:
+            return []
+        left = next(each for each in self.left_on(node).gpus if each.gpu is capacity.gpu)
+        return [share for share in left.held_back if share.held_bytes]
 
     def _line(self, name: str) -> "_Line":
         if name not in self._lines:

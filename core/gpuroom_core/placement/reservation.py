@@ -1,8 +1,9 @@
 """Which GPUs a waiting claim reserves, and for how long. They are always on one node."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
-from gpuroom_core.placement.backfill import spare_bytes
+from gpuroom_core.placement.backfill import backfill_bytes, spare_bytes
 from gpuroom_core.placement.choice import excluded, has_room, linked_first, needs_whole_gpu
 from gpuroom_core.placement.queue import Queue
 from gpuroom_core.placement.room import GpuCapacity, NodeCapacity
@@ -71,9 +72,18 @@ def _rank(claim: Claim, capacity: GpuCapacity, now: float) -> tuple[int, ...]:
         not _has_overdue_job(claim, capacity, now),
         has_room(request, capacity),
         device.uuid in claim.reserved,
-        spare_bytes(request, capacity) - capacity.held_bytes,
+        -_endings_needed(request, capacity),
+        # Nobody knows which job ends first, so take the GPU on which the least room must stay unused meanwhile.
+        backfill_bytes(request, capacity) - (capacity.room_bytes or 0),
         device.index,
     )
+
+
+def _endings_needed(request: PlacementRequest, capacity: GpuCapacity) -> int:
+    """The fewest jobs that must end before the request fits."""
+    excess_bytes = capacity.held_bytes - spare_bytes(request, capacity)
+    freed_bytes = accumulate(sorted(capacity.jobs_bytes, reverse=True), initial=0)
+    return sum(freed < excess_bytes for freed in freed_bytes)
 
 
 def _fits_after_claims_end(request: PlacementRequest, capacity: GpuCapacity) -> bool:

@@ -100,6 +100,15 @@ class GpuClaim(Struct):
     used_bytes: int | None  # by the processes matched to it
 
 
+class HeldBackRoom(Struct):
+    """Room that later requests cannot get, because a waiting claim needs it."""
+
+    claim_id: str
+    user: str | None
+    request: str
+    held_back_bytes: int
+
+
 class GpuView(Struct):
     node: str
     index: int
@@ -130,6 +139,12 @@ class GpuView(Struct):
     claims: list[GpuClaim] = []
     unavailable_code: str | None = None
     fault_code: str | None = None  # why it is unhealthy
+    held_back: list[HeldBackRoom] = []  # parts of `room_bytes`; given only by `GET gpus`
+
+    @property
+    def room_left_bytes(self) -> int | None:
+        """What a new request can get."""
+        return self.room_bytes and self.room_bytes - sum(share.held_back_bytes for share in self.held_back)
 
 
 class Gpus(Struct):
@@ -181,6 +196,7 @@ class AlertView(Struct):
     oom_in_seconds: float | None
     silenced: bool
     simulated: bool
+    claim_ids: list[str] = []  # the claims that it concerns; if one job is at fault, its claim is first
 
 
 class Alerts(Struct):
@@ -215,7 +231,7 @@ class Grant(Struct):
     gpus: list[GpuView]
     cuda_visible_devices: str | None
     reasons: list[str]
-    alerts: list[AlertView] = []  # those on its GPUs
+    alerts: list[AlertView] = []  # those on its GPUs, and those about its job on another GPU
     ask_again_seconds: float | None = None  # when to renew it
     secret: str | None = None  # only in the answer that creates it
     hide_commands: bool = False  # the outcome must then hold no source lines, names or error messages

@@ -127,8 +127,8 @@ def test_the_head_of_the_queue_reserves_a_gpu_and_leaves_the_rest_to_small_jobs(
     gpus = [gpu(0, process(1, 30)), gpu(1, process(2, 50))]
     large, _ = try_grant(Claim("large", request_for(70), "first", 0, 15, 30), [node(*gpus)], [], 0)
     assert large.waiting
-    assert chosen(request_for(10), *gpus, earlier=[large]) == ["1"]
-    assert chosen(request_for(40), *gpus, earlier=[large]) == "no_room"
+    assert chosen(request_for(40), *gpus, earlier=[large]) == ["0"]
+    assert chosen(request_for(10, count=2), *gpus, earlier=[large]) == "no_room"
 
 
 def test_room_that_appears_goes_to_the_oldest_waiting_claim():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gpuroom_core.errors import NoRoom
 from gpuroom_core.placement import life_cycle
-from gpuroom_core.placement.queue import held_back
+from gpuroom_core.placement.queue import Queue
 from gpuroom_core.placement.reservation import PATIENCE_S
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.units import DAY_S, GIB, HOUR_S, MINUTE_S, Size
@@ -83,10 +83,21 @@ class Cluster:
         self.gpus[uuid].used_bytes += gib * GIB
 
     def held_back_gib(self, name="a"):
+        node = self.lock_node(name)
+        queue = Queue([node], self.waiting(), whole_cluster=False)
         return {
-            uuid: [(share.claim.id, round(share.held_bytes / GIB, 1)) for share in shares]
-            for uuid, shares in held_back(self.lock_node(name), self.waiting()).items()
+            gpu.gpu.device.uuid: [(share.claim.id, round(share.held_bytes / GIB, 1)) for share in shares]
+            for gpu in node.gpus
+            if (shares := queue.held_back_on(node, gpu))
         }
+
+
+def test_a_waiter_reserves_the_gpu_that_needs_the_fewest_endings_and_then_wastes_the_least():
+    cluster = Cluster(3)
+    for gib, uuid in ((30, "a0"), (70, "a1"), (26, "a2"), (26, "a2"), (26, "a2")):
+        cluster.ask(gib, on=uuid)
+    assert cluster.claims[cluster.wait_for(60)].reserved == ("a1",)
+    assert list(cluster.claims[cluster.ask(45)].held_bytes) == ["a0"]
 
 
 def test_a_waiter_for_a_part_of_eight_gpus_leaves_the_rest_of_each():

@@ -92,7 +92,7 @@ class TopScreen:
             f"{row.label:>3} ",
             memory_bar(row, cells),
             f" {used:>11} ",
-            (f"{gibibytes(None if row.unavailable else row.room_bytes):>5}", "bold"),
+            (f"{gibibytes(None if row.unavailable else row.room_left_bytes):>5}", "bold"),
             f" {busy:>4} ",
             (sparkline(self._poller.recent_peaks(row, steps, now), row.total_bytes or 0), "blue"),
             " ",
@@ -109,7 +109,7 @@ def _widths(width: int) -> tuple[int, int]:
 
 def _title(snapshot: Snapshot, alerts: int, taken_at: float) -> Text:
     gpus = [gpu for gpu in snapshot.gpus if not gpu.partitioned]
-    rooms = [gpu.room_bytes for gpu in gpus if gpu.room_bytes is not None and not gpu.unavailable]
+    rooms = [gpu.room_left_bytes for gpu in gpus if gpu.room_left_bytes is not None and not gpu.unavailable]
     down = sum(not node.up for node in snapshot.nodes)
     waiting = sum(claim.state == "waiting" for claim in snapshot.claims)
     facts = [

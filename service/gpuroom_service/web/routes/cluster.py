@@ -7,6 +7,7 @@ from fastapi import Query, Request, Response
 
 from gpuroom_core import __version__
 from gpuroom_core.errors import RequestError, unknown_node
+from gpuroom_core.placement.queue import Queue
 from gpuroom_core.views import gpu_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.compatibility import server_features
@@ -14,6 +15,7 @@ from gpuroom_service.cluster import maintenance
 from gpuroom_service.cluster.queries import find_device, node_view
 from gpuroom_service.service import Service
 from gpuroom_service.store import history
+from gpuroom_service.store.claims import waiting_claims
 from gpuroom_service.web.access import ANONYMOUS
 from gpuroom_service.web.bodies import answer, read_body
 from gpuroom_service.web.routing import OptionalWord, Page, Routes, Time, Word, caller, parse_span
@@ -51,9 +53,12 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
     def list_gpus(page: Page, node: OptionalWord = None) -> Response:
         now = service.clock()
         with service.database.read() as connection:
-            nodes = [each.capacity(now) for each in service.nodes.some(connection, node or None)]
+            found = service.nodes.some(connection, node or None)
+            waiting = waiting_claims(connection, now, node or None, found)
+        nodes = [each.capacity(now) for each in found]
+        queue = Queue(nodes, waiting, whole_cluster=not node)
         gpus, next_offset = page.cut((each, capacity) for each in nodes for capacity in each.gpus)
-        return answer(api.Gpus([gpu_view(*entry) for entry in gpus], next_offset))
+        return answer(api.Gpus([gpu_view(*entry, queue.held_back_on(*entry)) for entry in gpus], next_offset))
 
     @routes.add("GET", "history", "user", {200: api.History})
     def get_history(

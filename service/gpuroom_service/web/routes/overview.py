@@ -11,6 +11,7 @@ from fastapi import Request, Response
 from msgspec import Struct
 
 from gpuroom_core.alerts.near_oom import soonest_oom_s
+from gpuroom_core.placement.queue import Queue
 from gpuroom_core.placement.room import GpuCapacity
 from gpuroom_core.views import claim_view
 from gpuroom_core.wire import api
@@ -50,7 +51,8 @@ class OverviewGpu(Struct, omit_defaults=True, gc=False):
     reserved_bytes: int | None = None
     used_bytes: int | None = None
     peak_bytes: int | None = None
-    room_bytes: int | None = None
+    room_bytes: int | None = None  # without the part that is held back
+    held_back_for: list[str | None] = []  # users
     busy: bool = False
     utilization_ratio: float | None = None
     oom_in_seconds: float | None = None
@@ -103,10 +105,11 @@ def _overview(service: Service, now: float) -> Overview:
         waiting = waiting_claims(connection, now, None, nodes)
     alerts = [alert for alert in firing_alerts(nodes, silences) if alert.severity != "info" and not alert.silenced]
     worst = {(alert.node, alert.gpu_label): alert.severity for alert in reversed(alerts)}
+    queue = Queue([node.capacity(now) for node in nodes], waiting, whole_cluster=True)
     return Overview(
         api.to_datetime(now),
         service.is_simulated(),
-        [_node(node, worst, now) for node in paced(nodes)],
+        [_node(node, queue, worst, now) for node in paced(nodes)],
         alerts[:_MAX_ALERTS],
         len(alerts),
         [claim_view(claim) for claim in waiting[:_MAX_WAITING]],
@@ -114,9 +117,9 @@ def _overview(service: Service, now: float) -> Overview:
     )
 
 
-def _node(node: Node, worst: dict[tuple[str, str | None], str], now: float) -> OverviewNode:
+def _node(node: Node, queue: Queue, worst: dict[tuple[str, str | None], str], now: float) -> OverviewNode:
     view = node_view(node, now)
-    gpus = [_gpu(capacity, view.up) for capacity in node.capacity(now).gpus]
+    gpus = [_gpu(capacity, view.up) for capacity in queue.left_on(node.capacity(now)).gpus]
     for gpu in gpus:
         gpu.severity = worst.get((node.name, gpu.label))
     return OverviewNode(node.name, view.up, view.last_seen, gpus, view.problems)
@@ -136,6 +139,7 @@ def _gpu(capacity: GpuCapacity, up: bool) -> OverviewGpu:
         shown.used_bytes, shown.peak_bytes = gpu.used_bytes, gpu.peak_bytes
         shown.utilization_ratio = gpu.vitals.utilization_ratio if gpu.vitals else None
         shown.oom_in_seconds, shown.holders = soonest_oom_s(gpu), _holders(capacity)
+        shown.held_back_for = [share.claim.user for share in capacity.held_back if share.held_bytes]
     return shown
 
 

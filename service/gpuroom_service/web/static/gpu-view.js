@@ -72,13 +72,14 @@ function heading(gpu, gpus) {
 
 function state(gpu) {
   const unusedPart = (claim) => ({ user: claim.user, claimed_bytes: claim.claimed_bytes - claim.used_bytes });
+  const heldBackBytes = gpu.held_back.reduce((sum, share) => sum + share.held_back_bytes, 0);
   const measured = (value, unit) => (value == null ? UNKNOWN : `${whole(value)} ${unit}`);
   return panel(
     null,
     gpu.unavailable &&
       html("p", { class: ["problem", gpu.healthy ? "warning" : "critical"] }, `Not advised: ${gpu.unavailable}`),
     figureRow([
-      ["Room", size(roomBytes(gpu)), "for a new job", "good"],
+      ["Room", size(roomBytes(gpu) && gpu.room_bytes - heldBackBytes), "for a new job", "good"],
       ["Used", size(gpu.used_bytes), `of ${size(gpu.total_bytes)}`],
       ["Peak", size(gpu.peak_bytes), "in the last minute"],
       ["Utilisation", percent(gpu.utilization_ratio)],
@@ -94,7 +95,12 @@ function runningPanel(gpu) {
   const cause = gpu.stale ? "the node is silent" : "the driver gives no list of processes";
   const none = gpu.processes_known ? "No process is listed." : `Unknown, since ${cause}.`;
   const use = (claim) => (claim.used_bytes == null ? "" : `, and uses ${size(claim.used_bytes)} of it`);
-  const claims = gpu.claims.map((claim) => `${userName(claim.user)} claims ${size(claim.claimed_bytes)}${use(claim)}.`);
+  const claims = [
+    ...gpu.claims.map((claim) => `${userName(claim.user)} claims ${size(claim.claimed_bytes)}${use(claim)}.`),
+    ...gpu.held_back.map(
+      (share) => `${size(share.held_back_bytes)} is held back for ${userName(share.user)}, who waits for ${share.request}.`,
+    ),
+  ];
   return panel(
     "Running",
     processes.length ? processTable(processes, { ended: false }) : note(none),

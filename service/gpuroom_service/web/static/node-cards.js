@@ -57,6 +57,7 @@ function gpuRow(node, gpu, onlyUser, chosen) {
   const remarks = [
     gpu.unavailable && pill(gpu.unavailable, gpu.unhealthy ? "critical" : null),
     gpu.oom_in_seconds != null && pill(`full in ${duration(gpu.oom_in_seconds)}`, gpu.severity ?? "warning"),
+    gpu.held_back_for && pill(`room is held back for ${[...new Set(gpu.held_back_for)].map(userName).join(", ")}`),
     // Some drivers list processes without their memory, so the bar has no piece that shows the user's name.
     holders.some((holder) => holder.used_bytes == null) && pill(`used by ${users}`),
   ].filter(Boolean);
