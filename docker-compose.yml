@@ -114,7 +114,11 @@ services:
       GPUROOM_NODE: ${GPUROOM_NODE:-}
       GPUROOM_DATA: /var/lib/gpuroom-agent
       NVIDIA_DRIVER_CAPABILITIES: utility
-    volumes: ["agent:/var/lib/gpuroom-agent", "/etc/passwd:/etc/passwd:ro"]
+    volumes:
+      - agent:/var/lib/gpuroom-agent
+      - /etc/passwd:/etc/passwd:ro
+      # So that launches on the host and the server see each other's claims.
+      - /tmp/gpuroom-claims:/tmp/gpuroom-claims
     deploy:
       resources:
         reservations:

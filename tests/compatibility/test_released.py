@@ -9,7 +9,7 @@ import pytest
 from gpuroom_core.units import GIB, MIB
 from support.fakenvml import GPU_IS_LOST, Fault, Gpu, Proc
 from support.lab import TOKENS
-from support.programs import eventually
+from support.programs import eventually, free_port
 
 ADMIN = {"GPUROOM_TOKEN": TOKENS["admin"]}
 
@@ -86,6 +86,33 @@ def test_each_version_sees_the_others_claim_files_and_run_records(lab, mixed):
     assert [reader.run("pick", "--mem", size).returncode for size in ("8G", "1G")] == [4, 0]
     wrapper.communicate("3\n", timeout=60)
     assert json.loads(reader.run("why", pid, "--json").stdout)["exit_status"] == 3
+
+
+def test_a_launch_without_the_server_sees_the_claim_that_the_other_version_got_from_it(lab, mixed):
+    holder, other = mixed
+    lab.driver.set([Gpu(12189)])
+    server = lab.server("serve")
+    lab.agent("node")
+    server.gpus(1)
+    wrapper, _ = start_job(holder, "--mem", "8G")
+    no_server = {"GPUROOM_URL": f"http://127.0.0.1:{free_port()}"}
+
+    eventually(lambda: other.run("pick", "--mem", "8G", "--no-claim", env=no_server).returncode == 4)
+    wrapper.communicate("0\n", timeout=60)
+    eventually(lambda: other.run("pick", "--mem", "8G", "--no-claim", env=no_server).returncode == 0)
+
+
+def test_a_claim_from_an_outage_reaches_the_server_if_the_agent_or_the_launch_is_old(lab, mixed):
+    agent, launcher = mixed
+    lab.driver.set([Gpu(12189)])
+    server = lab.server("serve")
+    agent.agent("node")
+    server.gpus(1)
+    server.stop()
+    start_job(launcher, "--mem", "8G")
+
+    server.start()
+    eventually(lambda: [claim["claimed_bytes"] for claim in server.get("claims")["claims"]] == [8 * GIB], 60)
 
 
 def test_each_version_reads_the_config_that_the_others_join_wrote(lab, mixed, tell):

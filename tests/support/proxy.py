@@ -8,9 +8,11 @@ from urllib.parse import urlsplit
 
 from support.http import request
 
+LOST = object()
+
 
 class Proxy:
-    """`change_answer(route, body)` returns the new JSON body, or a status and a body. `requests` records the bodies."""
+    """`change_answer(route, body)` returns a JSON body, a status and a body, or LOST. `requests` records the bodies."""
 
     def __init__(self, server_url):
         self.change_answer, self.requests = lambda route, body: body, []
@@ -23,6 +25,8 @@ class Proxy:
                 proxy.requests.append((route, content and json.loads(content)))
                 answer = request(self.command, server_url + self.path, content, headers=self.headers)
                 changed = proxy.change_answer(route, answer.json) if answer.text else None
+                if changed is LOST:
+                    return
                 status, body = changed if isinstance(changed, tuple) else (answer.status, changed)
                 content = b"" if body is None else json.dumps(body).encode()
                 with contextlib.suppress(OSError):

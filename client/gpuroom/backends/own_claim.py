@@ -33,6 +33,7 @@ class OwnClaim:
         self.id = id_of_secret(self.secret)
         self.created_at = self.folder.clock()
         self.server_url: str | None = None  # of the server that knows it
+        self.is_unanswered = False  # it was sent to a server, which may have granted it without our knowledge
 
     def adopt(self, claim_id: str, secret: str, server_url: str) -> None:
         """A server has just created the claim. That of 512f7a3 ignores the key, and chooses an id by itself."""

@@ -67,6 +67,11 @@ class ServerClaimClient:
         own.server_url = self._client.url
         return grant
 
+    def give_up(self, own: OwnClaim) -> None:
+        """The launch will start no job. A plain refusal has left nothing behind, so it costs no further request."""
+        if own.claim or own.server_url or own.is_unanswered:
+            self.release(own, None)
+
     def release(self, own: OwnClaim, outcome: api.Outcome | None) -> None:
         """If the server does not answer at once, the agent or this user's next command delivers the outcome."""
         user, claim_id, secret = own.claim.user if own.claim else None, own.id, own.secret
@@ -122,7 +127,12 @@ class ServerClaimClient:
     def _ask(self, request: api.ClaimRequest, own: OwnClaim) -> api.Grant:
         grant = self._renew_if_known(own, may_be_released=True) if own.server_url else None
         if grant is None:
-            grant = self._call("POST", "claims", body=request, headers={KEY_HEADER: own.key})
+            own.is_unanswered = True
+            try:
+                grant = self._call("POST", "claims", body=request, headers={KEY_HEADER: own.key})
+            except GpuroomError as error:
+                own.is_unanswered = is_outage(error)
+                raise
             own.adopt(grant.id, grant.secret or "", self._client.url)
         if not grant.reasons:  # An earlier answer with the grant was lost.
             grant.reasons = [f"Chose {grant.node} GPU {','.join(gpu.label for gpu in grant.gpus)}."]

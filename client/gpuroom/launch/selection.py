@@ -116,8 +116,8 @@ class GpuSelector:
             return selection
         finally:
             # A caller that wants no claim still needs one to wait in the queue.
-            if not keeps_claim and (own.claim or own.server_url):
-                self.chooser.server.claims.release(own, None)
+            if not keeps_claim:
+                self.chooser.server.claims.give_up(own)
 
     def _select_with(
         self, backend: Backend, options: SelectionOptions, own: OwnClaim, room_request: RoomRequest
