@@ -1,6 +1,6 @@
-"""Replay a simulated day on 32 GPUs under each way of choosing a GPU.
+"""Replay simulated days on 32 GPUs under each way of choosing a GPU.
 
-    python bench/placement [--seed N]
+    python bench/placement [--seeds N...] [--only-limit]
 
 Exit status 0 means the targets hold.
 """
@@ -8,100 +8,55 @@ Exit status 0 means the targets hold.
 import argparse
 import statistics
 import sys
-from collections import Counter
-from dataclasses import dataclass, field
+from concurrent.futures import ProcessPoolExecutor
 
 import policies
-from workload import DAY_S, GPU_MIB, GPUS, day
+from gpuroom_policy import Gpuroom
+from replay import CAUSES, replay
+from workload import GPUS, day
 
-CAUSES = ("collision", "peak seen", "peak unseen", "under-asked", "leak")
-
-
-@dataclass
-class Result:
-    ooms: Counter = field(default_factory=Counter)
-    bystanders: int = 0  # killed though they stayed within what they asked for
-    finished: int = 0
-    waits_s: list = field(default_factory=list)
-    in_use: float = 0.0
-
-
-def overbooking_cause(task, others):
-    """At placement time: why the jobs cannot all get what they asked for, or None if they can."""
-    if task.asked_mib + sum(other.asked_mib for other in others) <= GPU_MIB:
-        return None
-    if task.asked_mib + sum(other.seen_mib for other in others) > GPU_MIB:
-        return "peak seen"
-    return "collision" if any(not other.seen_mib for other in others) else "peak unseen"
-
-
-def cause_of(tasks, demands):
-    if sum(min(demands[task], task.asked_mib) for task in tasks) > GPU_MIB:
-        return next(task.overbooked_by for task in reversed(tasks) if task.overbooked_by)
-    over = max(tasks, key=lambda task: demands[task] - task.asked_mib)
-    return "leak" if over.kind == "leaking" else "under-asked"
+LIMITED = "gpuroom with --limit --retry 2"
+# Jobs that finished with the queue of commit fa81018, which had no --limit or --retry. Its own bench gives these.
+FINISHED_BEFORE = {1: 717, 2: 718, 3: 749, 4: 732, 5: 802}
+RUNS = {
+    LIMITED: lambda seed: replay(Gpuroom(), day(seed), limit_and_retry=True),
+    "gpuroom": lambda seed: replay(Gpuroom(), day(seed)),
+    "most free memory now": lambda seed: replay(policies.most_free_now, day(seed)),
+    "first idle GPU": lambda seed: replay(policies.first_idle, day(seed)),
+    "always gpu0": lambda seed: replay(policies.always_gpu0, day(seed)),
+    "most free now, ties spread": lambda seed: replay(policies.most_free_ties_spread, day(seed)),
+    "one job per GPU, locked": lambda seed: replay(policies.one_job_per_gpu, day(seed)),
+    "gpuroom, leaks not asked for": lambda seed: replay(Gpuroom(), day(seed, unforeseen_leaks=True)),
+    "--limit --retry 2, leaks not asked for": lambda seed: replay(
+        Gpuroom(), day(seed, unforeseen_leaks=True), limit_and_retry=True
+    ),
+    "--limit --retry 2, 20% of jobs without gpuroom": lambda seed: replay(
+        Gpuroom(), day(seed, outsiders=0.2), limit_and_retry=True
+    ),
+}
 
 
-def allocate(tasks, now, result):
-    """Jobs keep the memory that they hold. A job that asks for more than is free dies."""
-    demands = {task: task.demand_mib(now) for task in tasks}
-    for task in sorted(tasks, key=lambda task: demands[task] - task.used_mib):
-        if demands[task] == task.used_mib:
-            continue
-        if sum(other.used_mib for other in tasks) - task.used_mib + demands[task] > GPU_MIB:
-            result.ooms[cause_of(tasks, demands)] += 1
-            result.bystanders += demands[task] <= task.asked_mib
-            tasks.remove(task)
-        else:
-            task.used_mib, task.seen_mib = demands[task], max(task.seen_mib, demands[task])
+def run(name, seed):
+    return RUNS[name](seed)
 
 
-def replay(policy, arrivals):
-    result, gpus, waiting, coming = Result(), [[] for _ in range(GPUS)], [], arrivals[::-1]
-    for now in range(0, DAY_S, policies.STEP_S):
-        while coming and coming[-1].arrives_at <= now:
-            waiting.append(coming.pop())
-        for tasks in gpus:
-            for task in [task for task in tasks if now > task.started_at + task.delay_s + task.run_s]:
-                tasks.remove(task)
-                result.finished += 1
-            allocate(tasks, now, result)
-        for task, gpu in policy(waiting, gpus, now):
-            task.started_at, task.overbooked_by = now, overbooking_cause(task, gpus[gpu])
-            gpus[gpu].append(task)
-            waiting.remove(task)
-        result.in_use += sum(task.used_mib for tasks in gpus for task in tasks) * policies.STEP_S
-    result.in_use /= GPUS * GPU_MIB * DAY_S
-    # A job that never started has waited until the end of the day.
-    result.waits_s = [
-        max(0, (DAY_S if task.started_at is None else task.started_at) - task.arrives_at) for task in arrivals
-    ]
-    return result
+def print_heading(*headings):
+    print(f"\n| {' | '.join(headings)} |\n|{' --- |' * len(headings)}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
-    seed = parser.parse_args().seed
-    runs = {
-        "gpuroom": (policies.Gpuroom(), day(seed)),
-        "most free memory now": (policies.most_free_now, day(seed)),
-        "first idle GPU": (policies.first_idle, day(seed)),
-        "always gpu0": (policies.always_gpu0, day(seed)),
-        "most free now, ties spread": (policies.most_free_ties_spread, day(seed)),
-        "one job per GPU, locked": (policies.one_job_per_gpu, day(seed)),
-        "gpuroom, leaks not asked for": (policies.Gpuroom(), day(seed, unforeseen_leaks=True)),
-        "gpuroom, 20% of jobs not using it": (policies.Gpuroom(), day(seed, outsiders=0.2)),
-    }
-    print(f"Simulated: {len(day(seed))} jobs in a day on {GPUS} GPUs, seed {seed}.\n")
-    headings = ("Policy", "OOMs", *CAUSES, "Bystanders", "Finished", "Median wait", "Memory in use")
-    print(f"| {' | '.join(headings)} |\n|{' --- |' * len(headings)}")
-    results = {}
-    for name, (policy, arrivals) in runs.items():
-        result = results[name] = replay(policy, arrivals)
-        counts = (result.ooms.total(), *(result.ooms[cause] for cause in CAUSES), result.bystanders, result.finished)
+def print_row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def compare_policies(pool, seed):
+    """Returns whether the targets hold."""
+    print(f"\nSimulated: {len(day(seed))} jobs in a day on {GPUS} GPUs, seed {seed}.")
+    print_heading("Policy", "OOMs", *CAUSES, "Bystanders", "Finished", "Median wait", "Memory in use")
+    results = dict(zip(RUNS, pool.map(run, RUNS, [seed] * len(RUNS)), strict=True))
+    for name, result in results.items():
+        ooms = (result.ooms.total(), *(result.ooms[cause] for cause in CAUSES))
         wait = f"{statistics.median(result.waits_s) / 60:.0f} min"
-        print(f"| {name} | {' | '.join(map(str, counts))} | {wait} | {result.in_use:.0%} |", flush=True)
+        print_row(name, *ooms, result.bystanders, result.finished, wait, f"{result.in_use:.0%}")
 
     ours = results["gpuroom"]
     avoidable = ours.ooms["collision"] + ours.ooms["peak seen"]
@@ -110,7 +65,33 @@ def main():
     print(f"\nOOMs from a collision or a peak already seen: {avoidable} (target 0)")
     print(f"OOMs beside most free memory now: {oom_ratio:.3f} x (target at most 0.1)")
     print(f"Memory in use beside first idle GPU: {use_ratio:.2f} x (target at least 1.3)")
-    return 0 if avoidable == 0 and oom_ratio <= 0.1 and use_ratio >= 1.3 else 1
+    return avoidable == 0 and oom_ratio <= 0.1 and use_ratio >= 1.3
+
+
+def compare_seeds(pool, seeds):
+    """Returns whether the targets hold."""
+    print(f"\nSimulated: {LIMITED}. The targets are no bystander, and 5% more finished jobs than before.")
+    print_heading("Seed", "Bystanders", "Finished", "Before", "Gain", "Large jobs finished", "Their longest wait")
+    holds = True
+    for seed, result in zip(seeds, pool.map(run, [LIMITED] * len(seeds), seeds), strict=True):
+        before = FINISHED_BEFORE.get(seed)
+        gain = before and result.finished / before - 1
+        compared = (before, f"{gain:+.1%}") if before else ("not measured", "-")
+        longest = f"{result.longest_large_wait_s / 3600:.1f} h"
+        print_row(seed, result.bystanders, result.finished, *compared, result.large_finished, longest)
+        holds &= result.bystanders == 0 and (not before or gain >= 0.05)
+    return holds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", "--seed", type=int, nargs="+", default=list(FINISHED_BEFORE))
+    parser.add_argument("--only-limit", action="store_true", help="Do not compare the other policies.")
+    arguments = parser.parse_args()
+    with ProcessPoolExecutor() as pool:
+        holds = compare_seeds(pool, arguments.seeds)
+        holds &= arguments.only_limit or compare_policies(pool, arguments.seeds[0])
+    return 0 if holds else 1
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass
 
 GPUS, GPUS_PER_NODE, GPU_MIB = 32, 8, 81920
-DAY_S = 86400
+DAY_S, STEP_S = 86400, 5
 # Peak memory times run time, as a share of what the cluster has in a day.
 OFFERED_LOAD = 1.1
 _LEAK_START_RATIO = 0.5
@@ -26,10 +26,17 @@ class Task:
     seen_mib: int = 0  # the most that it has held so far
     used_mib: int = 0
     overbooked_by: str | None = None  # why its placement overbooked the GPU
+    retries: int = 0
+    retry_mib: int | None = None  # what its latest retry asks for
 
     @property
     def asked_mib(self) -> int:
-        return round(self.peak_mib * self.asked_ratio)
+        return self.retry_mib or round(self.peak_mib * self.asked_ratio)
+
+    @property
+    def first_gpu(self) -> int:
+        """Of its own node. Jobs are started on the nodes in turn."""
+        return self.number % (GPUS // GPUS_PER_NODE) * GPUS_PER_NODE
 
     def demand_mib(self, now: float) -> int:
         age_s = now - self.started_at - self.delay_s
