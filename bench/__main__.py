@@ -13,6 +13,7 @@ ALL = (
     "fault_latency",
     "pick_time",
     "probe_cost",
+    "run_cost",
     "report_cost",
     "scale",
     "page_load",

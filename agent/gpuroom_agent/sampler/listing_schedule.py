@@ -12,6 +12,7 @@ class ListingSchedule:
     """List at once when memory jumps to a new high, every second while it changes, and otherwise every five seconds."""
 
     def __init__(self) -> None:
+        self.follows_changes = True  # if not, only a jump leads to an earlier list
         self.jumped = False
         self.listed_at = self._high_at = -_LIST_AT_REST_S
         self.pids: set[int] | None = None  # of the last list
@@ -19,7 +20,7 @@ class ListingSchedule:
         self._high_bytes = 0  # the highest use at which a list was recently read
 
     def memory_changed(self, used_bytes: int) -> None:
-        self._moved, self.jumped = True, used_bytes > self._high_bytes + JUMP_BYTES
+        self._moved, self.jumped = self.follows_changes, used_bytes > self._high_bytes + JUMP_BYTES
 
     def is_due(self, now: float) -> bool:
         return self.jumped or now - self.listed_at >= (_LIST_WHILE_MOVING_S if self._moved else _LIST_AT_REST_S)

@@ -1,12 +1,13 @@
 """The child process that reads NVML: memory at 10 Hz, and the expensive process lists only when they are needed.
 
-Run it as `python -m gpuroom_agent.sampler.loop STATUS_FD [--once]`. It writes batches of events to standard output.
+Run it as `python -m gpuroom_agent.sampler.loop STATUS_FD [--once] [--main=INDEX...]`. It writes batches of events to
+standard output. If main GPUs are named, the processes of the others are listed less often.
 """
 
 import contextlib
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import msgspec
 
@@ -30,8 +31,15 @@ _MAX_READ_TIME_RATIO = 0.25
 
 
 class Sampler:
-    def __init__(self, driver: Driver, status: SamplerStatus, send: Callable[[list[SamplerEvent]], None]) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        status: SamplerStatus,
+        send: Callable[[list[SamplerEvent]], None],
+        main_indices: Collection[int],
+    ) -> None:
         self._driver, self._status, self._send = driver, status, send
+        self._main_indices = main_indices
         self._pollers: list[DevicePoller] = []
         self._device_list: DeviceList | None = None
         self._health: SamplerHealth | None = None
@@ -89,6 +97,7 @@ class Sampler:
                     peer.device.nvlink_group = peer.device.index
                 gpu.device.nvlink_group = peer.device.nvlink_group
         poller = DevicePoller(gpu.device, gpu)
+        poller.schedule.follows_changes = not self._main_indices or gpu.device.index in self._main_indices
         poller.read_memory()
         return poller
 
@@ -152,7 +161,8 @@ def main() -> int:
     try:
         status.enter(WHOLE_DRIVER)
         driver = Driver()
-        Sampler(driver, status, _send).run(once="--once" in sys.argv)
+        main_indices = {int(each.removeprefix("--main=")) for each in sys.argv if each.startswith("--main=")}
+        Sampler(driver, status, _send, main_indices).run(once="--once" in sys.argv)
     except BrokenPipeError:
         pass
     except Exception as error:

@@ -18,7 +18,10 @@ _decode_batch = msgspec.msgpack.Decoder(list[SamplerEvent]).decode
 
 
 class SamplerProcess:
-    def __init__(self, now: float, skipped: Iterable[int], *, once: bool = False) -> None:
+    def __init__(
+        self, now: float, skipped: Iterable[int], *, once: bool = False, main_indices: Iterable[int] = ()
+    ) -> None:
+        flags = [*["--once"] * once, *(f"--main={index}" for index in main_indices)]
         with _shared_file() as shared:
             shared.truncate(SamplerStatus.SIZE_BYTES)
             self.status = SamplerStatus(shared.fileno())
@@ -27,7 +30,7 @@ class SamplerProcess:
                 self.status.set_skipped(index, True)
             self.process = subprocess.Popen(
                 # -P: a `random.py` in the user's folder must not be imported.
-                [sys.executable, "-P", "-m", "gpuroom_agent.sampler.loop", str(shared.fileno()), *["--once"] * once],
+                [sys.executable, "-P", "-m", "gpuroom_agent.sampler.loop", str(shared.fileno()), *flags],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL if once else subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

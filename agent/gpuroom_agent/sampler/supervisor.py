@@ -9,6 +9,7 @@ import contextlib
 import select
 import subprocess
 import time
+from collections.abc import Collection
 
 from msgspec import Struct
 
@@ -34,7 +35,8 @@ class _Quarantine(Struct):
 
 
 class Supervisor:
-    def __init__(self) -> None:
+    def __init__(self, main_indices: Collection[int] = ()) -> None:
+        self._main_indices = main_indices
         self._child: SamplerProcess | None = None
         self._start_at = 0.0
         self._child_reported_fault = False
@@ -112,7 +114,7 @@ class Supervisor:
             self._recheck_gpu(index, quarantine, now)
         if self._child is None and now >= self._start_at and len(self._exiting) <= MAX_STUCK_CHILDREN:
             self._child, self._child_reported_fault = (
-                SamplerProcess(now, set(self._quarantines)),
+                SamplerProcess(now, set(self._quarantines), main_indices=self._main_indices),
                 False,
             )
 

@@ -1,7 +1,7 @@
 """This machine's NVIDIA driver as a source."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from msgspec import structs
 
@@ -34,13 +34,15 @@ class NvmlSource:
         *,
         wait_for_slow_start: bool = False,
         is_released: Callable[[], bool] = lambda: False,
+        main_indices: Collection[int] = (),
     ) -> None:
         """While `is_released`, the driver is not used.
 
-        With `wait_for_slow_start`, the driver may take 30 s to start, so a driver that hangs is reported later.
+        With `wait_for_slow_start`, the driver may take 30 s to start, so a driver that hangs is reported later. If
+        there are `main_indices`, the processes of the other GPUs are listed less often.
         """
         self._node, self._boot_epoch_s, self._is_released = node, boot_epoch_s, is_released
-        self._supervisor, self._attribution = Supervisor(), Attribution()
+        self._supervisor, self._attribution = Supervisor(main_indices), Attribution()
         self._devices: list[Device] = []
         self._labels: list[str] = []
         self._starting_slowly, self._driver_failed, self._released = wait_for_slow_start, False, False

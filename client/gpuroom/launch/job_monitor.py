@@ -41,7 +41,8 @@ class JobMonitor:
         describe_cache: Callable[[str | None], list[str]],
         on_processes: Callable[[Gpu, list[Process]], None] = lambda gpu, processes: None,
     ) -> None:
-        """It reads all GPUs of the node, because a job can use one that it was not given.
+        """It reads all GPUs of the node, because a job can use one that it was not given. Every `run` on the node does
+        so, and so it lists the processes of those other GPUs less often.
 
         `on_processes` gets each GPU on which the job has running processes, once a second.
         """
@@ -55,7 +56,7 @@ class JobMonitor:
         self._used_uuids = set(self._uuids)  # also those that it was not given
         self.claims = ClaimWatch(selection, job_pid)
         self._node = selection.answer.node or ""
-        self._monitor = open_local_monitor(self._node, wait_for_slow_driver=True)
+        self._monitor = open_local_monitor(self._node, wait_for_slow_driver=True, main_indices=selection.numbers)
         self._started_at = self._monitor.source.now()
         self._claim = Claim(selection.claim_id or "", PlacementRequest(), None, self._started_at, 0, 0, job_pid)
         # The key says whether the match is certain, because a match by claim id or ancestry is preferred to a guess.

@@ -1,0 +1,27 @@
+"""When a GPU's processes are listed."""
+
+import pytest
+
+from gpuroom_agent.sampler.listing_schedule import ListingSchedule
+from gpuroom_core.units import GIB
+
+
+def listed_at(used_bytes_at, *, follows_changes):
+    schedule, times = ListingSchedule(), []
+    schedule.follows_changes = follows_changes
+    for tick in range(110):
+        now = tick / 10
+        schedule.memory_changed(used_bytes_at(tick))
+        if schedule.is_due(now):
+            schedule.listed(now, used_bytes_at(tick), {100})
+            times.append(now)
+    return times
+
+
+@pytest.mark.parametrize(("follows_changes", "expected"), [(True, list(range(11))), (False, [0, 5, 10])])
+def test_swings_on_a_gpu_that_the_job_was_not_given_lead_to_no_more_lists(follows_changes, expected):
+    assert listed_at(lambda tick: (8 - tick % 2) * GIB, follows_changes=follows_changes) == expected
+
+
+def test_a_job_that_opens_such_a_gpu_is_still_seen_at_once():
+    assert listed_at(lambda tick: (8 if tick < 20 else 9) * GIB, follows_changes=False) == [0, 2, 7]
