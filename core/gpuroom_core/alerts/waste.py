@@ -62,10 +62,13 @@ def stray_context(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
                 f"its job works on GPU {', '.join(job_gpu_labels)}. "
                 f"That is a stray CUDA context, and it takes {format_bytes(process.used_bytes)} from other jobs."
             )
-            action = (
-                f"Start the job with `gpuroom run`, or with CUDA_VISIBLE_DEVICES={','.join(job_gpu_labels)}, "
-                f"so that it cannot see GPU {gpu.device.label}."
-            )
+            action = f"Start the job with `gpuroom run`, or with CUDA_VISIBLE_DEVICES={','.join(job_gpu_labels)}, "
+            action += f"so that it cannot see GPU {gpu.device.label}."
+            if process.identity.claim_id:
+                action = (
+                    f"The job already runs under gpuroom, so look in its code for what opens GPU {gpu.device.label}, "
+                    "such as `torch.load` without `map_location`."
+                )
             yield gpu_finding(gpu, process, "stray_context", "warning", summary, action)
 
 

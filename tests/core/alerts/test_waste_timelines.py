@@ -38,6 +38,16 @@ def test_a_stray_context_alerts_once_with_the_fix_even_if_its_job_pauses():
     assert "CUDA_VISIBLE_DEVICES=1" in change.finding.action
 
 
+def test_a_job_that_gpuroom_has_started_is_not_told_to_use_gpuroom():
+    identity = {"claim_id": "0123"}
+    worker = Job(lambda _: 9_000, gpu=1, identity=identity)
+    stray = Job(lambda _: 400, gpu=0, busy=lambda _: False, identity=identity)
+
+    (change,) = Timeline(worker, stray, gpus=2).run(600, 20).changes_of("stray_context")
+
+    assert "look in its code for what opens GPU 0" in change.finding.action
+
+
 @pytest.mark.parametrize(
     "small",
     [

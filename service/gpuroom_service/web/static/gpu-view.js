@@ -98,7 +98,8 @@ function runningPanel(gpu) {
   const claims = [
     ...gpu.claims.map((claim) => `${userName(claim.user)} claims ${size(claim.claimed_bytes)}${use(claim)}.`),
     ...gpu.held_back.map(
-      (share) => `${size(share.held_back_bytes)} is held back for ${userName(share.user)}, who waits for ${share.request}.`,
+      ({ held_back_bytes: bytes, user, request }) =>
+        `${size(bytes)} is held back for ${userName(user)}, who waits for ${request}.`,
     ),
   ];
   return panel(
