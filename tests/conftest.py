@@ -21,6 +21,12 @@ def library_folder(tmp_path_factory):
     return build_library(tmp_path_factory.mktemp("nvml"))
 
 
+@pytest.fixture(autouse=True)
+def _own_claims_folder(tmp_path, monkeypatch):
+    """An agent that runs inside a test must not read or write the claims of the real machine."""
+    monkeypatch.setenv("GPUROOM_CLAIMS_DIR", str(tmp_path / "claims"))
+
+
 @pytest.fixture
 def lab(tmp_path, library_folder):
     lab = Lab(tmp_path, library_folder)

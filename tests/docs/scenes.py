@@ -27,6 +27,11 @@ for _ in range(1000):
     loss = model(torch.randn(8192, 1024, device="cuda")).square().mean()
     val_losses.append(loss)
 """
+TAKES_12_GIB = """import torch
+
+weights = [torch.empty(2**30, dtype=torch.uint8, device="cuda") for _ in range(12)]
+print("training finished")
+"""
 OOM_LOG = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 512.00 MiB. GPU 0 has a total capacity of 24.00 GiB "
     "of which 215.00 MiB is free. Including non-PyTorch memory, this process has 23.79 GiB memory in use. Of the "
@@ -81,12 +86,14 @@ class Workstation(Scene):
         return [claim["expires_at"] for claim in self.server.get("claims")["claims"]]
 
 
-class LeakingJob(Scene):
+class PyTorchJobs(Scene):
     """One GPU, and a `python` that has the real PyTorch."""
 
     def __init__(self, lab, tell):
         super().__init__(lab, tell)
         (lab.folder / "validate.py").write_text(VALIDATE)
+        (lab.folder / "train.py").write_text(TAKES_12_GIB)
+        lab.env["GPUROOM_NODE"] = "ws1"
         (folder := lab.folder / "torch").mkdir()
         command = build_torch_command(folder, Path(lab.env["LD_LIBRARY_PATH"]))
         (folder / "python").write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
@@ -118,6 +125,20 @@ class Cluster(Scene):
         story.run(2400)
         assert story.call("POST", "claims", {"mem": "20G", "node": "node1", "user": "trainer"}).status == 201
         (lab.folder / "train.log").write_text(OOM_LOG)
+        lab.env["GPUROOM_URL"] = story.settings.own_url
+
+
+class LargeWaiter(Scene):
+    """A GPU with two jobs that have claims, and a request that needs one of them to end."""
+
+    def __init__(self, lab, tell):
+        super().__init__(lab, tell)
+        story = tell()
+        story.add("node1", card(81920))
+        story.run(10)
+        for user, mem, status in (("analyst", "30G", 201), ("serving", "20G", 201), ("trainer", "50G", 202)):
+            request = {"mem": mem, "node": "node1", "user": user, "wait": True}
+            assert story.call("POST", "claims", request).status == status
         lab.env["GPUROOM_URL"] = story.settings.own_url
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from docs.pages import MANUAL, PAGES, ROOT, Sample, samples
-from docs.scenes import Cluster, LeakingJob, LeakLog, LostGpu, Workstation
+from docs.scenes import Cluster, LargeWaiter, LeakLog, LostGpu, PyTorchJobs, Workstation
 from support.programs import eventually, need
 
 SHOWN_URL = "http://127.0.0.1:9478"
@@ -15,12 +15,14 @@ SCENES = {
     "docs/alerts.md": Cluster,
     "docs/analyze.md": LeakLog,
     "docs/api.md": Cluster,
+    "docs/claims.md": LargeWaiter,
     "docs/configuration.md": LeakLog,
     "docs/deployment.md": Workstation,
     "docs/forecast.md": Cluster,
     "docs/glossary.md": Cluster,
+    "docs/limit-and-retry.md": PyTorchJobs,
     "docs/metrics.md": Cluster,
-    "docs/probe.md": LeakingJob,
+    "docs/probe.md": PyTorchJobs,
     "docs/recipes.md": Workstation,
     "docs/reliability.md": LostGpu,
     "docs/running-jobs.md": Workstation,

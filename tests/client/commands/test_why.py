@@ -205,9 +205,9 @@ def test_source_lines_reach_the_server_as_command_lines_do(lab, hidden_by):
     assert "private_script.py:4" in why(lab)["summary"]
 
 
-def test_an_outcome_that_missed_the_server_is_sent_later(lab):
+def test_why_sends_an_outcome_that_the_agent_cannot_read(lab):
     server = lab.server("serve")
-    lab.agent(os.uname().nodename)
+    lab.agent(os.uname().nodename, env={"GPUROOM_CLAIMS_DIR": str(lab.folder / "other-claims")})
     server.gpus(1)
     route = fail_in_python(lab, server, lambda: server.stop(signal.SIGKILL))
     server.start()
