@@ -30,15 +30,12 @@ class Launches(RuleBasedStateMachine):
 
     has_launches = precondition(lambda self: self.machine.launches)
     which = st.integers(0, 11)
+    request = st.tuples(st.sampled_from([14, 20, 9]), st.booleans(), st.booleans())
 
-    @rule(gibs=st.lists(st.sampled_from([14, 20, 9]), min_size=1, max_size=2), wait=st.booleans())
-    def launch(self, gibs, wait):
-        for gib in gibs:
-            self.machine.launch(gib, wait=wait)
-
-    @rule(gib=st.sampled_from([14, 20, 9]), wait=st.booleans())
-    def launch_without_the_server(self, gib, wait):
-        self.machine.launch(gib, wait=wait, knows_server=False)
+    @rule(requests=st.lists(request, min_size=1, max_size=4))
+    def launch(self, requests):
+        for gib, wait, knows_server in requests:
+            self.machine.launch(gib, wait=wait, knows_server=knows_server)
 
     @has_launches
     @rule(first=which)

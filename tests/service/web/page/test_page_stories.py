@@ -43,6 +43,19 @@ def test_an_empty_cluster_shows_how_to_add_a_node_and_fills_in_by_itself(tell, v
     expect(page.get_by_text("No GPUs yet")).to_be_hidden()
 
 
+def test_room_that_is_held_back_is_not_offered_and_names_who_waits(tell, visit):
+    story = tell()
+    story.add("n", card(81920))
+    story.run(10)
+    for user, mem in (("analyst", "30G"), ("serving", "20G"), ("trainer", "50G")):
+        story.call("POST", "claims", {"mem": mem, "node": "n", "user": user, "wait": True})
+    page = visit(story.settings.own_url)
+
+    expect(page.locator(".card")).to_contain_text("room is held back for trainer")
+    page.get_by_role("link", name="room 9.2 GiB").click()
+    expect(page.get_by_text("20.0 GiB is held back for trainer, who waits for 50.0 GiB on 1 GPU.")).to_be_visible()
+
+
 def test_a_bar_is_split_by_user_and_shows_peak_and_claims_to_scale(tell, visit):
     story = tell()
     swinging = job(3, lambda at: 18432 if 5 <= at < 8 else 10240, user="second")
