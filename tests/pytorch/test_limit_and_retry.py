@@ -1,33 +1,18 @@
 """`run --limit` and `run --retry` with real PyTorch."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from gpuroom_core.units import GIB
 from support.fakenvml import Gpu
+from support.piped_run import PipedRun
 from support.probed import finish, why
 from support.programs import eventually
 
 pytestmark = pytest.mark.xdist_group("pytorch")
 
 JOBS = Path(__file__).with_name("probe_jobs")
-
-
-class Run:
-    def __init__(self, lab, torch_python, *flags):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.wrapper = lab.start("run", *flags, "--", *torch_python, JOBS / "takes.py", **pipes)
-
-    def read(self):
-        return self.wrapper.stdout.readline().strip()
-
-    def tell(self, line):
-        print(line, file=self.wrapper.stdin, flush=True)
-
-    def said(self):
-        return self.wrapper.log.read_text()
 
 
 @pytest.fixture(autouse=True)
@@ -38,8 +23,9 @@ def gpu(lab):
 def test_a_job_that_asked_for_8g_and_takes_12_fails_alone_and_finishes_on_its_second_attempt(lab, torch_python):
     server = lab.server("up")
     server.gpus(1)
-    neighbour = Run(lab, torch_python, "--mem", "14G")
-    greedy = Run(lab, torch_python, "--mem", "8G", "--limit", "--retry", "1")
+    job = [*torch_python, JOBS / "takes.py"]
+    neighbour = PipedRun(lab, ["--mem", "14G"], job)
+    greedy = PipedRun(lab, ["--mem", "8G", "--limit", "--retry", "1"], job)
     assert (neighbour.read(), greedy.read()) == ("attempt None", "attempt 1")
 
     # The GPU has 12 GiB free, but the neighbour has claimed them.

@@ -4,6 +4,7 @@ import math
 
 from msgspec import structs
 
+from gpuroom.backends.local_node import read_once
 from gpuroom.launch.job_end import JobEnd
 from gpuroom.launch.run_options import Request
 from gpuroom.launch.selection import Selection, SelectionOptions
@@ -92,7 +93,9 @@ def _room_of(request: Request, selection: Selection, end: JobEnd) -> Room | None
 def _allowed_sizes_bytes(options: SelectionOptions, selection: Selection, end: JobEnd) -> list[int]:
     uuids = frozenset(gpu.uuid for gpu in allowed(selection.seen, options.inherited))
     any_size = PlacementRequest(count=options.request.count, model=options.request.model, uuids=uuids)
-    node = node_capacity(selection.answer.node or "", Reading(end.node_gpus), [], {})
+    name = selection.answer.node or ""
+    # A job can fail before its monitor has read the driver.
+    node = node_capacity(name, Reading(end.node_gpus) if end.node_gpus else read_once(name), [], {})
     return [each.gpu.device.usable_bytes or 0 for each in node.gpus if not excluded(any_size, node, each)]
 
 

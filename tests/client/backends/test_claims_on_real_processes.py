@@ -78,6 +78,20 @@ def test_a_job_that_starts_and_one_that_ends_during_an_outage_both_reach_the_ser
     eventually(lambda: has_room(lab))
 
 
+def test_a_waiter_whose_server_has_died_starts_when_the_room_is_free(lab):
+    server = cluster(lab)
+    first = started(launch(lab))
+    second = waiting(launch(lab, "--wait"))
+    eventually(lambda: list((lab.folder / "claims").glob("*.server1")))
+    server.stop(signal.SIGKILL)
+
+    first.communicate("0\n", timeout=60)
+
+    assert not has_room(lab)  # The waiter has kept its place.
+    started(second).communicate("5\n", timeout=60)
+    assert second.returncode == 5
+
+
 def test_a_private_server_and_a_user_without_one_see_each_others_claims(lab):
     server = cluster(lab)
     for own, other in ((None, no_server()), (no_server(), None)):

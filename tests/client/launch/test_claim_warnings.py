@@ -3,11 +3,11 @@
 import json
 import os
 import signal
-import subprocess
 
 import pytest
 
 from support.fakenvml import Gpu, Proc
+from support.piped_run import PipedRun
 from support.programs import eventually
 
 OOM = (
@@ -17,16 +17,12 @@ OOM = (
 NAMED = "held 12.4 GiB on GPU 0, although its claim was only 8.0 GiB"
 
 
-class Run:
+class Run(PipedRun):
     """Its job waits for a line, and exits with that status."""
 
     def __init__(self, lab, *flags, env=None):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.wrapper = lab.start("run", *flags, "--", "sh", "-c", "echo $$; read x; exit $x", env=env, **pipes)
-        self.pid = int(self.wrapper.stdout.readline())
-
-    def said(self):
-        return self.wrapper.log.read_text()
+        super().__init__(lab, flags, ["sh", "-c", "echo $$; read x; exit $x"], env)
+        self.pid = int(self.read())
 
     def end(self, status=0):
         self.wrapper.communicate(f"{status}\n", timeout=60)

@@ -1,15 +1,14 @@
 """`run --retry`, with a job that prints PyTorch's error. tests/core/postmortem has the rules for the decision."""
 
 import signal
-import subprocess
 
 import pytest
 
 from gpuroom_core.units import GIB
 from support.fakenvml import Gpu
+from support.piped_run import PipedRun
 from support.programs import eventually
 
-PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 # It says where it runs, and then does what each line of its input says.
 JOB = 'echo "attempt $GPUROOM_ATTEMPT on GPU $CUDA_VISIBLE_DEVICES"; while read -r line; do eval "$line"; done'
 
@@ -25,22 +24,8 @@ def oom(requested_gib, *, own_gib, free_gib):
 OUTGREW_ITS_ROOM = oom(3, own_gib=9, free_gib=1)
 
 
-class Run:
-    def __init__(self, lab, *flags):
-        self.wrapper = lab.start("run", *flags, "--", "sh", "-c", JOB, **PIPES)
-
-    def read(self):
-        return self.wrapper.stdout.readline().strip()
-
-    def tell(self, line):
-        print(line, file=self.wrapper.stdin, flush=True)
-
-    def said(self):
-        return self.wrapper.log.read_text()
-
-    def wait(self):
-        """The exit status, and the output that has not been read."""
-        return self.wrapper.wait(60), self.wrapper.stdout.read()
+def start_run(lab, *flags):
+    return PipedRun(lab, flags, ["sh", "-c", JOB])
 
 
 @pytest.fixture
@@ -54,14 +39,14 @@ def neighbour(lab):
     """A server, and a job that has claimed 14 of the 24 GiB."""
     server = lab.server("up")
     server.gpus(1)
-    run = Run(lab, "--mem", "14G")
+    run = start_run(lab, "--mem", "14G")
     run.read()
     run.server = server
     return run
 
 
 def test_the_next_attempt_waits_for_more_room_and_the_last_gives_the_status(lab, neighbour):
-    run = Run(lab, "--mem", "8G", "--retry", "1")
+    run = start_run(lab, "--mem", "8G", "--retry", "1")
     assert run.read() == "attempt 1 on GPU 0"
 
     run.tell(OUTGREW_ITS_ROOM)
@@ -79,7 +64,7 @@ def test_the_next_attempt_waits_for_more_room_and_the_last_gives_the_status(lab,
 
 
 def test_the_wait_for_the_next_attempt_ends_on_a_signal_or_on_time(lab, neighbour):
-    stopped, impatient = (Run(lab, "--mem", "4G", "--retry", "1", *flags) for flags in ([], ["--wait", "1s"]))
+    stopped, impatient = (start_run(lab, "--mem", "4G", "--retry", "1", *flags) for flags in ([], ["--wait", "1s"]))
     for run in (stopped, impatient):
         run.read()
         run.tell(OUTGREW_ITS_ROOM)
@@ -93,12 +78,12 @@ def test_the_wait_for_the_next_attempt_ends_on_a_signal_or_on_time(lab, neighbou
 
 
 def test_a_job_moves_to_a_larger_gpu_until_its_attempts_are_used_up(lab):
+    lab.driver.delays_us = {"nvmlInit": 500_000}  # So the job fails before its monitor has read the driver.
     lab.driver.set([Gpu(24576), Gpu(81920)])
-    run = Run(lab, "--mem", "20G", "--pack", "--retry", "1")
-    assert run.read() == "attempt 1 on GPU 0"
-
+    run = start_run(lab, "--mem", "20G", "--pack", "--retry", "1")
     run.tell(oom(8, own_gib=22, free_gib=2))
-    assert run.read() == "attempt 2 on GPU 1"
+
+    assert (run.read(), run.read()) == ("attempt 1 on GPU 0", "attempt 2 on GPU 1")
     run.tell(oom(40, own_gib=2, free_gib=2))
 
     assert run.wait() == (9, "")
@@ -109,7 +94,7 @@ def test_a_job_moves_to_a_larger_gpu_until_its_attempts_are_used_up(lab):
 def test_a_larger_gpu_that_the_job_may_not_use_does_not_count(lab):
     lab.driver.set([Gpu(24576), Gpu(81920)])
     lab.env["CUDA_VISIBLE_DEVICES"] = "0"
-    run = Run(lab, "--mem", "20G", "--retry", "1")
+    run = start_run(lab, "--mem", "20G", "--retry", "1")
 
     run.tell(oom(8, own_gib=22, free_gib=2))
 
@@ -118,7 +103,7 @@ def test_a_larger_gpu_that_the_job_may_not_use_does_not_count(lab):
 
 
 def test_a_job_that_runs_out_of_memory_after_it_was_told_to_stop_is_not_started_again(lab):
-    run = Run(lab, "--mem", "8G", "--retry", "1")
+    run = start_run(lab, "--mem", "8G", "--retry", "1")
     run.read()
     run.tell(f'trap "{OUTGREW_ITS_ROOM}" TERM; echo ready')
     assert run.read() == "ready"
