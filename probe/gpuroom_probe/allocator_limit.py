@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from _thread import allocate_lock
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from gpuroom_probe.limits import assumed_context_bytes, read_limits, set_cap
 from gpuroom_probe.records import Guard
-from gpuroom_probe.shares import Shares
+from gpuroom_probe.shares import Share, Shares, own_part_bytes
 from gpuroom_probe.visible_gpus import visible_as
 
 # The driver's list can be some seconds old, so it is compared only with an allocator that has not changed for so long.
 _STEADY_S = 4.0
 # An older PyTorch may open a context on a GPU to cap it, and every rank would then take memory on every GPU.
 _CAPS_WITHOUT_CONTEXT_SINCE = (2, 14)
+# A peer lowers its cap within two samples, unless it is suspended or never releases the GIL.
+_WAIT_FOR_PEERS_S, _ASK_PEERS_EVERY_S = 2.0, 0.01
 
 
 class _Gpu:
@@ -40,12 +42,23 @@ class AllocatorLimit:
     def adjust(self) -> None:
         """Follow the job's other processes, and the memory that this one takes outside the allocator."""
         with Guard("adjusting the cap of --limit"), self._lock:
-            for index, gpu in enumerate(self._gpus):
-                self._measure(index, gpu)
-            self._shares.publish(
-                {gpu.name: gpu.reserved_bytes + gpu.outside_bytes for gpu in self._gpus if gpu.is_used}
-            )
-            self._apply()
+            self._exchange()
+
+    def _exchange(self) -> list[Share]:
+        others = self._apply()
+        # In this order, a new peer learns all that this process took while it still had the higher cap.
+        for index, gpu in enumerate(self._gpus):
+            self._measure(index, gpu)
+        held_bytes = {gpu.name: gpu.reserved_bytes + gpu.outside_bytes for gpu in self._gpus if gpu.is_used}
+        self._shares.publish(held_bytes, [share for share in others if share.is_peer])
+        return others
+
+    def _join_peers(self) -> None:
+        """Wait until each peer has left room for this process. Of two that start together, at least one waits."""
+        self._shares.publish({}, [])
+        deadline = monotonic() + _WAIT_FOR_PEERS_S
+        while any(share.is_peer and not share.knows_us for share in self._exchange()) and monotonic() < deadline:
+            sleep(_ASK_PEERS_EVERY_S)
 
     def _start(self) -> str:
         native, limits = self._torch._C, read_limits()
@@ -62,7 +75,8 @@ class AllocatorLimit:
             for index, gpu in enumerate(self._gpus):
                 ratio = native._cuda_getMemoryFraction(index)  # PYTORCH_CUDA_ALLOC_CONF can set it.
                 gpu.own_ratio = ratio if ratio < 1 else None
-        self._apply()
+        self._given_gpu_count = len(limits)
+        self._join_peers()
         native._cuda_setMemoryFraction = self._set_for_job
         return _state_of(self._gpus[0])
 
@@ -87,16 +101,19 @@ class AllocatorLimit:
             if listed_bytes is not None and listed_bytes > gpu.reserved_bytes:
                 gpu.outside_bytes = listed_bytes - gpu.reserved_bytes
 
-    def _apply(self) -> None:
-        others_bytes = self._shares.held_by_others()
+    def _apply(self) -> list[Share]:
+        """Returns the other processes that the caps allow for."""
+        others = self._shares.read_others()
         for index, gpu in enumerate(self._gpus):
             if gpu.mem_bytes < gpu.total_bytes:  # A job that has the whole GPU needs no cap.
-                allowed_bytes = gpu.mem_bytes - gpu.outside_bytes - others_bytes.get(gpu.name, 0)
-                gpu.allowed_ratio = max(2**20, allowed_bytes) / gpu.total_bytes
+                own_bytes = gpu.reserved_bytes + gpu.outside_bytes
+                part_bytes = own_part_bytes(gpu.name, gpu.mem_bytes, own_bytes, others, self._given_gpu_count)
+                gpu.allowed_ratio = max(2**20, part_bytes - gpu.outside_bytes) / gpu.total_bytes
             ratio = gpu.allowed_ratio if gpu.own_ratio is None else min(gpu.own_ratio, gpu.allowed_ratio)
             if ratio != gpu.set_ratio and (self._caps_unused or gpu.is_used or gpu.own_ratio is not None):
                 self._set_ratio(ratio, index)
                 gpu.set_ratio = ratio
+        return others
 
 
 def _state_of(gpu: _Gpu) -> str:

@@ -5,7 +5,7 @@ from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS, Cause
 from gpuroom_core.postmortem.holder_words import describe_holder, describe_kinds, largest_holder
 from gpuroom_core.postmortem.inside_usage import InsideUsage
-from gpuroom_core.postmortem.taken_claim import describe_overrun, describe_own_claim
+from gpuroom_core.postmortem.taken_claim import describe_overrun, describe_own_claim, is_over_own_claim
 from gpuroom_core.text import printable
 from gpuroom_core.tracking.climb import Climb
 from gpuroom_core.units import GIB, MIB, MINUTE_S, format_bytes, format_duration, format_growth
@@ -17,13 +17,24 @@ _PHASES = {"backward": " in the backward pass", "optimizer": " in the optimizer'
 def summary_sentences(case: Case, cause: Cause) -> list[str]:
     sentences = _cause_sentences(case, cause) + _claim_sentences(case, cause)
     if case.met_limit_bytes and cause != "own_limit":
-        return [*sentences, f"The job {_met_limit(case.met_limit_bytes)}."]
-    return sentences
+        sentences.append(f"The job {_met_limit(case.met_limit_bytes)}.")
+    return sentences + _part_of_limit(case)
+
+
+def _part_of_limit(case: Case) -> list[str]:
+    part_bytes, limit_bytes = case.failure.limit_bytes if case.failure else None, case.met_limit_bytes or 0
+    # A CUDA context alone does not take this much of the limit.
+    if not part_bytes or part_bytes >= min(0.6 * limit_bytes, limit_bytes - GIB):
+        return []
+    return [f"The job's processes share that limit, and this one could have {format_bytes(part_bytes)} of it."]
 
 
 def _claim_sentences(case: Case, cause: Cause) -> list[str]:
-    """Name a neighbour that was over its claim, if that can have to do with the end."""
+    """Name the job that was over its claim, if that can have to do with the end."""
     claim = case.claim
+    if claim and CAUSES[cause][0] == "neighbour" and not claim.overruns and is_over_own_claim(claim):
+        used, claimed = format_bytes(claim.used_bytes), format_bytes(claim.claimed_bytes)
+        return [f"This job held {used}, although it had claimed only {claimed}. So no room was kept for the rest."]
     if claim is None or not claim.overruns:
         return []
     if CAUSES[cause][0] == "neighbour" or cause == "signalled" or (CAUSES[cause][0] == "unknown" and case.status):

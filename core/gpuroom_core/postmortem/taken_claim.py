@@ -27,6 +27,10 @@ def need_on_gpu_bytes(case: Case, claim: ClaimAtEnd) -> int:
     return max(claim.used_bytes, needed_bytes(case, final.own_bytes if final else None) + sibling_bytes)
 
 
+def is_over_own_claim(claim: ClaimAtEnd) -> bool:
+    return claim.used_bytes > claim.claimed_bytes + tolerance_bytes(claim.claimed_bytes)
+
+
 def describe_overrun(overrun: Overrun, gpu_label: str) -> str:
     held = f"The job of {name_process(overrun.identity)} held {format_bytes(overrun.used_bytes)} on GPU {gpu_label}"
     if not overrun.claimed_bytes:
