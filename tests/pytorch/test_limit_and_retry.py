@@ -1,5 +1,6 @@
 """`run --limit` and `run --retry` with real PyTorch."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,10 @@ from support.programs import eventually
 pytestmark = pytest.mark.xdist_group("pytorch")
 
 JOBS = Path(__file__).with_name("probe_jobs")
+OTHER_JOB_S_OOM = (
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 512.00 MiB. GPU 0 has a total capacity of 23.61 GiB "
+    "of which 178.00 MiB is free. Including non-PyTorch memory, this process has 3.90 GiB memory in use."
+)
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +57,25 @@ def test_the_context_the_job_s_own_cap_and_its_other_processes_all_count(lab, to
 
     assert result.returncode == 0, result.stdout
     assert "The job asked PyTorch for a larger share of the GPU than its --mem" in result.stdout
+
+
+def test_workers_that_allocate_at_the_same_moment_stay_within_the_limit_together(lab, torch_python):
+    result = finish(lab.start("run", "--mem", "8G", "--limit", "--", *torch_python, JOBS / "workers_in_step.py"))
+
+    # The first worker to start CUDA can have the 6 GiB.
+    assert re.search("6 GiB: [01], 2 GiB: 3", result.stdout), result.stdout
+
+
+def test_another_job_s_oom_in_the_same_log_is_not_taken_for_this_job_s(lab, torch_python):
+    script = f'"$@"; echo "{OTHER_JOB_S_OOM}" >&2; exit 3'
+    run = PipedRun(lab, ["--mem", "8G", "--retry", "1"], ["sh", "-c", script, "sh", *torch_python, JOBS / "takes.py"])
+    run.tell(2)
+    assert (run.read(), run.read()) == ("attempt 1", "holds 2")
+
+    run.tell("")
+
+    assert run.wait() == (3, "")
+    assert why(lab)["verdict"] == "unknown"
 
 
 def test_a_leak_meets_the_limit_and_is_not_started_again(lab, torch_python):

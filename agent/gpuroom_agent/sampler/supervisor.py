@@ -17,6 +17,7 @@ from gpuroom_agent.clock import uptime_s
 from gpuroom_agent.sampler.messages import SamplerEvent
 from gpuroom_agent.sampler.process import SamplerProcess
 from gpuroom_agent.sampler.status import OUTSIDE
+from gpuroom_core.errors import GpuroomError
 from gpuroom_core.tracking.events import DriverFault
 from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import MAX_GPUS
@@ -113,10 +114,12 @@ class Supervisor:
         for index, quarantine in list(self._quarantines.items()):
             self._recheck_gpu(index, quarantine, now)
         if self._child is None and now >= self._start_at and len(self._exiting) <= MAX_STUCK_CHILDREN:
-            self._child, self._child_reported_fault = (
-                SamplerProcess(now, set(self._quarantines), main_indices=self._main_indices),
-                False,
-            )
+            try:
+                self._child = SamplerProcess(now, set(self._quarantines), main_indices=self._main_indices)
+            except OSError as error:
+                message = f"Cannot start the process that reads the driver: {error.strerror}. Check `ulimit -a`."
+                raise GpuroomError(message) from None
+            self._child_reported_fault = False
 
     def _recheck_gpu(self, index: int, quarantine: _Quarantine, now: float) -> None:
         check_process = quarantine.check_process

@@ -25,7 +25,8 @@ def enter_grant(own: OwnClaim, request: api.ClaimRequest, grant: api.Grant, aske
         own.write_file(claim)
         return {}
     with own.folder.locked(_LOCK_TIMEOUT_S):
-        files = [file for file in read_claim_files(own.folder, None).live if _may_be_unknown(file, own, asked_at)]
+        live = [file for file in read_claim_files(own.folder, None).live if file.id not in grant.released_ids]
+        files = [file for file in live if _may_be_unknown(file, own, asked_at)]
         conflicts = {gpu.uuid or "": reason for gpu in grant.gpus if (reason := _conflict(gpu, files))}
         if not conflicts:
             own.write_file(claim)
@@ -52,7 +53,8 @@ def _conflict(gpu: api.GpuView, files: Sequence[ClaimFile]) -> str | None:
     if claimed_bytes - used_bytes <= (gpu.room_bytes or 0) and not is_exclusive:
         return None
     users = ", ".join(sorted({file.user or "someone" for file in unknown}))
-    return f"{gpu.node} GPU {gpu.label}: {format_bytes(claimed_bytes)} is claimed by {users}, without this server."
+    claimed = f"{format_bytes(claimed_bytes)} is claimed by {users}"
+    return f"{gpu.node} GPU {gpu.label}: {claimed}, which the server does not know yet."
 
 
 def _as_claim(own: OwnClaim, request: api.ClaimRequest, grant: api.Grant) -> Claim:

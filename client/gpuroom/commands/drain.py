@@ -30,4 +30,4 @@ def command(
     ApiClient(config).call("POST", "drains", api.NodeView, body=request)
     what = f"{request.node} GPU {gpu}" if gpu else request.node
     released = " Its agent lets go of the driver, for all its GPUs, within 10 s." if release else ""
-    print_stderr(f"{what} is advised again." if undo else f"{what} is drained.{released} Add --undo to end that.")
+    print_stderr(f"{what} takes new jobs again." if undo else f"{what} is drained.{released} Add --undo to end that.")

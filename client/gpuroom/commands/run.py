@@ -32,7 +32,7 @@ def _parse_signal(text: str) -> signal.Signals:
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @placement_options
-@click.option("--limit/--no-limit", default=None, help="Keep the job within its --mem, so that it harms no other job.")
+@click.option("--limit/--no-limit", default=None, help="Keep the job within its --mem, with its framework's own cap.")
 @click.option(
     "--retry",
     "retries",

@@ -27,6 +27,7 @@ from gpuroom.launch.selection import Selection
 from gpuroom.terminal.job_result import print_job_result
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.processes.accounts import my_name
+from gpuroom_core.placement.sizing import shows_need
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
 from gpuroom_core.wire import api
 from gpuroom_core.wire.probe import CapRecord, LoadedRecord, ProbeRecord
@@ -97,8 +98,20 @@ class Attempt:
                 self._monitor.close()
         with harmless("explaining how the job ended"):
             if end:
-                print_job_result(end.case, end.cause, end.confidence, end.peak_bytes)
+                self._print_result(end, outcome)
         return end
+
+    def _print_result(self, end: JobEnd, outcome: api.Outcome) -> None:
+        # After a failure, a launcher's other processes are still on their way out.
+        left_pids = self._monitor.running_pids() if self._monitor and outcome.exit_status == 0 else []
+        is_complete = shows_need(outcome.exit_status, outcome.duration_seconds) and not left_pids
+        print_job_result(end.case, end.cause, end.confidence, end.peak_bytes, shows_need=is_complete)
+        if left_pids:
+            print_stderr(
+                f"warning: The command has ended, but it has left PID {', '.join(map(str, left_pids))} on the GPU. "
+                "The claim has ended, so other jobs can now take that room.",
+                "In a script that starts programs with &, add `wait` at the end.",
+            )
 
     def _open_probe(self) -> ProbeFolder | None:
         try:

@@ -1,6 +1,7 @@
 """Read a job's error from the end of the file that its stderr goes to."""
 
 import os
+import re
 import stat
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from gpuroom_core.wire.failure import Failure
 
 # Enough for the tracebacks of many ranks.
 _TAIL_BYTES = 512 * KIB
+_VERDICT_LINE = re.compile(r"^gpuroom: .*\b[Vv]erdict: .*", re.MULTILINE)
 
 
 class ErrorFile(Struct):
@@ -26,8 +28,11 @@ class ErrorFile(Struct):
         except OSError:
             return None
 
-    def read_failure(self) -> Failure | None:
-        """Raises OSError. It opens the file with the caller's own rights."""
+    def read_failure(self, *, skip_explained: bool = False) -> Failure | None:
+        """Raises OSError. It opens the file with the caller's own rights.
+
+        With `skip_explained`, it ignores all that comes before the last verdict that a `run` has written there.
+        """
         # The path can be another user's, and a FIFO or a device there must not block.
         with open(
             self.path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
@@ -37,4 +42,5 @@ class ErrorFile(Struct):
                 raise OSError(0, "It is not a regular file")
             # A file that is now shorter has been emptied since, by log rotation for example.
             file.seek(max(self.start_bytes if self.start_bytes <= status.st_size else 0, status.st_size - _TAIL_BYTES))
-            return read_failure(file.read(_TAIL_BYTES).decode(errors="replace").splitlines())
+            text = file.read(_TAIL_BYTES).decode(errors="replace")
+        return read_failure((_VERDICT_LINE.split(text)[-1] if skip_explained else text).splitlines())

@@ -13,6 +13,7 @@ from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import Cause
 from gpuroom_core.postmortem.diagnosis import STOP_SIGNALS, diagnose
 from gpuroom_core.postmortem.log_match import figures_agree
+from gpuroom_core.wire.failure import Failure
 from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.values import Confidence
@@ -52,7 +53,16 @@ def _read_stderr(facts: RunFacts, ending: Ending | None, own_stderr: ErrorFile |
     redirected = identity and identity.error_file and identity.error_file != os.path.realpath("/proc/self/fd/2")
     file = ErrorFile(identity.error_file or "", identity.error_file_start) if identity and redirected else own_stderr
     with contextlib.suppress(OSError):
-        logged, facts.read_stderr = file.read_failure() if file else None, file is not None
         # The jobs of a sweep can share one file.
-        if logged and figures_agree(logged, ending) is not False and (failed or logged.kind == "gpu_oom"):
+        logged, facts.read_stderr = file.read_failure(skip_explained=True) if file else None, file is not None
+        if logged and _can_be_own(logged, facts, ending) and (failed or logged.kind == "gpu_oom"):
             facts.failure, facts.uncaught = logged, False
+
+
+def _can_be_own(logged: Failure, facts: RunFacts, ending: Ending | None) -> bool:
+    """The probe sees every OOM of PyTorch's allocator in a process that it watches."""
+    is_watched = facts.allocator is not None and (ending is None or ending.process.identity.pid == facts.allocator.pid)
+    is_from_allocator = logged.kind == "gpu_oom" and logged.source == "PyTorch" and logged.requested_bytes is not None
+    if is_watched and is_from_allocator and not (facts.caught_ooms or facts.probe_problems):
+        return False
+    return figures_agree(logged, ending) is not False

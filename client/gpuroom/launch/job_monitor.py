@@ -10,6 +10,7 @@ from gpuroom.launch.claim_watch import ClaimWatch
 from gpuroom.launch.own_errors import harmless
 from gpuroom.launch.selection import Selection
 from gpuroom.terminal.messages import print_stderr
+from gpuroom_agent.ledger.job_process import JobProcess
 from gpuroom_agent.monitor import Observation
 from gpuroom_core.alerts.claims import CLAIM_KINDS
 from gpuroom_core.alerts.engine import evaluate_alerts
@@ -63,6 +64,7 @@ class JobMonitor:
         self._peaks_bytes = {True: 0, False: 0}
         self._endings: dict[bool, list[Ending]] = {True: [], False: []}
         self._guessed: set[str] = set()
+        self._processes: dict[int, JobProcess | None] = {}  # those that are certainly the job's
         self._server_pids: set[int] = set()
         self._alerts: dict[str, Alert] = {}
         self._printed_ranks: dict[str, int] = {}
@@ -125,6 +127,10 @@ class JobMonitor:
         ending = max(last, key=lambda ending: ending.process.peak_bytes or 0, default=None)
         return self._peaks_bytes[True] or self._server_peak_bytes or self._peaks_bytes[False] or None, ending
 
+    def running_pids(self) -> list[int]:
+        """The job's processes that have been on a GPU, and have not ended."""
+        return sorted(pid for pid, process in self._processes.items() if process and process.is_running())
+
     def close(self) -> None:
         """Stop reading the driver. It can be called twice."""
         self._stop.set()
@@ -176,6 +182,8 @@ class JobMonitor:
             processes = [*(gpu.processes or ()), *(ending.process for ending in ended)]
             certain, own = self._job_processes(gpu, processes)
             self.pids.update(process.identity.pid for process in own)
+            new_pids = {process.identity.pid for process in own if certain} - self._processes.keys()
+            self._processes |= {pid: JobProcess.of(pid) for pid in new_pids}
             if running := [process for process in own if process in (gpu.processes or ())]:
                 self._used_uuids.add(gpu.device.uuid)
                 self._on_processes(gpu, running)

@@ -42,7 +42,8 @@ def plan_retry(
     request: Request, selection: Selection, end: JobEnd | None, *, attempt: int, retries: int, was_told_to_end: bool
 ) -> Request | None:
     """The request for the next attempt, or None if there is none. `attempt` is the one that has ended."""
-    if end and end.cause == "finished":
+    # An OOM that the job has caught just before a good end needs no word either.
+    if end and (end.cause == "finished" or (end.cause == "finished_after_error" and end.case.facts.oom)):
         return None
     decision: Retry | NoRetry = "not_certain"
     if was_told_to_end:

@@ -11,11 +11,13 @@ from gpuroom_core.units import format_bytes
 from gpuroom_core.wire.values import Confidence
 
 
-def print_job_result(case: Case, cause: Cause, confidence: Confidence, peak_bytes: int | None) -> None:
+def print_job_result(
+    case: Case, cause: Cause, confidence: Confidence, peak_bytes: int | None, *, shows_need: bool
+) -> None:
+    """Without `shows_need`, the job may not have reached its usual peak."""
     if peak_bytes is not None:
-        print_stderr(
-            " ".join([f"The job's peak was {format_bytes(peak_bytes)}.", *_next_size(case, cause, peak_bytes)])
-        )
+        next_size = _next_size(case, cause, peak_bytes, shows_need=shows_need)
+        print_stderr(" ".join([f"The job's peak was {format_bytes(peak_bytes)}.", *next_size]))
     elif case.facts.allocator is None:
         print_stderr("The job's peak is unknown: none of its processes was seen on the GPU.")
     for path in case.facts.snapshots:
@@ -34,7 +36,7 @@ def print_failure(case: Case, cause: Cause, confidence: Confidence) -> None:
     print_stderr(f"{first[0].lower()}{first[1:]} Verdict: {verdict} ({confidence} confidence).", *details, *advice)
 
 
-def _next_size(case: Case, cause: Cause, peak_bytes: int) -> list[str]:
+def _next_size(case: Case, cause: Cause, peak_bytes: int, *, shows_need: bool) -> list[str]:
     verdict = CAUSES[cause][0]
     # A leak fills any size. If the cause is not known, the job may have needed far more than its peak.
     if verdict in ("leak", "unknown") or cause in ("fragmented", "ranks_on_one_gpu", "finished_after_error"):
@@ -42,6 +44,8 @@ def _next_size(case: Case, cause: Cause, peak_bytes: int) -> list[str]:
     if case.met_a_cap:  # The advice about the failure names the size.
         return []
     is_cut_short = verdict in (*MEMORY_VERDICTS, "wrong_gpu") or cause == "signalled"
+    if not (is_cut_short or shows_need):
+        return []
     size_bytes = needed_bytes(case, peak_bytes) if is_cut_short else peak_bytes
     # A job that others may have cut off has not shown that it asked for too much.
     claim = case.claim

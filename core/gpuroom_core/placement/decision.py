@@ -118,7 +118,7 @@ def _best_choice(
 def describe_request(request: PlacementRequest) -> str:
     gpus = counted(request.count, f"{request.model} GPU" if request.model else "GPU")
     if request.policy == "exclusive":
-        return f"{gpus} with no other job" + (f" and {request.size}" if request.size else "")
+        return (f"{request.size} on " if request.size else "") + f"{gpus} with no other job"
     return f"{request.size} on {gpus}" if request.size else f"{gpus} at least half free"
 
 
@@ -211,5 +211,5 @@ def _held_back_reason(node: NodeCapacity, shares: Sequence[HeldBack]) -> str:
     elif largest.fits_now:
         text += ", which is about to start"
     if others_bytes := sum(share.held_bytes for share in shares) - largest.held_bytes:
-        text += f", and {format_bytes(others_bytes)} is kept for other earlier requests"
+        text += f", and {format_bytes(others_bytes)} is held back for other earlier requests"
     return text

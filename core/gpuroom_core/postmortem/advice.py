@@ -90,7 +90,7 @@ def _raise_limit(case: Case, limit_bytes: int) -> str:
         if size_bytes == usable_bytes
         else f"--mem {as_mem_flag(size_bytes)}"
     )
-    return f"{need}. Ask for {larger}. With --retry, `run` does that by itself."
+    return f"{need}. Ask for {larger}, or let --retry find a size."
 
 
 def _advice_for(case: Case, cause: Cause) -> list[str]:

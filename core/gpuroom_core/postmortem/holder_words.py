@@ -55,7 +55,8 @@ def describe_kinds(inside: InsideUsage) -> str:
     sizes["unused cache"] = inside.cache_bytes
     parts = [f"{format_bytes(size)} of {words}" for words, size in sizes.items() if size > smallest_bytes]
     if not parts:
-        return f"PyTorch held only {format_bytes(inside.oom.reserved_bytes)}."
+        held = f"only {format_bytes(inside.oom.reserved_bytes)}" if inside.oom.reserved_bytes else "nothing yet"
+        return f"PyTorch held {held}."
     return f"PyTorch held {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}."
 
 

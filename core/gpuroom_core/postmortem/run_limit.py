@@ -9,7 +9,8 @@ from gpuroom_core.wire.probe import CapState
 NOT_CAPPED = {
     "no_probe": "the probe was off, and without it only JAX can be capped",
     "probe_not_loaded": (
-        "the probe was not loaded into it, as in a container, a program that is not Python, or python -I, -E or -S"
+        "the probe was not loaded into it. That happens in a container, in a program that is not Python, after a "
+        "script has replaced PYTHONPATH, and with python -I, -E or -S"
     ),
     "no_framework": "it did not start PyTorch, JAX or TensorFlow on the GPU, and only those can be capped",
     "failed": "its framework refused the cap",

@@ -236,6 +236,7 @@ class Grant(Struct):
     secret: str | None = None  # only in the answer that creates it
     hide_commands: bool = False  # the outcome must then hold no source lines, names or error messages
     held_back_uuids: list[str] = []  # while it waits, it holds back room on these GPUs
+    released_ids: list[str] = []  # of claims that have ended, although they still have a file on the node
 
     @property
     def is_held(self) -> bool:

@@ -51,7 +51,7 @@ _SENTENCES = {
     "compute_prohibited": "its compute mode is 'prohibited'",
     "exclusive_process": "in exclusive-process mode, and taken",
     "claimed_exclusively": "claimed exclusively by {}",
-    "reserved": "kept for an earlier request by {}",
+    "reserved": "held back for an earlier request by {}",
     # Problems of a node that still reports.
     "driver_released": "its agent is told to let go of the driver; `gpuroom drain --undo` resumes",
     "name_conflict": "two agents use this name, and the second is refused; give it another with --node",

@@ -190,6 +190,7 @@ class ClaimService:
             uuids = {uuid for claim in node.state.claims if claim.id == grant.id for uuid in claim.held_bytes}
             own = (alert for alert in node.state.alerts.values() if _concerns(alert, grant.id, uuids))
             grant.alerts = [alert_view(node.name, alert, simulated=node.state.simulated) for alert in own]
+            grant.released_ids = [claim.id for claim in node.state.ledger_claims if claim.id in node.state.released]
             grant.hide_commands = self._hides_commands(node)
         return grant
 

@@ -1,6 +1,7 @@
 """`run --retry`, with a job that prints PyTorch's error. tests/core/postmortem has the rules for the decision."""
 
 import signal
+import subprocess
 
 import pytest
 
@@ -89,6 +90,17 @@ def test_a_job_moves_to_a_larger_gpu_until_its_attempts_are_used_up(lab):
     assert run.wait() == (9, "")
     assert "The job needs a larger GPU, so attempt 2 of 2 asks for --mem 35G." in run.said()
     assert "not started again, because attempt 2 was its last" in run.said()
+
+
+def test_an_oom_that_another_run_has_explained_in_the_same_log_does_not_start_the_job_again(lab):
+    with (lab.folder / "sweep.log").open("a") as log:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+        other = lab.start("run", "--mem", "8G", "--retry", "1", "--", "sh", "-c", "echo; read x; exit 3", **pipes)
+        other.stdout.readline()
+        assert lab.start("run", "--mem", "8G", "--", "sh", "-c", OUTGREW_ITS_ROOM, stderr=log).wait(60) == 9
+
+    assert (other.communicate(b"\n", timeout=60)[0], other.returncode) == (b"", 3)
+    assert "Exit status 3; verdict: unknown" in (lab.folder / "sweep.log").read_text()
 
 
 def test_a_larger_gpu_that_the_job_may_not_use_does_not_count(lab):

@@ -188,7 +188,10 @@ def test_a_refusal_names_the_waiter_and_the_job_that_it_waits_for():
     cluster = Cluster(2)
     running = cluster.ask(20, on="a1")
     cluster.wait_for(70, count=2)
-    kept = "a GPU 0: 79.2 GiB of room, but 70.0 GiB is kept for an earlier request by alice (70.0 GiB on 2 GPUs), which"
+    kept = (
+        "a GPU 0: 79.2 GiB of room, but 70.0 GiB is held back for an earlier request by alice (70.0 GiB on 2 GPUs), "
+        "which"
+    )
     assert cluster.refusal(10)[:2] == [
         "No room for 10.0 GiB on 1 GPU now, with 1 earlier request waiting.",
         f"{kept} waits for the job of bob with the claim {running} on GPU 1.",

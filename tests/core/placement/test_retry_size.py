@@ -14,7 +14,9 @@ from gpuroom_core.units import GIB
         (8, 18, 24, 20),
         (1, 1, 24, 1.75),
         (8, 6, 24, 8),  # a neighbour took the room, so the same size is right
-        (16, 16, 24, 24),  # the whole GPU
+        (14, 14, 24, 21),  # a smaller step, so that it need not wait for the whole GPU
+        (16, 16, 24, 20),
+        (20, 20, 24, 24),  # the whole GPU
         (8, 23.9, 24, 24),
         (8, 25, 24, None),
         (24, 24, 24, None),

@@ -94,7 +94,9 @@ def test_neither_a_guess_nor_a_cap_of_the_job_s_own_leads_to_another_attempt():
     ("peak_gib", "advice"),
     [
         (20, "Next time ask for --mem 22G."),
-        (21.1, "Next time ask for a whole GPU, with --exclusive."),
+        (0.68, "Next time ask for --mem 1G."),
+        (21.1, "Next time ask for --mem 23.75G."),
+        (22.5, "Next time ask for a whole GPU, with --exclusive."),
         (24.5, "As it is, the job needs a larger GPU."),
     ],
 )

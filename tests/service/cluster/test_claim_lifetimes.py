@@ -70,6 +70,7 @@ def test_an_admin_can_release_a_claim_whose_file_is_still_there(story, machine):
     machine.report()
     assert held_ids(story) == []
     assert story.call("PUT", f"claims/{launch.own.id}", token=launch.own.secret).json["code"] == "claim_released"
+    assert machine.launch(20).job
 
 
 def test_a_drain_holds_while_the_server_is_away(story, network, machine):
