@@ -73,6 +73,17 @@ def test_an_admin_can_release_a_claim_whose_file_is_still_there(story, machine):
     assert machine.launch(20).job
 
 
+def test_a_late_outcome_needs_the_claim_s_secret_and_is_recorded_once(story, machine):
+    own = machine.launch(20).own
+    outcome = {"command_key": "key", "exit_status": 3, "duration_seconds": 1}
+    run = {"claim_id": own.id, "user": "trainer", "outcome": outcome}
+
+    assert story.call("POST", "runs", run | {"secret": "a guess"}).status == 403
+    assert (held_ids(story), story.get("runs")["runs"]) == ([own.id], [])
+    assert [story.call("POST", "runs", run | {"secret": own.secret}).status for _ in range(2)] == [204, 204]
+    assert (held_ids(story), [each["exit_status"] for each in story.get("runs")["runs"]]) == ([], [3])
+
+
 def test_a_drain_holds_while_the_server_is_away(story, network, machine):
     story.admin("POST", "drains", {"node": "node", "reason": "fan"})
     machine.report()

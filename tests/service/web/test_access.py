@@ -27,10 +27,12 @@ ALLOWED = {
     "GET advice": READERS,
     "GET claims": READERS,
     "POST claims": READERS,
+    "POST claims/register": READERS,
     "PUT claims/x": ADMINS,
     "DELETE claims/x": ADMINS,
     "POST claims/x/outcome": ADMINS,
     "GET runs": READERS,
+    "POST runs": READERS | {"agent"},
     "GET processes": READERS,
     "GET processes/x/why": READERS,
     "GET usage": READERS,
@@ -65,7 +67,7 @@ def test_every_route_with_no_token_each_role_and_a_revoked_token(tell, database_
 
     for route, allowed in ALLOWED.items():
         statuses = {who: story.call(*route.split(), token=token).status for who, token in tokens.items()}
-        expected = allowed | {None, "agent"} if access == "auto" and allowed == READERS else allowed
+        expected = allowed | {None, "agent"} if access == "auto" and allowed >= READERS else allowed
         assert {who for who, status in statuses.items() if status not in (401, 403)} == expected, route
 
 
