@@ -27,7 +27,7 @@ torch-venv: .torch-venv/installed
 
 # The probe on the oldest Python and PyTorch that it supports. CI does not run this, because it takes another 5 GB.
 test-oldest-torch: .venv/installed-dev .torch-venv/oldest/installed
-	TORCH_VENV=.torch-venv/oldest $(BIN)/pytest tests/pytorch/test_probe_*.py $(ARGS)
+	TORCH_VENV=.torch-venv/oldest $(BIN)/pytest tests/pytorch/test_probe_*.py tests/pytorch/test_limit_and_retry.py $(ARGS)
 
 .venv/installed: PACKAGES := -e .
 .venv/installed-dev: PACKAGES := -e '.[postgres]' -r requirements-dev.txt
