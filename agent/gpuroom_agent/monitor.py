@@ -74,7 +74,11 @@ class Monitor:
     def poll(self, timeout_s: float) -> Sequence[Event] | None:
         """Apply the source's next events to the tracker, and return them. Returns None when the source has ended."""
         events = self.source.poll(timeout_s)
-        for event in events or ():
+        self.apply(events or ())
+        return events
+
+    def apply(self, events: Sequence[Event]) -> None:
+        for event in events:
             # Nearly all events are memory samples, so they are handled inline for speed.
             if not isinstance(event, MemorySample):
                 self._apply(event)
@@ -83,7 +87,6 @@ class Monitor:
                 self._driver_fault, self.tracker.report_due = None, True
             if event.used_bytes is not None:
                 self.tracks[event.position].observe_memory(event.at, event.used_bytes)
-        return events
 
     def due_in_s(self) -> float:
         every_s = self._urgent_every_s if self.tracker.is_report_due() else self._every_s

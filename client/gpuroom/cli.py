@@ -13,7 +13,8 @@ from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
 
 _SECTIONS = {
-    "Start jobs": ("run", "pick"),
+    "Start jobs": ("run", "queue", "rerun", "pick"),
+    "Your jobs": ("jobs", "logs", "cancel"),
     "Look": ("status", "top", "alerts", "why", "analyze", "usage", "doctor"),
     "Serve": ("up", "serve", "agent", "demo", "simulate"),
     "Administer": ("token", "invite", "join", "silence", "drain", "forget", "db"),

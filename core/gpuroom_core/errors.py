@@ -1,5 +1,7 @@
 """Errors that are shown to the user as a message, without a traceback."""
 
+EXIT_NO_ROOM = 4
+
 
 class GpuroomError(Exception):
     """An error that the user can fix. The message names the cause and the fix."""
@@ -27,9 +29,9 @@ class NoRoom(GpuroomError):
 
     code: str
 
-    def __init__(self, code: str, reasons: list[str]) -> None:
+    def __init__(self, code: str, reasons: list[str], nodes_with_room: list[str] | None = None) -> None:
         super().__init__(code, reasons)
-        self.code, self.reasons = code, reasons
+        self.code, self.reasons, self.nodes_with_room = code, reasons, nodes_with_room or []
 
     def __str__(self) -> str:
         return "\n  ".join(self.reasons)

@@ -16,6 +16,7 @@ from gpuroom_service.cluster.claims import ClaimService
 from gpuroom_service.cluster.ingest import Ingest
 from gpuroom_service.cluster.report_batcher import ReportBatcher
 from gpuroom_service.metrics.server import ServerMetrics
+from gpuroom_service.notify.death_outbox import DeathOutbox
 from gpuroom_service.notify.dispatcher import Dispatcher
 from gpuroom_service.notify.outbox import Outbox
 from gpuroom_service.settings import Settings
@@ -46,9 +47,12 @@ class Service:
         self.outbox = Outbox(settings.routes, settings.owners)
         self.database = Database.open(settings.database_url, settings.data_folder, upgrade=True)
         self.writer, self.nodes, self.metrics = Writer(self.database), NodeStore(), ServerMetrics()
-        self.ingest = Ingest(settings, self.database, self.nodes, self.outbox, self.metrics, clock)
+        deaths = DeathOutbox(self.outbox, settings.policy)
+        self.ingest = Ingest(settings, self.database, self.nodes, self.outbox, deaths, self.metrics, clock)
         self.reports = ReportBatcher(self.ingest, self.writer, self.metrics)
-        self.claims = ClaimService(self.database, self.writer, self.nodes, clock, hide_commands=settings.hide_commands)
+        self.claims = ClaimService(
+            self.database, self.writer, self.nodes, deaths, clock, hide_commands=settings.hide_commands
+        )
         fixed = {secret: TokenInfo(role, role) for secret, role in settings.fixed_tokens.items()}
         self.token_cache = TokenCache(self.database, fixed)
         self.dispatchers = [

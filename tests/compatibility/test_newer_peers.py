@@ -19,7 +19,7 @@ from support.story import card, job
 
 NEW_CLIENT = {VERSION_HEADER: "9.0"}
 NEWER_VALUES = {
-    "kind": "job_died",
+    "kind": "too_hot",
     "severity": "page\x1b[2J",
     "verdict": "fragmented",
     "confidence": "certain",
@@ -55,8 +55,8 @@ def newer_server(lab, proxy):
 def test_commands_show_the_unknown_values_of_a_newer_server_as_text(lab, newer_server):
     (process,) = newer_server.get("processes")["processes"]
     expected = {
-        ("alerts",): "page\\x1b[2J job_died: node GPU 0",
-        ("status",): "page\\x1b[2J job_died: node GPU 0",
+        ("alerts",): "page\\x1b[2J too_hot: node GPU 0",
+        ("status",): "page\\x1b[2J too_hot: node GPU 0",
         ("top",): "page\\x1b[2J: node GPU 0",
         ("why", process["pid"]): "Verdict: fragmented (certain confidence)",
         ("doctor",): "it reports as 'node'",
@@ -190,4 +190,5 @@ def test_a_new_alert_kind_comes_with_a_new_database_version(tell):
         version = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
     kinds_by_version = {"1": compatibility.RELEASED_KINDS, "2": compatibility.RELEASED_KINDS}
     kinds_by_version["3"] = compatibility.RELEASED_KINDS | {"over_claim", "wrong_gpu", "overbooked"}
+    kinds_by_version["4"] = kinds_by_version["3"] | {"job_died"}
     assert set(get_args(Kind)) == kinds_by_version[version]

@@ -16,7 +16,7 @@ from gpuroom_core.units import MIB, MINUTE_S
 from gpuroom_core.wire.api import EndedRun
 from gpuroom_core.wire.claim import MAX_CLAIMS_PER_NODE, MAX_WAITING_PER_REPORT, Claim, Ledger, ServerClaims
 from gpuroom_core.wire.report import Gpu, Receipt
-from gpuroom_core.wire.scrubbing import without_job_text
+from gpuroom_core.wire.scrubbing import outcome_without_job_text
 
 log = logging.getLogger(__name__)
 
@@ -100,8 +100,8 @@ class LedgerSync:
             return
         unsent = (each for each in read_outcomes(self._folder) if each.claim_id not in self._sent_ids)
         for run in [each.as_request(self._folder.clock()) for each in islice(unsent, _OUTCOMES_AT_ONCE)]:
-            if hide_commands and run.outcome.facts:
-                run.outcome.facts = without_job_text(run.outcome.facts)
+            if hide_commands:
+                run.outcome = outcome_without_job_text(run.outcome)
             try:
                 self._send_run(run)
             except RequestError as error:

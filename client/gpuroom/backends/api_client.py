@@ -71,5 +71,5 @@ def call_placement(client: ApiClient, method: str, route: str, answer: type[T], 
     status, content = client.exchange(method, route, **request)
     if status == 409:
         refused = client.decode(200, content, Refused)
-        raise NoRoom(refused.code, refused.reasons)
+        raise NoRoom(refused.code, refused.reasons, refused.nodes_with_room)
     return client.decode(status, content, answer)

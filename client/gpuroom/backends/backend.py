@@ -1,6 +1,6 @@
 """The questions that commands ask, whether a server or this node answers them."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
@@ -8,6 +8,15 @@ from gpuroom.backends.own_claim import OwnClaim
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.wire.run_facts import RunFacts
+
+if TYPE_CHECKING:
+    from gpuroom_agent.monitor import Observation
+
+
+class DriverReader(Protocol):
+    def read(self, watch_s: float = 0.0) -> "Observation": ...
+
+    def close(self) -> None: ...
 
 
 class Snapshot(Struct):

@@ -6,11 +6,10 @@ know the node.
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from gpuroom.backends.api_client import is_outage
-from gpuroom.backends.backend import Backend
+from gpuroom.backends.backend import Backend, DriverReader
 from gpuroom.backends.http_client import Unreachable
 from gpuroom.backends.server import ServerBackend
 from gpuroom.config.loading import node_name
@@ -38,16 +37,18 @@ class BackendChooser:
         warn: Callable[[str], None] = print_stderr,
         driver_fault: Fault | None = None,
         for_launch: bool = False,
+        driver: DriverReader | None = None,
     ) -> None:
         """Pass `driver_fault` if it is already known, so that the driver is not queried again.
 
-        With `for_launch`, it waits longer for a slow server and for a slow driver.
+        With `for_launch`, it waits longer for a slow server and for a slow driver. Pass `driver` if this process
+        already reads the driver.
         """
         self.server = ServerBackend(config, _LAUNCH_TIMEOUT_S if for_launch else _TIMEOUT_S, warn)
         self.current: Backend = self.server  # the one that `ask` used last
         self.server_error: GpuroomError | None = None  # why `ask` did not use the server
         self._config, self._warn = config, warn
-        self._driver_fault, self._for_launch = driver_fault, for_launch
+        self._driver_fault, self._for_launch, self._driver = driver_fault, for_launch, driver
         self._local: LocalBackend | None = None
 
     def ask(self, question: Callable[[Backend], T], node: str | None) -> T:
@@ -86,6 +87,10 @@ class BackendChooser:
                 self._warn(f"warning: {error} Only this machine's own records are used.")
             return own, None
 
+    def own_records(self) -> Backend:
+        """For a question that only this user's own records can answer."""
+        return self._open_local()
+
     def describe_fallback(self, error: GpuroomError) -> str:
         note = "Reading this machine's driver directly, so no neighbour's history is known."
         if self._expects_server(error):
@@ -106,7 +111,9 @@ class BackendChooser:
             from gpuroom.backends.local import LocalBackend
             from gpuroom.backends.local_node import open_local_monitor
 
-            open_monitor = partial(open_local_monitor, wait_for_slow_driver=self._for_launch)
+            def open_monitor(node: str) -> DriverReader:
+                return self._driver or open_local_monitor(node, wait_for_slow_driver=self._for_launch)
+
             self._local = LocalBackend(self._config, open_monitor, ClaimsFolder())
         return self._local
 

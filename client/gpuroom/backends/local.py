@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from msgspec import structs
 
-from gpuroom.backends.backend import JobQuery, JobRecord, Snapshot
+from gpuroom.backends.backend import DriverReader, JobQuery, JobRecord, Snapshot
 from gpuroom.backends.file_claim_store import FileClaimStore
 from gpuroom.backends.own_claim import OwnClaim
 from gpuroom.backends.run_records import RunRecord, RunRecords
@@ -15,7 +15,7 @@ from gpuroom.config.loading import node_name, user_data_folder
 from gpuroom.config.schema import ConfigFile
 from gpuroom.config.thresholds import build_policy
 from gpuroom_agent.ledger.folder import ClaimsFolder
-from gpuroom_agent.monitor import Monitor, Observation
+from gpuroom_agent.monitor import Observation
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.alerts.claim_use import measure_claims
 from gpuroom_core.alerts.engine import evaluate_alerts
@@ -37,9 +37,9 @@ _LOCK_TIMEOUT_S = 20
 class LocalBackend:
     """Starts to read the driver at the first question that needs it, and continues until `close`."""
 
-    def __init__(self, config: ConfigFile, open_monitor: Callable[[str], Monitor], folder: ClaimsFolder) -> None:
+    def __init__(self, config: ConfigFile, open_monitor: Callable[[str], DriverReader], folder: ClaimsFolder) -> None:
         self._config, self._node, self._open_monitor, self._folder = config, node_name(config), open_monitor, folder
-        self._monitor: Monitor | None = None
+        self._monitor: DriverReader | None = None
         self._observation: Observation | None = None
         self._alerts: dict[str, Alert] = {}
         self._history: dict[str, deque[tuple[int, int, int]]] = defaultdict(lambda: deque(maxlen=_HISTORY_POINTS))
@@ -135,4 +135,4 @@ def _as_job_record(record: RunRecord) -> JobRecord:
 
 def _is_named(record: RunRecord, job: str) -> bool:
     pod = record.ending.process.identity.pod if record.ending else None
-    return job in (record.slurm_job, pod, *map(str, record.pids))
+    return job in (record.run.id, record.slurm_job, pod, *map(str, record.pids))

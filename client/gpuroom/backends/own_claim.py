@@ -63,6 +63,11 @@ class OwnClaim:
         self._job = JobProcess.of(pid)
         self.renew_file()
 
+    def name_own_process(self, pid: int) -> None:
+        """The job is this process and its descendants. The other children of the launch are other jobs."""
+        with self._mutex:
+            self.claim = self.claim and structs.replace(self.claim, pid=pid)
+
     def remove_file(self) -> None:
         with self._mutex:
             if self.claim:

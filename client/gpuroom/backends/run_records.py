@@ -29,16 +29,21 @@ class RunRecord(msgspec.Struct):
     facts: RunFacts | None = None
 
 
-def command_key(command: Sequence[str]) -> str:
+def current_folder() -> str:
+    """Empty if it has been deleted."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
+
+
+def command_key(command: Sequence[str], folder: str | None = None) -> str:
     """Identify a command by its arguments, folder and user. The key is the same on every node.
 
     Other users can read the key and most of the command. A slow hash makes it expensive to guess the rest. A secret
     salt would be safer, but nodes may not share a home folder to store it in.
     """
-    try:
-        folder = os.getcwd()
-    except OSError:
-        folder = ""
+    folder = current_folder() if folder is None else folder
     words, salt = os.fsencode("\0".join(command)), os.fsencode(f"{my_name()}\0{folder}")
     try:
         return hashlib.scrypt(words, salt=salt, n=2**14, r=8, p=1, dklen=12).hex()

@@ -62,6 +62,10 @@ def stacked(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+notify_options = stacked(
+    click.option("--notify", multiple=True, metavar="URL", help="If the job dies, send a message to this Apprise URL."),
+    click.option("--no-notify", is_flag=True, help="Send no message, even if your config has a URL."),
+)
 server_options = stacked(
     host_option,
     port_option,

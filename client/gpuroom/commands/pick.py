@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from gpuroom.commands.options import json_option
-from gpuroom.commands.placement_options import EXIT_NO_ROOM, placement_options
+from gpuroom.commands.placement_options import placement_options
 from gpuroom.launch.interruption import Interrupted, interrupt_on_signals
 from gpuroom.launch.visibility import VisibleGpuQuery, cuda_order_may_differ
 
@@ -40,7 +40,7 @@ def command(any_node: bool, as_json: bool, url: str | None, config_file: str | N
     from gpuroom.config.loading import load_config
     from gpuroom.launch.selection import GpuSelector, SelectionOptions
     from gpuroom.terminal.messages import print_json, print_stderr
-    from gpuroom_core.errors import GpuroomError, NoRoom
+    from gpuroom_core.errors import EXIT_NO_ROOM, GpuroomError, NoRoom
 
     try:
         interrupt_on_signals()

@@ -5,8 +5,6 @@ import click
 from gpuroom.commands.options import DURATION, NAME, Parsed, config_option, stacked, url_option
 from gpuroom_core.units import parse_size
 
-EXIT_NO_ROOM = 4
-
 
 def _checked_mem(text: str) -> str:
     if text.lower() == "auto":

@@ -17,6 +17,7 @@ class AgentSection(Struct):
 class RunSection(Struct):
     probe: bool = True
     limit: bool = False
+    notify: str | tuple[str, ...] = ()
 
 
 class ServerSection(Struct):

@@ -13,6 +13,7 @@ from gpuroom_core.text import printable
 from gpuroom_core.wire.values import Kind
 
 _SECTIONS: dict[str, type[Struct]] = {
+    "run": schema.RunSection,
     "agent": schema.AgentSection,
     "server": schema.ServerSection,
     "retention": schema.RetentionSection,

@@ -9,7 +9,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from msgspec import structs
+from msgspec import Struct
 
 from gpuroom.backends.run_records import RunRecord, save_run_record
 from gpuroom.launch.claim_renewer import ClaimRenewer
@@ -20,8 +20,10 @@ from gpuroom.launch.job_environment import has_own_jax_share, job_environment
 from gpuroom.launch.job_inspector import JobInspector
 from gpuroom.launch.job_limit import JobLimit, limits_of
 from gpuroom.launch.job_monitor import JobMonitor
+from gpuroom.launch.node_watch import NodeWatch
 from gpuroom.launch.own_errors import harmless
 from gpuroom.launch.probe_folder import ProbeFolder
+from gpuroom.launch.retrying import RetryPlan, plan_retry
 from gpuroom.launch.run_options import Launch, Request
 from gpuroom.launch.selection import Selection
 from gpuroom.terminal.job_result import print_job_result
@@ -29,18 +31,41 @@ from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.placement.sizing import shows_need
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
+from gpuroom_core.postmortem.outcome import state_after
 from gpuroom_core.wire import api
 from gpuroom_core.wire.probe import CapRecord, LoadedRecord, ProbeRecord
 from gpuroom_core.wire.report import Gpu, Process
-from gpuroom_core.wire.scrubbing import without_job_text
+from gpuroom_core.wire.scrubbing import outcome_without_job_text
+from gpuroom_core.wire.values import JobState
+
+
+class Listed(Struct):
+    """What the user's job list says about the job."""
+
+    id: str | None  # None if the list could not be written
+    shown_command: str  # without its secrets
+    stopped_as: JobState | None = None  # if the user has stopped it through the list
+
+
+class AttemptEnd(Struct):
+    run_id: str  # of its run record
+    status: int  # in the shell's form
+    state: JobState
+    end: JobEnd | None  # None if it could not be judged
+    next_request: Request | None
 
 
 class Attempt:
     """Start the job with `environment`. Then call `watch` and `finish`, or `abandon` if it did not start."""
 
-    def __init__(self, launch: Launch, selection: Selection, request: Request, number: int) -> None:
-        """`number` counts from 1."""
-        self._launch, self._selection, self._pid = launch, selection, 0
+    def __init__(
+        self, launch: Launch, selection: Selection, request: Request, number: int, stderr: ErrorFile | None
+    ) -> None:
+        """`number` counts from 1. `stderr` is the file that the job's stderr will go to."""
+        self._launch, self._pid = launch, 0
+        self.selection, self.request, self.number = selection, request, number
+        self.run_id = selection.claim_id or os.urandom(8).hex()
+        self._own_watch: NodeWatch | None = None
         self._renewer: ClaimRenewer | None = None
         self._monitor: JobMonitor | None = None
         self._send_signal: Callable[[int], None] | None = None
@@ -48,7 +73,7 @@ class Attempt:
         thresholds = launch.policy.thresholds(selection.answer.node or "", my_name())
         self._inspector = JobInspector(selection.given_gpus(), thresholds, self._find_limit_bytes, self._on_danger)
         self._probe = self._open_probe() if launch.options.probe else None
-        folder = self._probe.path if self._probe else None
+        folder = self.probe_folder = self._probe.path if self._probe else None
         size, is_exclusive = request.size, request.options.request.policy == "exclusive"
         limits = limits_of(selection, size, is_exclusive=is_exclusive) if launch.options.limit else {}
         own_jax_share = has_own_jax_share(launch.environment)
@@ -56,22 +81,34 @@ class Attempt:
         self.environment = job_environment(
             launch, selection, attempt=number, has_size=size is not None, limits=limits, probe_folder=folder
         )
-        self._own_stderr, self._started_at = ErrorFile.of_this_process(), time.monotonic()
+        self._own_stderr, self._started_at = stderr, time.monotonic()
+
+    @property
+    def peak_bytes(self) -> int | None:
+        return self._monitor.peak_bytes if self._monitor else None
+
+    def running_pids(self) -> list[int]:
+        """The job's processes that have been on a GPU, and have not ended."""
+        return self._monitor.running_pids() if self._monitor else []
 
     def abandon(self) -> None:
-        self._selection.release()
+        self.selection.release()
         if self._probe:
             self._probe.close()
 
-    def watch(self, pid: int, send_signal: Callable[[int], None]) -> None:
-        """Call it as soon as the job has started. It never raises."""
+    def watch(self, pid: int, send_signal: Callable[[int], None], node_watch: NodeWatch | None = None) -> None:
+        """Call it as soon as the job has started. It never raises. Without `node_watch`, it reads the driver itself."""
         self._pid, self._send_signal = pid, send_signal
-        if self._selection.claim_id:
+        if self.selection.claim_id:
             with harmless("starting to renew the claim"):
-                self._renewer = ClaimRenewer(self._selection, self._on_renewal, pid)
+                self._renewer = ClaimRenewer(self.selection, self._on_renewal, pid)
         with harmless("starting to watch the job's memory"):
+            if node_watch is None:
+                # Every `run` on the node reads all GPUs, and so it lists the processes of the other GPUs less often.
+                node_watch = self._own_watch = NodeWatch(self.selection.answer.node or "", self.selection.numbers)
             self._monitor = JobMonitor(
-                self._selection,
+                node_watch,
+                self.selection,
                 pid,
                 self._launch.policy,
                 self._on_danger,
@@ -79,13 +116,24 @@ class Attempt:
                 self._on_processes,
             )
 
-    def finish(self, status: int) -> JobEnd | None:
-        """`status` is in the shell's form. It never raises, and returns None if the end could not be judged."""
-        self._send_signal, end = None, None
+    def finish(self, status: int, listed: Listed, *, was_told_to_end: bool = False) -> AttemptEnd:
+        """`status` is in the shell's form. It never raises."""
+        self._send_signal, end, retry = None, None, RetryPlan()
         outcome = api.Outcome(self._launch.key, status, time.monotonic() - self._started_at)
-        ended_at = time.time()
+        ended_at, retries = time.time(), self._launch.options.retries
         with harmless("working out how the job ended"):
             end = self._judge(status)
+        if retries is not None:
+            with harmless("deciding whether to start the job again"):
+                told = was_told_to_end or listed.stopped_as is not None
+                retry = plan_retry(
+                    self.request, self.selection, end, attempt=self.number, retries=retries, was_told_to_end=told
+                )
+        cause = end.cause if end else None
+        state = "retried" if retry.request else listed.stopped_as or state_after(cause, status)
+        answer = self.selection.answer
+        labels = [gpu.label for gpu in answer.gpus]
+        outcome.job = api.JobLabel(answer.node or "unknown", labels, state, cause, listed.id, listed.shown_command)
         if end:
             outcome.peak_bytes, outcome.facts = end.peak_bytes, end.case.facts
             outcome.out_of_memory = CAUSES[end.cause][0] in MEMORY_VERDICTS
@@ -96,14 +144,18 @@ class Attempt:
         with harmless("closing the driver"):
             if self._monitor:
                 self._monitor.close()
+            if self._own_watch:
+                self._own_watch.close()
         with harmless("explaining how the job ended"):
             if end:
                 self._print_result(end, outcome)
-        return end
+        if retry.message:
+            print_stderr(retry.message)
+        return AttemptEnd(self.run_id, status, state, end, retry.request)
 
     def _print_result(self, end: JobEnd, outcome: api.Outcome) -> None:
         # After a failure, a launcher's other processes are still on their way out.
-        left_pids = self._monitor.running_pids() if self._monitor and outcome.exit_status == 0 else []
+        left_pids = self.running_pids() if outcome.exit_status == 0 else []
         is_complete = shows_need(outcome.exit_status, outcome.duration_seconds) and not left_pids
         print_job_result(end.case, end.cause, end.confidence, end.peak_bytes, shows_need=is_complete)
         if left_pids:
@@ -132,16 +184,16 @@ class Attempt:
 
     def _release(self, outcome: api.Outcome) -> None:
         hidden = self._launch.config.agent.hide_commands or (self._monitor and self._monitor.server_hides_commands)
-        if hidden and outcome.facts:
-            outcome = structs.replace(outcome, facts=without_job_text(outcome.facts))
+        if hidden:
+            outcome = outcome_without_job_text(outcome)
         if self._renewer:
             self._renewer.finish(outcome)
         else:
-            self._selection.release(outcome)
+            self.selection.release(outcome)
 
     def _save_record(self, outcome: api.Outcome, end: JobEnd | None, ended_at: float) -> None:
         run = api.Run(
-            self._selection.claim_id or os.urandom(8).hex(),
+            self.run_id,
             my_name(),
             outcome.command_key,
             outcome.exit_status,

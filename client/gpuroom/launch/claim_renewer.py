@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from gpuroom.backends.api_client import is_outage
 from gpuroom.launch.selection import Selection
+from gpuroom.launch.threads import start_thread
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.ledger.folder import FolderError
 from gpuroom_core.errors import GpuroomError
@@ -27,7 +28,7 @@ class ClaimRenewer:
             with contextlib.suppress(FolderError):
                 selection.own.note_job(job_pid)
         self._stop = threading.Event()
-        threading.Thread(target=self._run, name="gpuroom claim", daemon=True).start()
+        start_thread("gpuroom claim", self._run)
 
     def finish(self, outcome: api.Outcome | None = None) -> None:
         self._stop.set()

@@ -33,7 +33,7 @@ def judge_end(
     """`status` is in the shell's form. `facts` are the probe's."""
     # A person who stops a healthy job should not have to wait for the driver's last samples.
     failed = facts.oom is not None if status in STOP_SIGNALS else status != 0 or facts.uncaught
-    peak_bytes, ending = monitor.finish(failed=failed, failed_first=facts.allocator)
+    ending = monitor.finish(failed=failed, failed_first=facts.allocator)
     facts.gpus = [Gpu(gpu.device, used_bytes=gpu.used_bytes, peak_bytes=gpu.peak_bytes) for gpu in monitor.gpus]
     facts.claims = monitor.claims.at_end()
     # After status 0 the file can still show a failure that a pipe has hidden, but not if the probe saw it caught.
@@ -42,7 +42,7 @@ def judge_end(
     if limit:
         limit.add_facts(facts, Case.of(ending, status, gpus=monitor.gpus, facts=facts))
     case = Case.of(ending, status, gpus=monitor.gpus, facts=redacted(facts))
-    return JobEnd(case, *diagnose(case), peak_bytes, monitor.all_gpus)
+    return JobEnd(case, *diagnose(case), monitor.peak_bytes, monitor.all_gpus)
 
 
 def _read_stderr(facts: RunFacts, ending: Ending | None, own_stderr: ErrorFile | None, *, failed: bool) -> None:
@@ -50,7 +50,8 @@ def _read_stderr(facts: RunFacts, ending: Ending | None, own_stderr: ErrorFile |
     if facts.failure and not facts.failure.is_secondary:
         return
     identity = ending.process.identity if ending else None
-    redirected = identity and identity.error_file and identity.error_file != os.path.realpath("/proc/self/fd/2")
+    own_path = os.path.realpath(own_stderr.path) if own_stderr else None
+    redirected = identity and identity.error_file and identity.error_file != own_path
     file = ErrorFile(identity.error_file or "", identity.error_file_start) if identity and redirected else own_stderr
     with contextlib.suppress(OSError):
         # The jobs of a sweep can share one file.

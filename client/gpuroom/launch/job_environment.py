@@ -54,7 +54,7 @@ def job_environment(
     if probe_folder:
         environment = _with_probe_on_path(environment) | {FOLDER_VARIABLE: str(probe_folder)}
         if launch.options.snapshot:
-            environment[SNAPSHOT_VARIABLE] = os.getcwd()
+            environment[SNAPSHOT_VARIABLE] = launch.folder
         if limits:
             environment[LIMITS_VARIABLE] = format_limits(limits)
     return environment

@@ -1,13 +1,11 @@
 """Monitor one job's memory with the agent's tracker and alert rules, with or without a server."""
 
-import threading
 from collections.abc import Callable
 
 from msgspec import structs
 
-from gpuroom.backends.local_node import open_local_monitor
 from gpuroom.launch.claim_watch import ClaimWatch
-from gpuroom.launch.own_errors import harmless
+from gpuroom.launch.node_watch import NodeWatch
 from gpuroom.launch.selection import Selection
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.ledger.job_process import JobProcess
@@ -27,14 +25,15 @@ from gpuroom_core.wire.values import severity_rank
 # A job needs time to install its signal handler. Send no signal until it appears on the GPU, or until this long after
 # it started.
 _SIGNAL_GRACE_S = 30.0
-_POLL_S = 0.25
+# The sampler sends at least once a second.
+_LAST_SAMPLES_S = 1.2
 _SERVER_LATE_S = 5.0
-_JOIN_S = 5.0  # The thread ends within a poll, unless the machine is overloaded.
 
 
 class JobMonitor:
     def __init__(
         self,
+        watch: NodeWatch,
         selection: Selection,
         job_pid: int,
         policy: AlertPolicy,
@@ -42,8 +41,7 @@ class JobMonitor:
         describe_cache: Callable[[str | None], list[str]],
         on_processes: Callable[[Gpu, list[Process]], None] = lambda gpu, processes: None,
     ) -> None:
-        """It reads all GPUs of the node, because a job can use one that it was not given. Every `run` on the node does
-        so, and so it lists the processes of those other GPUs less often.
+        """It looks at all GPUs of the node, because a job can use one that it was not given.
 
         `on_processes` gets each GPU on which the job has running processes, once a second.
         """
@@ -57,8 +55,8 @@ class JobMonitor:
         self._used_uuids = set(self._uuids)  # also those that it was not given
         self.claims = ClaimWatch(selection, job_pid)
         self._node = selection.answer.node or ""
-        self._monitor = open_local_monitor(self._node, wait_for_slow_driver=True, main_indices=selection.numbers)
-        self._started_at = self._monitor.source.now()
+        self._watch, self._started_at = watch, watch.now()
+        self._listed_ids: set[str] = set()  # of the job's processes in the latest observation
         self._claim = Claim(selection.claim_id or "", PlacementRequest(), None, self._started_at, 0, 0, job_pid)
         # The key says whether the match is certain, because a match by claim id or ancestry is preferred to a guess.
         self._peaks_bytes = {True: 0, False: 0}
@@ -69,13 +67,16 @@ class JobMonitor:
         self._alerts: dict[str, Alert] = {}
         self._printed_ranks: dict[str, int] = {}
         self._signalled_ranks: dict[str, int] = {}
-        self._reads_driver, self._server_peak_bytes = False, 0
+        self._reads_driver, self._server_peak_bytes, self._has_ended = False, 0, False
         self._server_expected_by = 0.0
         if isinstance(selection.answer, api.Grant) and selection.own.server_url:
             self._expect_server(selection.answer)
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="job monitor", daemon=True)
-        self._thread.start()
+        watch.add_listener(self._observe)
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """The job's highest peak on one GPU, so far."""
+        return self._peaks_bytes[True] or self._server_peak_bytes or self._peaks_bytes[False] or None
 
     def update_from_grant(self, grant: api.Grant) -> None:
         """The agent may identify processes that we cannot, for example when we run inside a container."""
@@ -100,20 +101,20 @@ class JobMonitor:
                 return reserved_bytes + max(0, gpu.device.usable_bytes - gpu.used_bytes)
         return None
 
-    def finish(self, *, failed: bool, failed_first: AllocatorRecording | None) -> tuple[int | None, Ending | None]:
-        """Returns the job's highest peak on one GPU, and the ending that best shows how the job ended.
+    def finish(self, *, failed: bool, failed_first: AllocatorRecording | None) -> Ending | None:
+        """Returns the ending that best shows how the job ended.
 
         That is the ending of the process that the probe names, or else of the largest of the last processes.
         """
-        self._stop.set()
-        self._thread.join(_JOIN_S)
-        if not self._thread.is_alive() and self._monitor.ready:
-            # The sampler sends once a second. After a failure, wait for its last samples, which explain the cause.
-            last_seen = self._record_observation(self._monitor.read(1.2 if failed and self.pids else 0))
-            self.claims.note(last_seen, self.claims.measure(last_seen))
-            for track in self._monitor.tracker.gpus.values():
-                track.end_all(self._monitor.source.now())
-            self._record_observation(self._monitor.read(), final=True)
+        self._has_ended = True
+        if failed and self.pids:  # The last samples explain the cause.
+            self._watch.wait_until(lambda: not self._listed_ids, _LAST_SAMPLES_S)
+        last_seen = self._watch.observe_now()
+        self.close()
+        if last_seen:
+            endings = self._watch.endings_if_ended(self._listed_ids)
+            gpus = [structs.replace(gpu, processes=[]) for gpu in last_seen.reading.gpus]
+            self._record_observation(Observation(last_seen.at, Reading(gpus), [], endings), final=True)
         certain = bool(self._peaks_bytes[True] or self._endings[True])
         # Our own guess is the last resort: the agent may have matched the job for certain.
         endings = [
@@ -124,31 +125,23 @@ class JobMonitor:
         if failed_first:
             own = [each for each in endings if each.process.identity.pid == failed_first.pid]
             last = [each for each in own if failed_first.is_on(each.device.label, each.device.uuid)] or last
-        ending = max(last, key=lambda ending: ending.process.peak_bytes or 0, default=None)
-        return self._peaks_bytes[True] or self._server_peak_bytes or self._peaks_bytes[False] or None, ending
+        return max(last, key=lambda ending: ending.process.peak_bytes or 0, default=None)
 
     def running_pids(self) -> list[int]:
         """The job's processes that have been on a GPU, and have not ended."""
-        return sorted(pid for pid, process in self._processes.items() if process and process.is_running())
+        return sorted(pid for pid, process in list(self._processes.items()) if process and process.is_running())
 
     def close(self) -> None:
-        """Stop reading the driver. It can be called twice."""
-        self._stop.set()
-        self._thread.join(_JOIN_S)
-        self._monitor.close()
+        """It can be called twice."""
+        self._watch.remove_listener(self._observe)
 
-    def _run(self) -> None:
-        with harmless("watching the job's memory"):
-            self._watch()
-
-    def _watch(self) -> None:
-        for observation in self._monitor.observations(self._stop, _POLL_S):
-            self._evaluate(self._record_observation(observation))
-            self._warn([alert_view(self._node, a, simulated=False) for a in self._alerts.values() if self._is_ours(a)])
-            # If there is no driver to read, each retry would start a new sampler process.
-            if observation.reading.driver_fault_code not in (None, "driver_hangs") and not self._reads_driver:
-                self._monitor.close()
-                return
+    def _observe(self, observation: Observation) -> None:
+        own_part = self._record_observation(observation)
+        if self._has_ended:
+            self.claims.note(own_part, self.claims.measure(own_part))
+            return
+        self._evaluate(own_part)
+        self._warn([alert_view(self._node, a, simulated=False) for a in self._alerts.values() if self._is_ours(a)])
 
     def _evaluate(self, observation: Observation) -> None:
         # A change is confirmed with the latest claims, because it can lead to a signal.
@@ -165,18 +158,19 @@ class JobMonitor:
         finding = alert.finding
         if finding.kind == "overbooked":
             # A file can outlast a claim that the server has ended, so the server decides while it answers.
-            return self._monitor.source.now() > self._server_expected_by
+            return self._watch.now() > self._server_expected_by
         return finding.kind in CLAIM_KINDS or finding.uuid is None or finding.uuid in self._uuids
 
     def _expect_server(self, grant: api.Grant) -> None:
-        self._server_expected_by = self._monitor.source.now() + (grant.ask_again_seconds or 0) + _SERVER_LATE_S
+        self._server_expected_by = self._watch.now() + (grant.ask_again_seconds or 0) + _SERVER_LATE_S
 
     def _record_observation(self, observation: Observation, *, final: bool = False) -> Observation:
         """Update the job's PIDs, peaks and endings. In the result, the GPUs that are not the job's have no figures."""
         reading, endings = observation.reading, observation.endings
         gpus = [gpu for gpu in reading.gpus if gpu.device.uuid in self._uuids]
         self._reads_driver |= any(gpu.used_bytes is not None for gpu in gpus)
-        self.gpus, self.all_gpus = self.gpus if final else gpus, reading.gpus
+        self.gpus, self.all_gpus = (self.gpus, self.all_gpus) if final else (gpus, reading.gpus)
+        listed_ids = set[str]()
         for gpu in [gpu for gpu in reading.gpus if not gpu.device.partitioned]:
             ended = [ending for ending in endings if ending.device.uuid == gpu.device.uuid]
             processes = [*(gpu.processes or ()), *(ending.process for ending in ended)]
@@ -186,16 +180,18 @@ class JobMonitor:
             self._processes |= {pid: JobProcess.of(pid) for pid in new_pids}
             if running := [process for process in own if process in (gpu.processes or ())]:
                 self._used_uuids.add(gpu.device.uuid)
+                listed_ids.update(process.id for process in running)
                 self._on_processes(gpu, running)
             self._peaks_bytes[certain] = max(
                 self._peaks_bytes[certain], sum(process.peak_bytes or 0 for process in own)
             )
             self._endings[certain] = [*self._endings[certain], *(e for e in ended if e.process in own)][-32:]
+        self._listed_ids = listed_ids
         used = [gpu if gpu.device.uuid in self._used_uuids else Gpu(gpu.device) for gpu in reading.gpus]
         return structs.replace(observation, reading=Reading(used, driver_fault=reading.driver_fault))
 
     def _job_processes(self, gpu: Gpu, processes: list[Process]) -> tuple[bool, list[Process]]:
-        claim, age_s = self._claim, self._monitor.source.now() - self._started_at
+        claim, age_s = self._claim, self._watch.now() - self._started_at
         certain = [
             p
             for p in processes
@@ -212,7 +208,7 @@ class JobMonitor:
         return False, [process for process in new if process.id in self._guessed]
 
     def _warn(self, alerts: list[api.AlertView]) -> None:
-        started = bool(self.pids) or self._monitor.source.now() - self._started_at > _SIGNAL_GRACE_S
+        started = bool(self.pids) or self._watch.now() - self._started_at > _SIGNAL_GRACE_S
         for alert in alerts:
             if alert.kind in CLAIM_KINDS:
                 self._warn_of_claim(alert)

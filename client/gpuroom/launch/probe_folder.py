@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from gpuroom.launch.threads import start_thread
 from gpuroom_core.text import printable
 from gpuroom_core.units import MIB
 from gpuroom_core.wire.probe import ProbeRecord
@@ -24,8 +25,7 @@ class ProbeFolder:
         self.path = Path(tempfile.mkdtemp(prefix="gpuroom-probe-"))
         self._on_record, self._on_problem = on_record, on_problem
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="probe records", daemon=True)
-        self._thread.start()
+        self._thread = start_thread("probe records", self._run)
 
     def close(self) -> None:
         """Reads the last records, and removes the folder. It can be called twice."""

@@ -2,24 +2,22 @@
 
 import math
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from gpuroom.backends.local_node import read_once
 from gpuroom.launch.job_end import JobEnd
 from gpuroom.launch.run_options import Request
 from gpuroom.launch.selection import Selection, SelectionOptions
 from gpuroom.launch.visibility import allowed
-from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.placement.choice import excluded
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.placement.sizing import as_mem_flag
 from gpuroom_core.postmortem.retry import NoRetry, Retry, Room, decide_retry
-from gpuroom_core.units import MIB, Size, parse_duration_s, parse_size
+from gpuroom_core.units import MAX_DURATION_S, MIB, Size, parse_size
 from gpuroom_core.wire import api
 from gpuroom_core.wire.claim import PlacementRequest
 from gpuroom_core.wire.report import Reading
 
-_UNBOUNDED_WAIT_S = parse_duration_s("10y")
 _WHOLE_GPU = Size(card_ratio=1.0)
 _WHY_NOT: dict[NoRetry, str] = {
     "status_zero": "it exited with status 0. In a script, `set -eo pipefail` passes on the status of a failed program",
@@ -38,28 +36,31 @@ _WHY = {
 }
 
 
+class RetryPlan(Struct):
+    request: Request | None = None  # for the next attempt, if there is one
+    message: str | None = None
+
+
 def plan_retry(
     request: Request, selection: Selection, end: JobEnd | None, *, attempt: int, retries: int, was_told_to_end: bool
-) -> Request | None:
-    """The request for the next attempt, or None if there is none. `attempt` is the one that has ended."""
+) -> RetryPlan:
+    """`attempt` is the one that has ended."""
     # An OOM that the job has caught just before a good end needs no word either.
     if end and (end.cause == "finished" or (end.cause == "finished_after_error" and end.case.facts.oom)):
-        return None
+        return RetryPlan()
     decision: Retry | NoRetry = "not_certain"
     if was_told_to_end:
         decision = "stopped"
     elif end and (room := _room_of(request, selection, end)):
         decision = decide_retry(end.case, end.cause, end.confidence, end.peak_bytes, room)
     if not isinstance(decision, Retry):
-        print_stderr(f"--retry: The job is not started again, because {_WHY_NOT[decision]}.")
-        return None
+        return RetryPlan(None, f"--retry: The job is not started again, because {_WHY_NOT[decision]}.")
     if attempt > retries:
-        print_stderr(f"--retry: The job is not started again, because attempt {attempt} was its last.")
-        return None
+        return RetryPlan(None, f"--retry: The job is not started again, because attempt {attempt} was its last.")
     following = _next_request(request, decision)
     asked = "a whole GPU" if following.size in (None, _WHOLE_GPU) else f"--mem {following.options.request.mem}"
-    print_stderr(f"--retry: {_WHY[decision.reason]}, so attempt {attempt + 1} of {retries + 1} asks for {asked}.")
-    return following
+    message = f"--retry: {_WHY[decision.reason]}, so attempt {attempt + 1} of {retries + 1} asks for {asked}."
+    return RetryPlan(following, message)
 
 
 def _next_request(request: Request, retry: Retry) -> Request:
@@ -71,7 +72,7 @@ def _next_request(request: Request, retry: Retry) -> Request:
     else:
         body = structs.replace(body, mem=as_mem_flag(retry.size_bytes))
         size = parse_size(str(body.mem))
-    return Request(structs.replace(options, request=body, wait_s=options.wait_s or _UNBOUNDED_WAIT_S), size)
+    return Request(structs.replace(options, request=body, wait_s=options.wait_s or MAX_DURATION_S), size)
 
 
 def _room_of(request: Request, selection: Selection, end: JobEnd) -> Room | None:

@@ -2,17 +2,19 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 
 from msgspec import Struct, field, structs
 
-from gpuroom.backends.backend import Backend
+from gpuroom.backends.backend import Backend, DriverReader
 from gpuroom.backends.chooser import BackendChooser
 from gpuroom.backends.own_claim import OwnClaim
 from gpuroom.backends.server_claim_client import ServerClaimClient
 from gpuroom.config.loading import node_name
 from gpuroom.config.schema import ConfigFile
-from gpuroom.launch.visibility import VisibleGpu, VisibleGpuQuery, allowed
-from gpuroom.launch.waiting import RoomRequest
+from gpuroom.launch.visibility import GpuQuery, VisibleGpu, allowed
+from gpuroom.launch.waiting import RoomRequest, Waiter
+from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import GpuroomError, NoRoom
@@ -31,6 +33,7 @@ class SelectionOptions(Struct):
     wait_s: float | None = None
     claim: bool = True
     as_uuids: bool = False
+    among: list[str] | None = None  # UUIDs, if the launch itself allows only some GPUs
 
     @classmethod
     def of(
@@ -93,15 +96,22 @@ class Selection(Struct):
 
 
 class GpuSelector:
-    def __init__(self, config: ConfigFile, gpu_query: VisibleGpuQuery | None) -> None:
+    def __init__(
+        self,
+        config: ConfigFile,
+        gpu_query: GpuQuery | None,
+        *,
+        driver: DriverReader | None = None,
+        warn: Callable[[str], None] = print_stderr,
+    ) -> None:
         """`gpu_query` is None if the job is not for this machine."""
         self._config = config
         self._seen, driver_fault = gpu_query.result() if gpu_query else ([], None)
-        self.chooser = BackendChooser(config, driver_fault=driver_fault, for_launch=True)
+        self.chooser = BackendChooser(config, warn=warn, driver_fault=driver_fault, for_launch=True, driver=driver)
 
-    def select(self, options: SelectionOptions) -> Selection:
+    def select(self, options: SelectionOptions, waiter: Waiter | None = None) -> Selection:
         own = OwnClaim(ClaimsFolder(), lasts_with_job=options.lasts_with_job)
-        room_request, keeps_claim = RoomRequest(own, options.wait_s), False
+        room_request, keeps_claim = RoomRequest(own, options.wait_s, waiter or Waiter()), False
 
         def question(backend: Backend) -> Selection:
             return self._select_with(backend, options, own, room_request)
@@ -171,7 +181,7 @@ class GpuSelector:
         if not usable and options.inherited is not None:
             reason = f"CUDA_VISIBLE_DEVICES is '{options.inherited}', which allows no GPU. Unset it to use any."
             raise NoRoom("never_fits", [reason])
-        uuids = [gpu.uuid for gpu in usable if gpu.uuid]
+        uuids = [gpu.uuid for gpu in usable if gpu.uuid and (options.among is None or gpu.uuid in options.among)]
         among = uuids if uuids or options.inherited is not None else None
         outside = options.inherited is None and not any(name in os.environ for name in _ALLOCATION_VARIABLES)
         return structs.replace(options.request, node=node, uuids=among, outside_allocation=outside, user=my_name())

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from gpuroom_agent.drivers.nvidia import errors
 from gpuroom_core.wire.faults import Fault
@@ -24,6 +24,11 @@ class VisibleGpu(NamedTuple):
         return self.uuid.startswith("MIG-")
 
 
+class GpuQuery(Protocol):
+    def result(self) -> tuple[list[VisibleGpu], Fault | None]:
+        """The GPUs, or why there are none."""
+
+
 class VisibleGpuQuery:
     """Queries the driver in a child process, while the caller continues to start up."""
 
@@ -36,7 +41,6 @@ class VisibleGpuQuery:
         )
 
     def result(self) -> tuple[list[VisibleGpu], Fault | None]:
-        """The GPUs, or why there are none."""
         try:
             output = self._child.communicate(timeout=_TIMEOUT_S)[0].decode(errors="replace")
         except subprocess.TimeoutExpired as timeout:

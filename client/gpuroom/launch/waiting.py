@@ -23,10 +23,21 @@ _PROGRESS_EVERY_S = 10 * MINUTE_S
 _LEAVE_SERVER_AFTER_S = 10
 
 
+class Waiter:
+    """What a launch does while it waits. `pause` may raise an exception, which ends the wait."""
+
+    def show(self, headline: str, *reasons: str) -> None:
+        print_stderr(headline, *reasons)
+
+    def pause(self, backend: Backend, seconds: float) -> None:
+        backend.pause(seconds)
+
+
 class RoomRequest:
     """One launch's wait. If the server goes away, it continues on this node, with the same place and deadline."""
 
-    def __init__(self, own: OwnClaim, wait_s: float | None) -> None:
+    def __init__(self, own: OwnClaim, wait_s: float | None, waiter: Waiter) -> None:
+        self._waiter = waiter
         self._own, self._wait_s, self._started_at = own, wait_s or 0, time.monotonic()
 
     def claim(self, backend: Backend, request: api.ClaimRequest) -> api.Grant:
@@ -50,23 +61,23 @@ class RoomRequest:
                 if error.status != 429 or self._waited_s() + pause_s > self._wait_s:
                     raise
                 if queue_full and not printed:
-                    print_stderr(f"Waiting for a place in the queue. {error}")
+                    self._waiter.show(f"Waiting for a place in the queue. {error}")
                     printed = True
-                backend.pause(pause_s)
+                self._waiter.pause(backend, pause_s)
 
     def _wait(self, backend: Backend, request: api.ClaimRequest, grant: api.Grant) -> api.Grant:
         printed_at_s, failing_since_s, is_failing = self._waited_s(), self._waited_s(), False
-        print_stderr(f"Waiting. {grant.reasons[0]}", *grant.reasons[1:])
+        self._waiter.show(f"Waiting. {grant.reasons[0]}", *grant.reasons[1:])
         while not grant.is_held:
             waited_s = self._waited_s()
             if waited_s >= self._wait_s:
                 headline = f"Gave up after {format_duration(self._wait_s)}. {grant.reasons[0]}"
-                raise NoRoom("no_room", [headline, *grant.reasons[1:]])
+                raise NoRoom("no_room", [headline, *grant.reasons[1:]], _nodes_with_room(backend, request))
             if waited_s - printed_at_s >= _PROGRESS_EVERY_S:
                 printed_at_s = waited_s
-                print_stderr(f"Still waiting, after {format_duration(waited_s)}. {grant.reasons[0]}")
+                self._waiter.show(f"Still waiting, after {format_duration(waited_s)}. {grant.reasons[0]}")
             pause_s = max(grant.ask_again_seconds or 0, 1.0 if waited_s < MINUTE_S else 3.0)
-            backend.pause(min(_RETRY_PAUSE_S if is_failing else pause_s, self._wait_s - waited_s))
+            self._waiter.pause(backend, min(_RETRY_PAUSE_S if is_failing else pause_s, self._wait_s - waited_s))
             failing_since_s = failing_since_s if is_failing else self._waited_s()
             try:
                 grant, is_failing = backend.claim(request, self._own), False
@@ -87,3 +98,12 @@ class RoomRequest:
             age_s = read_server_copies(self._own.folder, ()).age_s
             return self._own.is_on_this_node and age_s is not None and age_s < DRAINS_KEPT_S
         return False
+
+
+def _nodes_with_room(backend: Backend, request: api.ClaimRequest) -> list[str]:
+    """Only a refusal names them, and a waiting claim gets none."""
+    try:
+        backend.advise(request)
+    except GpuroomError as error:
+        return error.nodes_with_room if isinstance(error, NoRoom) else []
+    return []

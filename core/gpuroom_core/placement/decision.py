@@ -75,6 +75,22 @@ def try_grant(
     return granted, decision
 
 
+def other_nodes_with_room(
+    request: PlacementRequest, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim], limit: int
+) -> list[str]:
+    """For a request that is bound to one node. The best is first."""
+    anywhere, names = structs.replace(request, node=None, uuids=None), list[str]()
+    others, queue = (
+        [node for node in cluster if not in_scope(request, node)],
+        Queue(cluster, earlier, whole_cluster=True),
+    )
+    bounds = [(bound, node) for node in others if (bound := best_possible_rank(anywhere, node))]
+    for _, node in sorted(bounds, key=itemgetter(0), reverse=True):
+        if len(names) < limit and choose(anywhere, queue.left_on(node)):
+            names.append(node.node)
+    return names
+
+
 def _nodes_and_queue(
     request: PlacementRequest, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim]
 ) -> tuple[list[NodeCapacity], Queue]:

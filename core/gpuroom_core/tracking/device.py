@@ -1,7 +1,7 @@
 """Track one GPU or MIG instance."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct, field
 
@@ -146,6 +146,10 @@ class DeviceTrack(Struct):
 
     def end_all(self, at: float) -> None:
         self._end(at, list(self.processes), 0)
+
+    def endings_if_ended(self, at: float, process_ids: Collection[str]) -> list[Ending]:
+        """The endings that these processes would have now. The driver can list a process after its job has ended."""
+        return [self._ending(at, track) for track in self.processes.values() if track.id in process_ids]
 
     def describe(self, now: float) -> Gpu:
         gpu = Gpu(self.device, fault=self.fault, fault_code=self.fault_code, xids=self._xids(now, DAY_S))

@@ -7,11 +7,12 @@ from msgspec import Meta, Struct
 
 from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.failure import SourceLine
-from gpuroom_core.wire.report import MAX_GPUS, Bytes, Ending, Name, Seconds, Small, Text
+from gpuroom_core.wire.report import MAX_GPUS, MAX_NAME_CHARS, Bytes, Ending, Name, Seconds, Small, Text
 from gpuroom_core.wire.run_facts import AllocatorRecording, Holder, RunFacts
 from gpuroom_core.wire.values import (
     AnyClaimState,
     AnyConfidence,
+    AnyJobState,
     AnyKind,
     AnyRefusalCode,
     AnyRole,
@@ -163,6 +164,7 @@ class Refused(Struct):
     error: str
     code: AnyRefusalCode
     reasons: list[str]
+    nodes_with_room: list[str] = []  # some other nodes on which the request fits now; the best is first
 
 
 class ClaimRequest(Struct, omit_defaults=True):
@@ -244,8 +246,19 @@ class Grant(Struct):
         return self.state == "held" or (self.state != "waiting" and bool(self.gpus))
 
 
+class JobLabel(Struct):
+    """A job as its owner's `gpuroom jobs` lists it."""
+
+    node: Name
+    gpu_labels: Annotated[list[Name], Meta(max_length=MAX_GPUS)]
+    state: Annotated[AnyJobState, Meta(max_length=MAX_NAME_CHARS)]
+    cause: Name | None = None
+    id: Name | None = None  # such as "j12"; each user has their own on each node
+    command: Text | None = None
+
+
 class Outcome(Struct):
-    """How a job ended, from `gpuroom run`."""
+    """How a job ended, from `gpuroom run` or `gpuroom queue`."""
 
     command_key: Name
     exit_status: Small
@@ -254,6 +267,7 @@ class Outcome(Struct):
     out_of_memory: bool = False
     facts: RunFacts | None = None
     ended_seconds_ago: Seconds = 0.0  # for an outcome that had to wait for the server
+    job: JobLabel | None = None
 
 
 class NodeClaim(Struct):
@@ -285,6 +299,31 @@ class Run(Struct):
 
 class Runs(Struct):
     runs: list[Run]
+    next_offset: int | None = None
+
+
+class EndedJob(Struct):
+    """An attempt that `run` or `queue` has reported, or else a process that has left a GPU."""
+
+    run_id: str | None = None
+    process: ProcessView | None = None  # the one that best shows the end; null if the driver never listed the job
+    id: str | None = None  # in its owner's `gpuroom jobs`
+    user: str | None = None
+    command: str | None = None
+    node: str | None = None
+    gpu_labels: list[str] = []
+    ended_at: datetime | None = None
+    duration_seconds: float | None = None
+    peak_bytes: int | None = None
+    exit_status: int | None = None
+    state: AnyJobState | None = None  # null if the exit status is unknown
+    cause: str | None = None  # as in `why`
+    outcome: str = ""  # the cause in a few words
+    simulated: bool = False
+
+
+class EndedJobs(Struct):
+    jobs: list[EndedJob]
     next_offset: int | None = None
 
 
@@ -323,6 +362,10 @@ class Why(Postmortem, kw_only=True):
     exit_status: int | None
     ending: Ending | None  # with the recordings; null while the process lives
     facts: RunFacts | None = None  # null unless `gpuroom run` started it
+
+
+class RunWhy(Postmortem, kw_only=True):
+    job: EndedJob
 
 
 class SilenceRequest(Struct, omit_defaults=True):

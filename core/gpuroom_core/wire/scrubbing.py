@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from gpuroom_core.text import printable
+from gpuroom_core.wire.api import Outcome
 from gpuroom_core.wire.failure import SourceLine
 from gpuroom_core.wire.report import MAX_NAME_CHARS, Ending, Identity, Report
 from gpuroom_core.wire.run_facts import RunFacts
@@ -58,6 +59,11 @@ def rewrite_job_text(facts: RunFacts, rewrite: Callable[[str], str]) -> RunFacts
 
 def without_job_text(facts: RunFacts) -> RunFacts:
     return rewrite_job_text(facts, lambda text: "")
+
+
+def outcome_without_job_text(outcome: Outcome) -> Outcome:
+    job = outcome.job and msgspec.structs.replace(outcome.job, command=None)
+    return msgspec.structs.replace(outcome, facts=outcome.facts and without_job_text(outcome.facts), job=job)
 
 
 def decode_printable(body: bytes, kind: type[S]) -> S:

@@ -18,12 +18,15 @@ Kind = Literal[
     "overbooked",
     "gpu_unhealthy",
     "node_down",
+    "job_died",
     "test",
 ]
 Severity = Literal["info", "warning", "critical"]
 PlacementPolicy = Literal["spread", "pack", "exclusive"]
 RefusalCode = Literal["no_room", "never_fits", "unknown_node"]
 ClaimState = Literal["held", "waiting"]
+# Only an attempt is `retried`: it ran out of memory, and `--retry` starts its job again.
+JobState = Literal["waiting", "running", "finished", "failed", "cancelled", "interrupted", "retried"]
 Role = Literal["agent", "user", "admin"]
 Verdict = Literal["leak", "spike", "neighbour", "too_big", "wrong_gpu", "not_memory", "unknown"]
 Confidence = Literal["high", "medium", "low"]
@@ -39,6 +42,7 @@ AnySeverity = Annotated[str, _documented_as(Severity)]
 AnyPlacementPolicy = Annotated[str, _documented_as(PlacementPolicy)]
 AnyRefusalCode = Annotated[str, _documented_as(RefusalCode)]
 AnyClaimState = Annotated[str, _documented_as(ClaimState)]
+AnyJobState = Annotated[str, _documented_as(JobState)]
 AnyRole = Annotated[str, _documented_as(Role)]
 AnyVerdict = Annotated[str, _documented_as(Verdict)]
 AnyConfidence = Annotated[str, _documented_as(Confidence)]

@@ -60,6 +60,9 @@ def _confirmed(claim: Claim, listed: Claim) -> Claim:
     """If the server's answer was lost, the launch has chosen GPUs by itself, and those are the ones that it uses."""
     if not listed.waiting and listed.user == claim.user and listed.held_bytes != claim.held_bytes:
         return listed
+    # A queue asks for its claims itself, and then names each job's own process in the claim's file.
+    if not listed.waiting and listed.user == claim.user and claim.pid and listed.pid not in (None, claim.pid):
+        claim = structs.replace(claim, pid=listed.pid)
     return structs.replace(claim, expires_at=listed.expires_at) if listed.expires_at > claim.expires_at else claim
 
 

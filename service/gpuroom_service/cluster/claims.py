@@ -12,13 +12,15 @@ from gpuroom_core.errors import NoRoom, RequestError
 from gpuroom_core.placement import life_cycle
 from gpuroom_core.placement.claim_keys import id_of_secret, secret_of_key
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, is_well_formed, parse_request
+from gpuroom_core.placement.decision import other_nodes_with_room
 from gpuroom_core.views import alert_view
 from gpuroom_core.wire.api import Advice, ClaimRequest, EndedRun, Grant, NodeClaim, Outcome
 from gpuroom_core.wire.claim import Claim, PlacementRequest
-from gpuroom_core.wire.scrubbing import without_job_text
+from gpuroom_core.wire.scrubbing import outcome_without_job_text
+from gpuroom_service.notify.death_outbox import DeathOutbox
 from gpuroom_service.store.claims import SqlClaimStore
 from gpuroom_service.store.database import Database, lock
-from gpuroom_service.store.endings import record_run
+from gpuroom_service.store.endings import has_run, record_run
 from gpuroom_service.store.nodes import Node, NodeStore
 from gpuroom_service.store.writer import Urgency, Writer
 
@@ -26,6 +28,7 @@ MAX_CLAIMS_PER_HOLDER = 500
 MAX_WAITING_CLAIMS = 2000
 # Each renewal is a commit with priority over reports. To stay below this rate, claims of running jobs get a longer TTL.
 RENEWALS_PER_S = 15
+_MAX_NAMED_NODES = 5
 _ANY_NODE = "`gpuroom pick --any-node` chooses among all nodes."
 _NO_SUCH_CLAIM = "No claim has this id; it may have ended."
 
@@ -34,9 +37,16 @@ class ClaimService:
     """In the methods that take `secret`, None means that the caller is an admin."""
 
     def __init__(
-        self, database: Database, writer: Writer, nodes: NodeStore, clock: Callable[[], float], *, hide_commands: bool
+        self,
+        database: Database,
+        writer: Writer,
+        nodes: NodeStore,
+        deaths: DeathOutbox,
+        clock: Callable[[], float],
+        *,
+        hide_commands: bool,
     ) -> None:
-        self._database, self._writer, self._nodes = database, writer, nodes
+        self._database, self._writer, self._nodes, self._deaths = database, writer, nodes, deaths
         self._clock, self._hide_commands, self._min_ttl_s = clock, hide_commands, 0.0
 
     def pace_renewals(self, cluster: Iterable[Node]) -> None:
@@ -140,11 +150,14 @@ class ClaimService:
     ) -> None:
         node_name = (claim.node or claim.request.node) if claim else None
         store.remove(claim_id, node_name)
-        if outcome:
+        # An outcome can arrive twice, from the agent and from the user's next command. The first one is kept.
+        if outcome and not has_run(connection, claim_id):
+            node_name, now = node_name or (outcome.job.node if outcome.job else None), self._clock()
             nodes = store.read_nodes(node_name) if node_name else []
-            if outcome.facts and (self._hide_commands or any(map(self._hides_commands, nodes))):
-                outcome.facts = without_job_text(outcome.facts)
-            record_run(connection, claim_id, user, outcome, self._clock())
+            if self._hide_commands or any(map(self._hides_commands, nodes)):
+                outcome = outcome_without_job_text(outcome)
+            record_run(connection, claim_id, user, node_name, outcome, now)
+            self._deaths.add_outcome(connection, claim_id, node_name or "an unknown node", user, outcome, now)
 
     def _renew(self, claim: Claim, store: SqlClaimStore, now: float) -> Grant:
         return self._with_node_facts(life_cycle.renew(store, claim, now, self._min_ttl_s if claim.pid else 0), store)
@@ -165,16 +178,16 @@ class ClaimService:
             yield
         except NoRoom as refusal:
             if refusal.code != "unknown_node" and (request.node or request.uuids):
-                with contextlib.suppress(NoRoom):
-                    advice = self._advise(structs.replace(request, node=None, uuids=None))
-                    if not self._is_callers_node(advice.node, request):
-                        refusal.reasons.append(f"The node {advice.node} has room for this. {_ANY_NODE}")
+                names = refusal.nodes_with_room = self._other_nodes_with_room(request)
+                if names:
+                    where = f"node {names[0]} has" if len(names) == 1 else f"nodes {', '.join(names)} have"
+                    refusal.reasons.append(f"The {where} room for this. {_ANY_NODE}")
             raise
 
-    def _is_callers_node(self, name: str, request: PlacementRequest) -> bool:
+    def _other_nodes_with_room(self, request: PlacementRequest) -> list[str]:
         with self._database.read() as connection:
-            nodes = self._nodes.some(connection, name)
-        return name == request.node or any(_has_gpus(node, request.uuids or ()) for node in nodes)
+            store = SqlClaimStore(connection, self._nodes, self._clock())
+            return other_nodes_with_room(request, store.nodes(None), store.waiting_ahead(None), _MAX_NAMED_NODES)
 
     def _lock_store(self, connection: sa.Connection) -> tuple[SqlClaimStore, float]:
         lock(connection, "claims")

@@ -15,6 +15,7 @@ from gpuroom_core.wire.scrubbing import without_commands
 from gpuroom_service.cluster.claim_checks import add_claims_to_endings, claims_for_rules
 from gpuroom_service.cluster.claim_tracking import follow_claims, server_claims
 from gpuroom_service.metrics.server import ServerMetrics
+from gpuroom_service.notify.death_outbox import DeathOutbox
 from gpuroom_service.notify.outbox import Outbox
 from gpuroom_service.settings import Settings
 from gpuroom_service.store import history
@@ -39,12 +40,13 @@ class Ingest:
         database: Database,
         nodes: NodeStore,
         outbox: Outbox,
+        deaths: DeathOutbox,
         metrics: ServerMetrics,
         clock: Callable[[], float],
     ) -> None:
         self.failed_at: float | None = None  # when storing reports last failed; None after a success
         self._settings, self._database, self._nodes = settings, database, nodes
-        self._outbox, self._metrics, self._clock = outbox, metrics, clock
+        self._outbox, self._deaths, self._metrics, self._clock = outbox, deaths, metrics, clock
 
     def commit(self, batches: Sequence[Batch], *, may_retry: bool = True) -> Sequence[Receipt | Exception]:
         """Returns a receipt or an error for each batch. Call this on the writer's thread."""
@@ -101,7 +103,10 @@ class Ingest:
         history.append(connection, envelopes, now)
         record_endings(connection, ended)
         record_usage(connection, reports, now)
-        self._outbox.add(connection, changes, now)
+        wrapped_ids = _wrapped_claim_ids(ended, stored, now)
+        awaiting = {each.ending.process.id for each in ended if each.ending.process.identity.claim_id in wrapped_ids}
+        self._outbox.add(connection, changes, now, awaiting)
+        self._deaths.add_endings(connection, ended, wrapped_ids, now)
         return answers, bool(changes)
 
     def _admit(self, connection: sa.Connection, report: Report, nodes: dict[str, Node], now: float) -> None:
@@ -186,3 +191,9 @@ def _endings(report: Report, node: Node | None) -> list[Ended]:
             ending.process = structs.replace(ending.process, identity=identity)
     add_claims_to_endings(report, node.state if node else None)
     return [Ended(report.node, ending, report.simulated) for ending in report.endings]
+
+
+def _wrapped_claim_ids(ended: Sequence[Ended], nodes: dict[str, Node], now: float) -> set[str]:
+    """The claims on the nodes of these endings that have a launch, and so will get an outcome."""
+    states = (nodes[name].state for name in {each.node for each in ended} if name in nodes)
+    return {claim.id for state in states for claim in state.held_claims(now) if claim.pid}

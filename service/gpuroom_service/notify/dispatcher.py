@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from gpuroom_service.cluster.queries import firing_alerts
 from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.channels import send
+from gpuroom_service.notify.crashes import with_verdict
 from gpuroom_service.notify.notification import DeliveryError, Notification
 from gpuroom_service.settings import AlertRoute, Settings
 from gpuroom_service.store.database import Database, lock
@@ -86,9 +87,9 @@ class Dispatcher:
         if connection.scalar(sa.select(outbox.c.id).where(self._this_route, outbox.c.leased_until > now).limit(1)):
             return []
         due = outbox.c.due_at <= now
-        # Add unsent notifications of the same kind, even if they are not yet due.
+        # Add unsent notifications of the same kind, even if they are not yet due. A death has its own time.
         same_kind = ~outbox.c.sent & outbox.c.kind.in_(
-            sa.select(outbox.c.kind).where(self._this_route, due, ~outbox.c.sent)
+            sa.select(outbox.c.kind).where(self._this_route, due, ~outbox.c.sent, outbox.c.kind != "job_died")
         )
         rows = connection.execute(
             sa.select(outbox).where(self._this_route, due | same_kind).order_by(outbox.c.id).limit(_MAX_NOTIFICATIONS)
@@ -103,6 +104,9 @@ class Dispatcher:
         firing = {(alert.id, alert.severity): alert for alert in firing_alerts(nodes, ())}
         leased, silenced, obsolete = list[_Entry](), list[_Entry](), list[_Entry]()
         for entry in entries:
+            if entry.notification.needs_verdict and not self._add_verdict(connection, entry):
+                obsolete.append(entry)
+                continue
             notification = entry.notification
             current = (
                 None if notification.ended_at else firing.get((notification.alert.id, notification.alert.severity))
@@ -119,6 +123,13 @@ class Dispatcher:
         _update(connection, silenced, due_at=now + _SILENCE_RECHECK_S, created_at=now)
         _delete(connection, obsolete)
         return leased
+
+    def _add_verdict(self, connection: sa.Connection, entry: _Entry) -> bool:
+        """Returns False if there is nothing to tell."""
+        if worded := with_verdict(connection, entry.notification, hide_commands=self._settings.hide_commands):
+            entry.notification = worded
+            _update(connection, [entry], notice=msgspec.msgpack.encode(worded))
+        return worded is not None
 
     def _mark_sent(self, connection: sa.Connection, message: Sequence[_Entry]) -> None:
         """This runs after the send, so a crash in between repeats the message instead of losing it."""
@@ -149,8 +160,8 @@ def _messages(entries: Sequence[_Entry]) -> Iterator[list[_Entry]]:
     subjects: set[tuple[object, ...]] = set()
     for entry in entries:
         alert, owner = entry.notification.alert, entry.notification.owner
-        subject = (alert.kind, alert.node, alert.uuid, owner)
-        group = (alert.kind, entry.notification.status, owner)
+        subject = (alert.id, owner) if alert.kind == "job_died" else (alert.kind, alert.node, alert.uuid, owner)
+        group = (alert.kind, entry.notification.status, bool(entry.notification.crash), owner)
         if subject in subjects:
             yield from groups.values()
             groups, subjects = {}, set()

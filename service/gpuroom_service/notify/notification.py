@@ -15,6 +15,8 @@ class Notification(Struct):
     alert: AlertView
     ended_at: datetime | None = None
     owner: str | None = None  # the user to notify, on a route to owners
+    needs_verdict: bool = False  # how the job has ended is looked up just before it is sent
+    crash: str | None = None  # the verdict, if the job has died
 
     @property
     def status(self) -> str:
@@ -42,22 +44,25 @@ def labels(alert: AlertView) -> dict[str, str]:
         "gpu": alert.gpu_label or "",
         "user": alert.user or "",
     }
-    if alert.kind in PER_PROCESS_KINDS and alert.pid:
+    if alert.kind in (*PER_PROCESS_KINDS, "job_died") and alert.pid:
         names["pid"] = str(alert.pid)
     return names | {"simulated": "true"} if alert.simulated else names
 
 
-def annotations(alert: AlertView, external_url: str) -> dict[str, str]:
+def annotations(notification: Notification, external_url: str) -> dict[str, str]:
+    alert = notification.alert
     texts = {"summary": alert.summary, "description": alert.action, "link": link(alert, external_url)}
     if alert.oom_in_seconds is not None:
         texts["oom_in_seconds"] = f"{alert.oom_in_seconds:.0f}"
-    return texts
+    return texts | {"crash": notification.crash} if notification.crash else texts
 
 
 def link(alert: AlertView, external_url: str) -> str:
     """Link to the most specific page. A process's page shows its post-mortem after it ends."""
     if alert.process_id:
         return f"{external_url}/#/process/{quote(alert.process_id, safe='')}"
+    if alert.kind == "job_died" and alert.claim_ids:
+        return f"{external_url}/#/run/{quote(alert.claim_ids[0], safe='')}"
     if alert.gpu_label:
         return f"{external_url}/#/gpu/{quote(alert.node, safe='')}/{quote(alert.gpu_label, safe='')}"
     return f"{external_url}/#/alerts"

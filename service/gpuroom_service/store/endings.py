@@ -2,21 +2,32 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from gpuroom_core.wire.api import Outcome, Run, to_datetime
+from gpuroom_core.wire.api import JobLabel, Outcome, Run, to_datetime
 from gpuroom_core.wire.report import Ending, Recording
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_service.store.database import upsert
 from gpuroom_service.store.schema import endings, runs
+
+# A script may run several programs under one claim. Its exit status applies only to those that end this close to it.
+WITH_RUN_S = 60
 
 
 class Ended(msgspec.Struct):
     node: str
     ending: Ending
     simulated: bool
+
+
+class StoredRun(msgspec.Struct):
+    run: Run
+    node: str | None
+    label: JobLabel | None  # The first release sends none.
+    facts: RunFacts | None
 
 
 def record_endings(connection: sa.Connection, ended: Sequence[Ended]) -> None:
@@ -31,6 +42,7 @@ def record_endings(connection: sa.Connection, ended: Sequence[Ended]) -> None:
                 "pid": identity.pid,
                 "slurm_job": identity.slurm_job,
                 "pod": identity.pod,
+                "claim_id": identity.claim_id,
                 "ended_at": ending.ended_at,
                 "simulated": entry.simulated,
                 "summary": msgspec.msgpack.encode(msgspec.structs.replace(ending, recording=None)),
@@ -40,7 +52,7 @@ def record_endings(connection: sa.Connection, ended: Sequence[Ended]) -> None:
     if rows:
         # A process can leave a GPU and come back; its last ending is the one to keep.
         connection.execute(
-            upsert(connection, endings, ("ended_at", "summary", "recording"), if_rising="ended_at"), rows
+            upsert(connection, endings, ("ended_at", "summary", "recording", "claim_id"), if_rising="ended_at"), rows
         )
 
 
@@ -61,10 +73,13 @@ def load_ending(connection: sa.Connection, process_id: str) -> Ended | None:
     return Ended(row.node, ending, row.simulated)
 
 
-def record_run(connection: sa.Connection, claim_id: str, user: str | None, outcome: Outcome, now: float) -> None:
-    """An outcome can arrive twice, from the agent and from the user's next command. The first one is kept."""
-    if connection.scalar(sa.select(runs.c.id).where(runs.c.id == claim_id)):
-        return
+def has_run(connection: sa.Connection, claim_id: str) -> bool:
+    return connection.scalar(sa.select(runs.c.id).where(runs.c.id == claim_id)) is not None
+
+
+def record_run(
+    connection: sa.Connection, claim_id: str, user: str | None, node: str | None, outcome: Outcome, now: float
+) -> None:
     statement = sa.insert(runs).values(
         id=claim_id,
         user=user,
@@ -75,28 +90,40 @@ def record_run(connection: sa.Connection, claim_id: str, user: str | None, outco
         out_of_memory=outcome.out_of_memory,
         ended_at=now - outcome.ended_seconds_ago,
         facts=outcome.facts and zlib.compress(msgspec.msgpack.encode(outcome.facts), 1),
+        node=node,
+        job=outcome.job and msgspec.msgpack.encode(outcome.job),
     )
     connection.execute(statement)
 
 
-def load_run_facts(connection: sa.Connection, run_id: str) -> RunFacts | None:
-    packed = connection.scalar(sa.select(runs.c.facts).where(runs.c.id == run_id))
-    return msgspec.msgpack.decode(zlib.decompress(packed), type=RunFacts) if packed else None
+def load_run(connection: sa.Connection, run_id: str) -> StoredRun | None:
+    if (row := connection.execute(sa.select(runs).where(runs.c.id == run_id)).first()) is None:
+        return None
+    facts = msgspec.msgpack.decode(zlib.decompress(row.facts), type=RunFacts) if row.facts else None
+    return StoredRun(_as_run(row), row.node, msgspec.msgpack.decode(row.job, type=JobLabel) if row.job else None, facts)
 
 
 def find_runs(connection: sa.Connection, wanted: Mapping[str, object], offset: int, limit: int) -> list[Run]:
     columns = [column for column in runs.columns if column is not runs.c.facts]
     query = sa.select(*columns).filter_by(**wanted).order_by(runs.c.ended_at.desc()).offset(offset).limit(limit)
-    return [
-        Run(
-            r.id,
-            r.user,
-            r.command_key,
-            r.exit_status,
-            r.duration_s,
-            r.peak_bytes,
-            r.out_of_memory,
-            to_datetime(r.ended_at),
-        )
-        for r in connection.execute(query)
-    ]
+    return [_as_run(row) for row in connection.execute(query)]
+
+
+def find_ended_jobs(
+    connection: sa.Connection, wanted: Mapping[str, object], offset: int, limit: int
+) -> list[tuple[bool, str]]:
+    """Newest first, the id of each run (True) and of each process that did not end with a run (False)."""
+    with_run = sa.exists().where(
+        runs.c.id == endings.c.claim_id, sa.func.abs(runs.c.ended_at - endings.c.ended_at) < WITH_RUN_S
+    )
+    found: list[tuple[float, str, bool]] = []
+    for table, condition in ((runs, sa.true()), (endings, ~with_run)):
+        query = sa.select(table.c.ended_at, table.c.id).filter_by(**wanted).where(condition)
+        rows = connection.execute(query.order_by(table.c.ended_at.desc(), table.c.id).limit(offset + limit))
+        found += [(-row.ended_at, row.id, table is runs) for row in rows]
+    return [(is_run, id) for _, id, is_run in sorted(found)[offset : offset + limit]]
+
+
+def _as_run(row: sa.Row[Any]) -> Run:
+    figures = row.exit_status, row.duration_s, row.peak_bytes, row.out_of_memory
+    return Run(row.id, row.user, row.command_key, *figures, to_datetime(row.ended_at))

@@ -57,6 +57,7 @@ endings = Table(
     Column("simulated", Boolean, nullable=False),
     Column("summary", LargeBinary, nullable=False),
     Column("recording", LargeBinary),
+    Column("claim_id", Text, index=True),
     Index("ix_endings_user", "user", "ended_at"),
     Index("ix_endings_node", "node", "ended_at"),
 )
@@ -102,6 +103,9 @@ runs = Table(
     Column("out_of_memory", Boolean, nullable=False),
     Column("ended_at", Double, nullable=False, index=True),
     Column("facts", LargeBinary),
+    Column("node", Text),
+    Column("job", LargeBinary),
+    Index("ix_runs_user", "user", "ended_at"),
     Index("ix_runs_command", "command_key", "ended_at"),
 )
 

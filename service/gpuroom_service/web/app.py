@@ -46,7 +46,7 @@ def create_app(service: Service) -> ASGIApp:
 
     async def refuse(_: Request, error: Exception) -> Response:
         if isinstance(error, NoRoom):
-            return answer(Refused(error.reasons[0], error.code, error.reasons), 409)
+            return answer(Refused(error.reasons[0], error.code, error.reasons, error.nodes_with_room), 409)
         refusal = _as_refusal(error)
         service.metrics.refusals.labels(refusal.status).inc()
         response = answer(Problem(str(refusal), refusal.code), refusal.status)

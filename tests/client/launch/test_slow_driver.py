@@ -7,6 +7,7 @@ import pytest
 from gpuroom.config.schema import ConfigFile
 from gpuroom.launch import job_monitor as job_monitor_module
 from gpuroom.launch.job_monitor import JobMonitor
+from gpuroom.launch.node_watch import NodeWatch
 from gpuroom.launch.selection import GpuSelector, SelectionOptions
 from gpuroom_agent.sources import nvml
 from gpuroom_core.alerts.thresholds import AlertPolicy
@@ -44,10 +45,13 @@ def test_a_job_is_monitored_once_a_hung_driver_responds(driver, monkeypatch):
     monkeypatch.setattr(job_monitor_module, "print_stderr", lambda *lines: said.extend(lines))
     monkeypatch.setattr(nvml, "DRIVER_HANG_S", 0)
     driver.set([Gpu(8192)], [Fault(HANG, "nvmlInit")])
-    job_monitor = JobMonitor(selection, os.getpid(), AlertPolicy(), lambda: None, lambda label: [])
+    job_monitor = JobMonitor(
+        watch := NodeWatch("node"), selection, os.getpid(), AlertPolicy(), lambda: None, lambda label: []
+    )
     try:
         eventually(lambda: "does not answer" in "".join(said))
         driver.set([Gpu(8192, unlisted_mib=100)])
         assert eventually(lambda: any(gpu.used_bytes for gpu in job_monitor.gpus))
     finally:
         job_monitor.finish(failed=False, failed_first=None)
+        watch.close()

@@ -15,7 +15,7 @@ def send(route: AlertRoute, notifications: Sequence[Notification], external_url:
     body = [
         {
             "labels": {name: value for name, value in labels(notification.alert).items() if value},
-            "annotations": annotations(notification.alert, external_url),
+            "annotations": annotations(notification, external_url),
             "startsAt": notification.alert.started_at,
             "endsAt": notification.ended_at or to_datetime(now + _REPEATS_BEFORE_EXPIRY * route.repeat_s),
             "generatorURL": link(notification.alert, external_url),

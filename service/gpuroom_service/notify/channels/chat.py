@@ -1,19 +1,16 @@
 """Chat and mail, through Apprise."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from gpuroom_core.errors import GpuroomError
-from gpuroom_service.notify.notification import DeliveryError, Notification, link
+from gpuroom_service.notify.channels.apprise_client import Tone, as_plain_text, is_usable, send_text
+from gpuroom_service.notify.notification import Notification, link
 from gpuroom_service.settings import AlertRoute
 
-if TYPE_CHECKING:
-    import apprise
-
 _MAX_ALERTS_IN_FULL = 10
+_MAX_DEATHS_IN_FULL = 2  # Each has a whole post-mortem.
 # A user name comes from a node, and must not be able to add recipients or settings to a URL.
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
@@ -27,7 +24,7 @@ def address_of(user: str, route: AlertRoute, owners: Mapping[str, str]) -> str |
 
 
 def check_url(route: AlertRoute) -> None:
-    if _sender(_with_recipient(route.url, "someone@example.org") if route.to_owner else route.url) is None:
+    if not is_usable(_with_recipient(route.url, "someone@example.org") if route.to_owner else route.url):
         raise GpuroomError(
             f"Apprise cannot use the URL of route {route.label}. Its manual lists the forms that it takes."
         )
@@ -40,42 +37,28 @@ def send(
     if first.owner is not None:
         address = address_of(first.owner, route, owners) or ""
         url = address if "://" in address else address and _with_recipient(url, address)
-    sender = _sender(url)
-    if sender is None:
-        raise DeliveryError("Apprise cannot use the owner's address", permanent=True)
-    as_text = (lambda text: text) if url.startswith("mailto") else _escape_chat_markup
-    where = as_text(first.alert.node) if len(notifications) == 1 else f"{len(notifications)} alerts"
-    title = f"[{'resolved' if first.ended_at else first.alert.severity}] {first.alert.kind}: {where}"
+    where = as_plain_text(url, first.alert.node) if len(notifications) == 1 else f"{len(notifications)} alerts"
+    status = first.alert.severity if first.ended_at is None else "crashed" if first.crash else "resolved"
+    in_full = _MAX_DEATHS_IN_FULL if first.crash else _MAX_ALERTS_IN_FULL
     paragraphs = [
-        as_text(
-            f"Over: {notification.alert.summary}"
-            if notification.ended_at
-            else f"{notification.alert.summary}\n{notification.alert.action}"
-        )
-        + f"\n{link(notification.alert, external_url)}"
-        for notification in notifications[:_MAX_ALERTS_IN_FULL]
+        f"{as_plain_text(url, _text_of(notification))}\n{link(notification.alert, external_url)}"
+        for notification in notifications[:in_full]
     ]
-    if rest := notifications[_MAX_ALERTS_IN_FULL:]:
-        names = ", ".join(dict.fromkeys(notification.alert.node for notification in rest))
-        paragraphs.append(as_text(f"And {len(rest)} more, on {names}."))
-    kind = "success" if first.ended_at else "failure" if first.alert.severity == "critical" else "warning"
-    if not sender.notify("\n\n".join(paragraphs), title, notify_type=kind, body_format="text"):
-        raise DeliveryError("Apprise could not deliver it; try the URL with `apprise -vv`")
+    if rest := notifications[in_full:]:
+        names = list(dict.fromkeys(notification.alert.node for notification in rest))
+        paragraphs.append(as_plain_text(url, f"And {len(rest)} more, on {', '.join(names)}."))
+    tone: Tone = "success" if status == "resolved" else "failure" if first.crash or status == "critical" else "warning"
+    send_text(url, f"[{status}] {first.alert.kind}: {where}", "\n\n".join(paragraphs), tone)
 
 
-def _escape_chat_markup(text: str) -> str:
-    """A zero-width space keeps a process named `@everyone`, `<!channel>` or `[a](b)` from pinging or linking."""
-    return re.sub(r"([@<\]])", "\\1\u200b", text)
+def _text_of(notification: Notification) -> str:
+    alert = notification.alert
+    return (
+        f"Over: {alert.summary}"
+        if notification.ended_at and not notification.crash
+        else f"{alert.summary}\n{alert.action}"
+    )
 
 
 def _with_recipient(url: str, address: str) -> str:
     return f"{url}{'&' if '?' in url else '?'}to={quote(address, safe='')}"
-
-
-def _sender(url: str) -> "apprise.Apprise | None":
-    import apprise  # Slow to import, and most servers never need it.
-
-    # Its log lines can contain URLs, which are often secret.
-    logging.getLogger("apprise").disabled = True
-    sender = apprise.Apprise()
-    return sender if sender.add(url) else None

@@ -11,7 +11,7 @@ _STILL_FIRING = "0001-01-01T00:00:00Z"
 
 def send(route: AlertRoute, notifications: Sequence[Notification], external_url: str) -> None:
     all_labels = [labels(notification.alert) for notification in notifications]
-    all_annotations = [annotations(notification.alert, external_url) for notification in notifications]
+    all_annotations = [annotations(notification, external_url) for notification in notifications]
     alertname = all_labels[0]["alertname"]
     body = {
         "version": "4",

@@ -7,29 +7,28 @@ import msgspec
 from fastapi import Query, Response
 
 from gpuroom_core.errors import RequestError
-from gpuroom_core.postmortem.verdict import explain
 from gpuroom_core.units import format_bytes, format_duration
-from gpuroom_core.views import process_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.api import Postmortem
-from gpuroom_core.wire.report import Ending
-from gpuroom_core.wire.scrubbing import drop_commands, without_job_text
+from gpuroom_core.wire.scrubbing import drop_commands
+from gpuroom_service.cluster.job_ends import end_of_process, end_of_run, view_of_ended
 from gpuroom_service.cluster.queries import living_processes
 from gpuroom_service.service import Service
-from gpuroom_service.store.endings import Ended, find_endings, find_runs, load_ending, load_run_facts
+from gpuroom_service.store.endings import Ended, find_ended_jobs, find_endings
 from gpuroom_service.store.usage import sum_usage
 from gpuroom_service.web.bodies import answer
 from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, Time, parse_span
 
+_MAX_JOBS_AT_ONCE = 200  # Each is judged from its recording.
+
 
 def add_job_routes(routes: Routes, service: Service) -> None:
+    hide_commands = service.settings.hide_commands
+
     def shown(ended: Ended) -> api.ProcessView:
-        ending = ended.ending
-        if service.settings.hide_commands:  # also for processes stored before this setting was turned on
-            drop_commands(ending)
-        return process_view(
-            ended.node, ending.device, ending.process, ending.ended_at, simulated=ended.simulated, ended=True
-        )
+        if hide_commands:  # also for processes stored before this setting was turned on
+            drop_commands(ended.ending)
+        return view_of_ended(ended)
 
     @routes.add("GET", "processes", "user", {200: api.Processes})
     def list_processes(
@@ -60,20 +59,38 @@ def add_job_routes(routes: Routes, service: Service) -> None:
         with service.database.read() as connection:
             living = next(living_processes(service.nodes.all(connection), service.clock(), {"id": process_id}), None)
             if living is not None:
-                return answer(_why(_still_running(living), living, None, None))
-            ended = load_ending(connection, process_id)
-            if ended is None:
-                raise RequestError(404, "No process has this id. Its node may be silent, or its record past retention.")
-            claim_id = ended.ending.process.identity.claim_id
-            runs = find_runs(connection, {"id": claim_id}, 0, 1) if claim_id else []
-            run = runs[0] if runs and _ended_with(runs[0], ended.ending) else None
-            facts = load_run_facts(connection, run.id) if run else None
-        exit_status, view = run.exit_status if run else None, shown(ended)
-        # An agent of the first release does not say that it hides commands, but its processes then have none.
-        if facts and ended.ending.process.identity.command is None:
-            facts = without_job_text(facts)
-        why = _why(explain(ended.ending, exit_status, facts=facts), view, exit_status, ended)
-        return answer(msgspec.structs.replace(why, facts=facts))
+                fields = msgspec.structs.asdict(_still_running(living))
+                return answer(api.Why(**fields, process=living, exit_status=None, ending=None))
+            end = end_of_process(connection, process_id, hide_commands=hide_commands)
+        if end is None or end.ended is None:
+            raise RequestError(404, "No process has this id. Its node may be silent, or its record past retention.")
+        fields, process = msgspec.structs.asdict(end.postmortem()), view_of_ended(end.ended)
+        return answer(
+            api.Why(**fields, process=process, exit_status=end.exit_status, ending=end.ending, facts=end.facts)
+        )
+
+    @routes.add("GET", "jobs", "user", {200: api.EndedJobs})
+    def list_ended_jobs(page: Page, node: OptionalWord = None, user: OptionalWord = None) -> Response:
+        """Ended jobs with their outcomes, newest first. It returns at most 200 at a time."""
+        wanted = {name: value for name, value in (("user", user), ("node", node)) if value}
+        limit = min(page.limit, _MAX_JOBS_AT_ONCE)
+        with service.database.read() as connection:
+            found = find_ended_jobs(connection, wanted, page.offset, limit + 1)
+            ends = [
+                (end_of_run if is_run else end_of_process)(connection, id, hide_commands=hide_commands)
+                for is_run, id in found[:limit]
+            ]
+        next_offset = page.offset + limit if len(found) > limit else None
+        return answer(api.EndedJobs([end.view() for end in ends if end], next_offset))
+
+    @routes.add("GET", "runs/{run_id}/why", "user", {200: api.RunWhy})
+    def get_why_of_run(run_id: Id) -> Response:
+        """Why a job of `run` or `queue` ended, also if the driver never listed it."""
+        with service.database.read() as connection:
+            end = end_of_run(connection, run_id, hide_commands=hide_commands)
+        if end is None:
+            raise RequestError(404, "No run has this id. It may not have ended, or its record may be past retention.")
+        return answer(api.RunWhy(**msgspec.structs.asdict(end.postmortem()), job=end.view()))
 
     @routes.add("GET", "usage", "user", {200: api.Usage})
     def get_usage(page: Page, by: Literal["user", "node"] = "user", since: Time = None, until: Time = None) -> Response:
@@ -85,17 +102,6 @@ def add_job_routes(routes: Routes, service: Service) -> None:
         return answer(
             api.Usage(by, api.to_datetime(start), api.to_datetime(end), service.is_simulated(), lines, next_offset)
         )
-
-
-def _ended_with(run: api.Run, ending: Ending) -> bool:
-    """A script may run several programs under one claim. Its exit status applies only to the last one."""
-    unobserved_s = ending.recording.unobserved_s if ending.recording else 0
-    return -60 < run.ended_at.timestamp() - ending.ended_at < 60 + unobserved_s
-
-
-def _why(postmortem: Postmortem, process: api.ProcessView, exit_status: int | None, ended: Ended | None) -> api.Why:
-    fields = msgspec.structs.asdict(postmortem)
-    return api.Why(**fields, process=process, exit_status=exit_status, ending=ended.ending if ended else None)
 
 
 def _still_running(process: api.ProcessView) -> Postmortem:

@@ -16,6 +16,7 @@ export const KINDS = {
   overbooked: "Overbooked",
   gpu_unhealthy: "Unhealthy GPU",
   node_down: "Node down",
+  job_died: "Job died",
 };
 
 function address(alert) {

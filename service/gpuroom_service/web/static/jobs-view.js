@@ -2,6 +2,7 @@
 
 import { noteInAddress } from "./address.js";
 import { html, show } from "./dom.js";
+import { endedJobTable } from "./ended-job-table.js";
 import { processTable } from "./process-table.js";
 import { get } from "./server.js";
 import { choice, note } from "./widgets.js";
@@ -49,7 +50,9 @@ export function jobsView(query, refresh) {
         (state) => setFilter({ state }),
       ),
     );
-    const { processes, next_offset: next } = await get("processes", { ...filter, offset, limit: PAGE });
+    const names = { user: filter.user, node: filter.node };
+    const answer = await get(ended ? "jobs" : "processes", { ...(ended ? names : filter), offset, limit: PAGE });
+    const [rows, next] = [answer.jobs ?? answer.processes, answer.next_offset];
     if (requestId !== latestRequestId) return;
     const pageButton = (text, to) =>
       html("button", { type: "button", disabled: to == null, onclick: () => setFilter({}, to) }, text);
@@ -65,7 +68,7 @@ export function jobsView(query, refresh) {
         : `No job ${ended ? "has ended yet" : "is running"}.`;
     show(
       list,
-      processes.length ? processTable(processes, { ended, withGpu: true }) : note(none),
+      rows.length ? (ended ? endedJobTable(rows) : processTable(rows, { withGpu: true })) : note(none),
       (offset > 0 || next != null) && pages,
     );
   }

@@ -11,6 +11,7 @@ import { clockSecond, duration } from "./format.js";
 import { gpuView } from "./gpu-view.js";
 import { jobsView } from "./jobs-view.js";
 import { processView } from "./process-view.js";
+import { runView } from "./run-view.js";
 import { Outage, Refusal, keepToken, loadServerInfo, nowS, session } from "./server.js";
 import { signInView } from "./sign-in-view.js";
 import { startTheme } from "./theme.js";
@@ -26,6 +27,7 @@ const VIEWS = new Map([
   ["alerts", [alertsView, "alerts", 0]],
   ["jobs", [jobsView, "jobs", 0]],
   ["process", [processView, "jobs", 1]],
+  ["run", [runView, "jobs", 1]],
   ["usage", [usageView, "usage", 0]],
   ["sign-in", [signInView, null, 0]],
 ]);

@@ -40,7 +40,9 @@ export function postmortem(process, ending) {
   function draw(why) {
     // With holders, the evidence is long and partly repeats them, so it moves below the probe's findings.
     const hasHolders = why.holders.length > 0;
-    show(findings, verdictPanel(why, hasHolders ? [] : why.evidence), failingLinePanel(why), holdersPanel(why));
+    const life = `${ending.recording?.unobserved_s ? "at least " : ""}${duration(lifeS(process))}`;
+    const verdict = verdictPanel(why, [`peak ${size(process.peak_bytes)}`, `ran for ${life}`], hasHolders ? [] : why.evidence);
+    show(findings, verdict, failingLinePanel(why), holdersPanel(why));
     show(evidence, hasHolders && panel("Evidence", bullets(why.evidence)));
     // A chart keeps its own state, so it is replaced as a whole, and only when its curves change.
     const allocator = JSON.stringify(why.allocator);
@@ -51,14 +53,13 @@ export function postmortem(process, ending) {
   return { element: html("div", { class: "stack" }, findings, inside, recorded, evidence), draw };
 }
 
-function verdictPanel({ verdict, cause, confidence, summary, suggestions, exit_status, process, ending }, evidence) {
+export function verdictPanel({ verdict, cause, confidence, summary, suggestions, exit_status }, figures, evidence) {
   const [words, confidentTone] = CAUSES[cause] ?? VERDICTS[verdict] ?? [verdict, "info"];
   const doubtful = confidence === "low" && verdict !== "unknown";
   const [title, tone] = doubtful
     ? [`Perhaps ${words[0].toLowerCase()}${words.slice(1)}`, "warning"]
     : [words, confidentTone];
-  const life = `${ending.recording?.unobserved_s ? "at least " : ""}${duration(lifeS(process))}`;
-  const facts = [`${confidence} confidence`, `peak ${size(process.peak_bytes)}`, `ran for ${life}`];
+  const facts = [`${confidence} confidence`, ...figures];
   const column = (label, lines) => lines.length > 0 && html("div", {}, html("h3", {}, label), bullets(lines));
   return html(
     "section",

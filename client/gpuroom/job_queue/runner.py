@@ -1,0 +1,172 @@
+"""The loop of a queue's one process. All of its state is in the job list, so another process can go on with it."""
+
+import contextlib
+import os
+import threading
+import time
+
+from gpuroom.job_queue.planning import Plan, plan_for, plan_next
+from gpuroom.job_queue.progress import Progress, print_news
+from gpuroom.job_queue.queue_messages import QueueMessages
+from gpuroom.job_queue.queued_attempt import QueuedAttempt
+from gpuroom.job_queue.room_waiter import TICK_S, RoomWaiter
+from gpuroom.job_queue.stop_request import StopRequest
+from gpuroom.jobs.queues import own_allocation
+from gpuroom.jobs.records import ACTIVE_STATES, ListedJob
+from gpuroom.jobs.stopping import GRACE_S, end_jobs, mark_stopped
+from gpuroom.jobs.store import JobStore, StoreError
+from gpuroom.jobs.tables import JobTables
+from gpuroom.jobs.unwatched import settle_unwatched
+from gpuroom.launch.node_watch import NodeWatch
+from gpuroom.notify.sending import Message
+from gpuroom.terminal.messages import print_stderr
+from gpuroom_core.errors import EXIT_NO_ROOM, GpuroomError, NoRoom
+from gpuroom_core.text import counted
+
+_READ_LIST_EVERY_S = 0.3
+# Time alone can change a plan, and it ends the jobs of a queue that was killed.
+_PLAN_EVERY_S = 1.0
+_PAUSE_AFTER_ERROR_S = 5.0
+
+
+class _PlanChanged(Exception):
+    """Ends a wait for room, and takes its claim out of the line."""
+
+
+class Runner:
+    def __init__(self, store: JobStore, lock_descriptor: int, revision: int, stop: StopRequest) -> None:
+        """It has the queue's lock, and closes that when the queue has ended."""
+        self._store, self._lock_descriptor, self._stop = store, lock_descriptor, stop
+        self._progress, self._messages = Progress(revision), QueueMessages(store)
+        self._watch = NodeWatch(os.uname().nodename, needs_driver=True)
+        self._threads: list[threading.Thread] = []
+        self._plan: Plan | None = None
+        self._digests: dict[str, Message] | None = None  # None until the queue has ended
+        self._read_at = self._planned_at = float("-inf")
+        self._said: set[str] = set()
+        self._problem: str | None = ""
+
+    def run(self) -> bool:
+        """Returns True when no job is left, and False when a signal has come."""
+        while self._digests is None and not self._stop.number:
+            try:
+                self._read_list(at_once=self._plan is not None)
+                if self._plan:
+                    self._start(self._plan)
+                    self._set_problem(None)
+                else:
+                    time.sleep(TICK_S)
+            except _PlanChanged:
+                continue
+            except (GpuroomError, OSError) as error:
+                self._set_problem(f"Your queue cannot start jobs now, and keeps trying. {error}")
+                for _ in range(round(_PAUSE_AFTER_ERROR_S / TICK_S)):
+                    time.sleep(0 if self._stop.number else TICK_S)
+        return self._digests is not None
+
+    def stop(self, submissions: list[int] | None, *, with_digest: bool) -> bool:
+        """Stop these submissions, or all. Returns whether others are left, which then need a process."""
+        stopped = stop_submissions(self._store, submissions, self._stop)
+        with self._store.transaction() as tables:
+            news = self._progress.take_news(tables, stopped)
+            if not (are_left := bool(tables.submissions_in(own_allocation()))):
+                self._end(tables, stopped if with_digest else [])
+        print_news(news)
+        return are_left
+
+    def close(self) -> None:
+        self._watch.close()
+        self._messages.finish(self._digests or {})
+
+    def _read_list(self, *, at_once: bool = False) -> None:
+        """Tell of what has changed, and plan the next start."""
+        running = [thread for thread in self._threads if thread.is_alive()]
+        if not at_once and running == self._threads and time.monotonic() - self._read_at < _READ_LIST_EVERY_S:
+            return
+        self._threads, self._read_at = running, time.monotonic()
+        with self._store.transaction() as tables:
+            is_same = tables.revision() == self._progress.revision and self._read_at - self._planned_at < _PLAN_EVERY_S
+            if is_same and not at_once:
+                return
+            now, submissions, self._planned_at = time.time(), tables.submissions_in(own_allocation()), self._read_at
+            settle_unwatched(self._store, tables, now)
+            news = self._progress.take_news(tables, submissions)
+            for job in news:
+                self._messages.note_end(tables, job)
+            # The job that has asked for room keeps its place in the line, even if an earlier one now waits to retry.
+            kept = self._plan and plan_for(tables, self._plan.job.number, submissions, now)
+            self._plan = kept or plan_next(tables, submissions, now)
+            if not (self._plan or running) and tables.states_of(submissions).keys().isdisjoint(ACTIVE_STATES):
+                self._end(tables, submissions)
+        print_news(news)
+
+    def _end(self, tables: JobTables, submissions: list[int]) -> None:
+        """The lock is released within the transaction, so no job can be added that nobody would start."""
+        if self._digests is None:
+            digests = self._messages.write_digests(tables, submissions)
+            tables.move_submissions(submissions, None)
+            tables.remove_unneeded_submissions()
+            tables.set_problem("queue", None)
+            os.close(self._lock_descriptor)
+            self._digests = digests
+
+    def _start(self, plan: Plan) -> None:
+        attempt = QueuedAttempt(self._store, plan, self._watch)
+
+        def check_plan() -> None:
+            self._read_list()
+            current = self._plan
+            if self._stop.number or not (current and current.job.number == plan.job.number and current.asks_like(plan)):
+                raise _PlanChanged
+
+        def note_reason(headline: str, *reasons: str) -> None:
+            self._set_problem(None)
+            with attempt.entry.changing() as job:
+                _note_wait(job, headline, reasons)
+            if not self._threads:
+                print_stderr(f"{plan.job.id}: {headline}", *reasons)
+
+        try:
+            selection, request = attempt.select(RoomWaiter(self._watch, check_plan, note_reason), self._warn_once)
+        except NoRoom as refusal:
+            if refusal.code == "unknown_node":
+                raise
+            if refusal.code == "never_fits" and plan.used_uuids is not None:  # It may fit once the queue's GPUs change.
+                time.sleep(_PLAN_EVERY_S)
+                return
+            outcome = "no room within its --wait" if refusal.code == "no_room" else "can never fit here"
+            attempt.entry.end_without_start(EXIT_NO_ROOM, outcome, " ".join(refusal.reasons))
+            return
+        if thread := attempt.start(selection, request):
+            self._threads.append(thread)
+
+    def _warn_once(self, text: str) -> None:
+        if text.startswith("warning") and text not in self._said:
+            self._said.add(text)
+            print_stderr(text)
+
+    def _set_problem(self, text: str | None) -> None:
+        if text != self._problem:
+            self._problem = text
+            if text:
+                print_stderr(f"warning: {text}")
+            with contextlib.suppress(StoreError), self._store.transaction() as tables:
+                tables.set_problem("queue", text)
+
+
+def stop_submissions(store: JobStore, submissions: list[int] | None, stop: StopRequest) -> list[int]:
+    """Their waiting jobs stay in the list, and their running jobs are interrupted. None means all."""
+    with store.transaction() as tables:
+        stopped = tables.submissions_in(own_allocation()) if submissions is None else submissions
+        tables.move_submissions(stopped, None)
+        running = [job for job in tables.in_state("running") if job.submission in stopped and not job.stop_as]
+        mark_stopped(tables, running, "interrupted")
+    if running:
+        print_stderr(f"Stopping {counted(len(running), 'job')}. Those that still run in {GRACE_S:.0f} s are killed.")
+    end_jobs(store, running, GRACE_S, lambda: stop.is_repeated)
+    return stopped
+
+
+def _note_wait(job: ListedJob, headline: str, reasons: tuple[str, ...]) -> None:
+    if job.state == "waiting" and not job.attempts:
+        job.outcome, job.summary = "no room yet", " ".join([headline, *reasons])

@@ -1,0 +1,1 @@
+"""This user's list of jobs on this machine: those of `run` and those of `queue`."""

@@ -1,0 +1,1 @@
+"""`--notify`: messages to a job's owner, sent from their own machine."""
