@@ -95,5 +95,6 @@ def test_every_rule_has_a_test_and_passes_it():
 
 
 def test_each_kind_of_alert_has_a_rule_named_as_in_gpurooms_own_messages():
+    """A test message and a job's death are events. They never fire, so no metric has them."""
     names = {re.search(r'kind="(\w+)"', rule["expr"])[1]: rule["alert"] for rule in _RULES["gpuroom-gpus"]}
-    assert names == {kind: alertname(kind) for kind in get_args(Kind) if kind != "test"}
+    assert names == {kind: alertname(kind) for kind in get_args(Kind) if kind not in ("test", "job_died")}

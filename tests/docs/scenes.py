@@ -7,6 +7,8 @@ from pathlib import Path
 
 from support.fakecuda import build_torch_command, enable_cuda
 from support.fakenvml import GPU_IS_LOST, Fault, Gpu, Proc
+from support.http import Receiver
+from support.job_list import wait_for_all
 from support.programs import eventually
 from support.story import card, job
 
@@ -32,6 +34,13 @@ TAKES_12_GIB = """import torch
 weights = [torch.empty(2**30, dtype=torch.uint8, device="cuda") for _ in range(12)]
 print("training finished")
 """
+TRAIN_BY_BATCH = """import sys, time, torch
+
+batch, lr = int(sys.argv[4]), float(sys.argv[6])
+activations = [torch.empty(2**27, dtype=torch.uint8, device="cuda") for _ in range(batch)]
+time.sleep(2)
+optimizer = torch.optim.SGD([torch.zeros(1)], lr=lr)
+"""
 OOM_LOG = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 512.00 MiB. GPU 0 has a total capacity of 24.00 GiB "
     "of which 215.00 MiB is free. Including non-PyTorch memory, this process has 23.79 GiB memory in use. Of the "
@@ -46,6 +55,10 @@ class Scene:
         self.lab = lab
         lab.env |= {"COLUMNS": "100", "TZ": "UTC", "no_proxy": "127.0.0.1", "FORCE_COLOR": None}
         lab.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{lab.env['PATH']}"
+
+    def prepare(self, command):
+        """Returns the command to run in place of the one that is shown."""
+        return command
 
     def attend(self):
         """Called again and again while a command runs."""
@@ -101,6 +114,34 @@ class PyTorchJobs(Scene):
         enable_cuda(lab.driver)
         lab.driver.set([Gpu(24576, reserved_mib=400)])
         lab.env |= lab.driver.env | {"PATH": f"{folder}{os.pathsep}{lab.env['PATH']}"}
+
+
+class Sweep(PyTorchJobs):
+    """The second command has a bug, and the last needs more memory than the first."""
+
+    def __init__(self, lab, tell):
+        super().__init__(lab, tell)
+        (lab.folder / "train.py").write_text(TRAIN_BY_BATCH)
+        values = ((32, "1e-3"), (32, "-1"), (32, "1e-4"), (48, "1e-3"))
+        lines = (f"python train.py --data imagenet --batch {batch} --lr {lr}\n" for batch, lr in values)
+        (lab.folder / "sweep.txt").write_text("".join(lines))
+
+    def prepare(self, command):
+        if command == "gpuroom jobs":
+            wait_for_all(self.lab, 150)
+        return command
+
+
+class Inbox(PyTorchJobs):
+    def __init__(self, lab, tell):
+        super().__init__(lab, tell)
+        self._receiver = Receiver()
+
+    def prepare(self, command):
+        for message in self._receiver.bodies:
+            (self.lab.folder / "inbox.txt").write_text(f"{message['title']}\n{message['message']}\n")
+            self._receiver.close()
+        return command.replace(":8000", f":{self._receiver.port}")
 
 
 class LostGpu(Workstation):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from docs.pages import MANUAL, PAGES, ROOT, Sample, samples
-from docs.scenes import Cluster, LargeWaiter, LeakLog, LostGpu, PyTorchJobs, Workstation
+from docs.scenes import Cluster, Inbox, LargeWaiter, LeakLog, LostGpu, PyTorchJobs, Sweep, Workstation
 from support.programs import eventually, need
 
 SHOWN_URL = "http://127.0.0.1:9478"
@@ -22,7 +22,9 @@ SCENES = {
     "docs/glossary.md": Cluster,
     "docs/limit-and-retry.md": PyTorchJobs,
     "docs/metrics.md": Cluster,
+    "docs/notify.md": Inbox,
     "docs/probe.md": PyTorchJobs,
+    "docs/queue.md": Sweep,
     "docs/recipes.md": Workstation,
     "docs/reliability.md": LostGpu,
     "docs/running-jobs.md": Workstation,
@@ -38,7 +40,7 @@ def run(scene, command):
     lab = scene.lab
     if command.startswith("curl "):
         need("curl")
-    process = lab.spawn("bash", "-c", command.replace(SHOWN_URL, lab.env["GPUROOM_URL"]))
+    process = lab.spawn("bash", "-c", scene.prepare(command).replace(SHOWN_URL, lab.env["GPUROOM_URL"]))
 
     def has_ended():
         scene.attend()
@@ -53,6 +55,8 @@ def masked(output, lab):
     output = output.replace(lab.env["GPUROOM_URL"], SHOWN_URL).replace(str(lab.folder), "/home/trainer")
     output = re.sub(r"\b(gpr_[a-z]+_)[0-9a-f]{40}\b", r"\1…", output)
     output = re.sub(OTHER_ACCOUNTS, "ok    processes    users, commands and claims can be read.", output, flags=re.M)
+    output = re.sub(r"[ \d]\d s(?=  +\d+\.\d GiB  train)", " 6 s", output)
+    output = re.sub(r"(?<=, ran for )\d+ s", "3 s", output)
     return "".join(f"{line.rstrip()}\n" for line in output.rstrip().splitlines())
 
 
@@ -81,7 +85,7 @@ def test_no_sample_is_outside_the_blocks_that_are_run(page):
     assert re.findall(r"^\s*\$ (.*)", PAGES[page], re.MULTILINE) == [sample.command for sample in samples(PAGES[page])]
 
 
-@pytest.mark.parametrize("name", ["run", "status", "why", "analyze", "doctor"])
+@pytest.mark.parametrize("name", ["run", "queue", "jobs", "status", "why", "analyze", "doctor"])
 def test_a_main_command_has_a_sample(name):
     shown = [sample for page in MANUAL for sample in samples(PAGES[page])]
     assert [sample for sample in shown if sample.command.split()[:2] == ["gpuroom", name]] != []

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from support.fakenvml import FakeDriver
 from support.http import request
 from support.programs import eventually, free_port
@@ -63,6 +65,7 @@ class Lab:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_REMOVED_ENV_PREFIXES)}
         self.env |= self.driver.env | {
             "HOME": str(folder),
+            "TEST_LAB": str(folder),
             "GPUROOM_DATA": str(folder / "data"),
             "GPUROOM_CLAIMS_DIR": str(folder / "claims"),
             "GPUROOM_URL": f"http://127.0.0.1:{free_port()}",  # nothing listens, until a server is started
@@ -121,6 +124,12 @@ class Lab:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
+        # A queue and its jobs have sessions of their own. This variable marks the processes of this lab.
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                is_own = process.pid != os.getpid() and process.environ().get("TEST_LAB") == str(self.folder)
+                if is_own:
+                    process.kill()
         # Frees any sampler that still hangs in the driver.
         for state in self.folder.glob("*/state"):
             state.unlink()

@@ -76,10 +76,8 @@ def _deliver(service: Service, reports: Sequence[Report]) -> None:
             process.identity = structs.replace(process.identity, claim_id=process.id)
             status, facts = EXIT_STATUSES[report.node], simulated_facts(report.node, ending)
             outcome = Outcome("simulated", status, process.age_s, process.peak_bytes, facts is not None, facts)
-            run = partial(
-                record_run, claim_id=process.id, user=process.identity.user, outcome=outcome, now=ending.ended_at
-            )
-            service.writer.commit(run)
+            run = partial(record_run, claim_id=process.id, user=process.identity.user, node=report.node)
+            service.writer.commit(partial(run, outcome=outcome, now=ending.ended_at))
     for future in [service.reports.submit(Batch(FORMAT_VERSION, [report])) for report in reports]:
         future.result()
 

@@ -80,7 +80,7 @@ def test_a_bad_config_names_the_key_and_the_fix(write, text, advice):
         ("[queue]\nsize = 1", "the unknown key `queue` is ignored. It may be for a newer gpuroom"),
         ("[[alerts.overrides]]\nmodel = 'A100'", "the unknown key `alerts.overrides.model`"),
         ("[[routes]]\nwebhook = 'http://a'\nlimit = 1", "the unknown key `routes.limit`"),
-        ("[alerts]\ndisabled = ['leak', 'job_died']", "`alerts.disabled` has the unknown alert kind 'job_died'"),
+        ("[alerts]\ndisabled = ['leak', 'too_hot']", "`alerts.disabled` has the unknown alert kind 'too_hot'"),
         ('"\\u001b[2J" = 1', "the unknown key `\\x1b[2J`"),
     ],
 )
@@ -92,6 +92,6 @@ def test_an_unknown_key_gets_one_warning_that_names_it_and_the_rest_is_used(writ
 
 
 def test_a_route_for_only_an_unknown_kind_gets_no_alerts_of_known_kinds(write):
-    config = loading.load_config(write("c.toml", "[[routes]]\nwebhook = 'http://a'\nkinds = ['job_died']"))
+    config = loading.load_config(write("c.toml", "[[routes]]\nwebhook = 'http://a'\nkinds = ['too_hot']"))
     (route,) = build_settings(config, (), None).routes
     assert not route.takes("node", Finding("leak", "critical", "", ""))

@@ -43,7 +43,7 @@ def test_an_alert_is_sent_when_it_fires_rises_and_ends(story, webhook):
     story.add("node", card(10000, job(1, 8000, end=40), job(2, lambda at: 1200 if at < 20 else 1900, end=40)))
     story.run(60)
 
-    assert webhook.story() == [WARNING, CRITICAL, ("near_oom", "critical", "resolved")]
+    assert webhook.story("near_oom") == [WARNING, CRITICAL, ("near_oom", "critical", "resolved")]
     body = webhook.bodies[0]
     assert (body["version"], body["alerts"][0]["endsAt"]) == ("4", "0001-01-01T00:00:00Z")
     assert {"alertname", "kind", "severity", "node", "gpu", "user"} <= body["commonLabels"].keys()
@@ -248,7 +248,7 @@ def shared_then_left():
 
 
 def notified_owners(webhook):
-    return [(alert["labels"]["user"], alert["status"]) for alert in webhook.alerts()]
+    return [(alert["labels"]["user"], alert["status"]) for alert in webhook.alerts("near_oom")]
 
 
 def test_a_full_gpu_that_its_owner_leaves_is_a_new_alert(tell, webhook):

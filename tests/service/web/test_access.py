@@ -35,6 +35,8 @@ ALLOWED = {
     "POST runs": READERS | {"agent"},
     "GET processes": READERS,
     "GET processes/x/why": READERS,
+    "GET jobs": READERS,
+    "GET runs/x/why": READERS,
     "GET usage": READERS,
     "GET alerts": READERS,
     "POST alerts/test": ADMINS,

@@ -20,7 +20,7 @@ def test_commands_stored_before_they_were_hidden_are_hidden_too(tell):
     report(story, endings=[Ending(Process("p", identity, 60), Device("GPU-0", 0), story.now, recording)])
     assert "private" in str(story.get("processes/p/why"))
     story.settings.hide_commands = True
-    assert "private" not in str([story.get("processes"), story.get("processes/p/why")])
+    assert "private" not in str([story.get("processes"), story.get("jobs"), story.get("processes/p/why")])
 
 
 def test_an_unknown_process_list_differs_from_an_empty_one(tell):

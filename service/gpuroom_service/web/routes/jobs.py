@@ -23,10 +23,10 @@ _MAX_JOBS_AT_ONCE = 200  # Each is judged from its recording.
 
 
 def add_job_routes(routes: Routes, service: Service) -> None:
-    hide_commands = service.settings.hide_commands
+    settings = service.settings
 
     def shown(ended: Ended) -> api.ProcessView:
-        if hide_commands:  # also for processes stored before this setting was turned on
+        if settings.hide_commands:  # also for processes stored before this setting was turned on
             drop_commands(ended.ending)
         return view_of_ended(ended)
 
@@ -61,7 +61,7 @@ def add_job_routes(routes: Routes, service: Service) -> None:
             if living is not None:
                 fields = msgspec.structs.asdict(_still_running(living))
                 return answer(api.Why(**fields, process=living, exit_status=None, ending=None))
-            end = end_of_process(connection, process_id, hide_commands=hide_commands)
+            end = end_of_process(connection, process_id, hide_commands=settings.hide_commands)
         if end is None or end.ended is None:
             raise RequestError(404, "No process has this id. Its node may be silent, or its record past retention.")
         fields, process = msgspec.structs.asdict(end.postmortem()), view_of_ended(end.ended)
@@ -77,7 +77,7 @@ def add_job_routes(routes: Routes, service: Service) -> None:
         with service.database.read() as connection:
             found = find_ended_jobs(connection, wanted, page.offset, limit + 1)
             ends = [
-                (end_of_run if is_run else end_of_process)(connection, id, hide_commands=hide_commands)
+                (end_of_run if is_run else end_of_process)(connection, id, hide_commands=settings.hide_commands)
                 for is_run, id in found[:limit]
             ]
         next_offset = page.offset + limit if len(found) > limit else None
@@ -87,7 +87,7 @@ def add_job_routes(routes: Routes, service: Service) -> None:
     def get_why_of_run(run_id: Id) -> Response:
         """Why a job of `run` or `queue` ended, also if the driver never listed it."""
         with service.database.read() as connection:
-            end = end_of_run(connection, run_id, hide_commands=hide_commands)
+            end = end_of_run(connection, run_id, hide_commands=settings.hide_commands)
         if end is None:
             raise RequestError(404, "No run has this id. It may not have ended, or its record may be past retention.")
         return answer(api.RunWhy(**msgspec.structs.asdict(end.postmortem()), job=end.view()))

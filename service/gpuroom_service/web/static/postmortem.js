@@ -41,8 +41,8 @@ export function postmortem(process, ending) {
     // With holders, the evidence is long and partly repeats them, so it moves below the probe's findings.
     const hasHolders = why.holders.length > 0;
     const life = `${ending.recording?.unobserved_s ? "at least " : ""}${duration(lifeS(process))}`;
-    const verdict = verdictPanel(why, [`peak ${size(process.peak_bytes)}`, `ran for ${life}`], hasHolders ? [] : why.evidence);
-    show(findings, verdict, failingLinePanel(why), holdersPanel(why));
+    const figures = [`peak ${size(process.peak_bytes)}`, `ran for ${life}`];
+    show(findings, verdictPanel(why, figures, hasHolders ? [] : why.evidence), failingLinePanel(why), holdersPanel(why));
     show(evidence, hasHolders && panel("Evidence", bullets(why.evidence)));
     // A chart keeps its own state, so it is replaced as a whole, and only when its curves change.
     const allocator = JSON.stringify(why.allocator);

@@ -37,7 +37,7 @@ function job(process) {
 
 const ago = (process) => (process.ended_at ? `${duration(nowS() - epochS(process.ended_at))} ago` : UNKNOWN);
 
-export function processTable(processes, { ended, withGpu }) {
+export function processTable(processes, { ended = false, withGpu = false }) {
   const columns = [
     ["Command", job, "job"],
     ["User", owner],

@@ -18,9 +18,11 @@ export function runView(query, refresh, id) {
     const { job } = why;
     // The agent's report can come after the link was made. The page of the process also has the recordings.
     if (job.process) return location.replace(processAddress(job.process.id));
-    const facts = [owner(job), place(job), `ended ${moment(epochS(job.ended_at))}`].map((fact) => html("span", {}, fact));
+    const ended = `ended ${moment(epochS(job.ended_at))}`;
+    const facts = [owner(job), place(job), ended].map((fact) => html("span", {}, fact));
     const title = html("h1", { class: "command-line" }, jobName(job));
-    const figures = [`peak ${job.peak_bytes == null ? "unknown" : size(job.peak_bytes)}`, `ran for ${duration(job.duration_seconds)}`];
+    const peak = job.peak_bytes == null ? "unknown" : size(job.peak_bytes);
+    const figures = [`peak ${peak}`, `ran for ${duration(job.duration_seconds)}`];
     show(
       element,
       html("header", {}, title, html("p", { class: "note facts" }, facts, job.id && pill(job.id), statePill(job))),
