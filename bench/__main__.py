@@ -14,6 +14,8 @@ ALL = (
     "pick_time",
     "probe_cost",
     "run_cost",
+    "queue_cost",
+    "sweep_time",
     "report_cost",
     "scale",
     "page_load",

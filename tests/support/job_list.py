@@ -7,7 +7,7 @@ import psutil
 from support.programs import eventually
 
 # It notes each of its starts, and ends with the status that the test writes into its file.
-HELD_JOB = """echo "$1 $CUDA_VISIBLE_DEVICES $$" >> starts
+HELD_JOB = """echo "$1 ${CUDA_VISIBLE_DEVICES-any} $$" >> starts
 echo "job $1 has started"
 while [ ! -s "end-$1" ]; do sleep 0.05; done
 . "./end-$1"

@@ -35,7 +35,8 @@ def end_processes(
     """Send SIGTERM, and SIGKILL after `grace_s`. Returns the PIDs that are still there."""
     firsts, left = list(first_processes), list[psutil.Process]()
     for numbers, wait_s in (((signal.SIGTERM, signal.SIGCONT), grace_s), ((signal.SIGKILL,), _KILL_WAIT_S)):
-        left = list({*left, *(process for first in firsts for process in processes_of(first))})
+        # Parents come first. A shell that sees its program end would go on with its next command.
+        left = sorted({*left, *(process for first in firsts for process in processes_of(first))}, key=_depth)
         for number in numbers:
             for process in left:
                 with contextlib.suppress(psutil.Error):
@@ -46,6 +47,13 @@ def end_processes(
                 break
             time.sleep(0.05)
     return sorted(process.pid for process in left)
+
+
+def _depth(process: psutil.Process) -> int:
+    try:
+        return len(process.parents())
+    except psutil.Error:
+        return 0
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -12,6 +12,7 @@ from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.ledger.folder import FolderError
 from gpuroom_agent.ledger.server_copies import DRAINS_KEPT_S, read_server_copies
 from gpuroom_core.errors import GpuroomError, NoRoom, RequestError
+from gpuroom_core.placement.decision import describe_other_nodes
 from gpuroom_core.units import MINUTE_S, format_duration
 from gpuroom_core.wire import api
 
@@ -72,7 +73,8 @@ class RoomRequest:
             waited_s = self._waited_s()
             if waited_s >= self._wait_s:
                 headline = f"Gave up after {format_duration(self._wait_s)}. {grant.reasons[0]}"
-                raise NoRoom("no_room", [headline, *grant.reasons[1:]], _nodes_with_room(backend, request))
+                nodes = _nodes_with_room(backend, request)
+                raise NoRoom("no_room", [headline, *grant.reasons[1:], *describe_other_nodes(nodes)], nodes)
             if waited_s - printed_at_s >= _PROGRESS_EVERY_S:
                 printed_at_s = waited_s
                 self._waiter.show(f"Still waiting, after {format_duration(waited_s)}. {grant.reasons[0]}")

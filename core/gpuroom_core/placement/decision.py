@@ -91,6 +91,12 @@ def other_nodes_with_room(
     return names
 
 
+def describe_other_nodes(names: list[str]) -> list[str]:
+    """A line for a refusal, if there are any."""
+    where = f"node {names[0]} has" if len(names) == 1 else f"nodes {', '.join(names)} have"
+    return [f"The {where} room for this. `gpuroom pick --any-node` chooses among all nodes."] if names else []
+
+
 def _nodes_and_queue(
     request: PlacementRequest, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim]
 ) -> tuple[list[NodeCapacity], Queue]:

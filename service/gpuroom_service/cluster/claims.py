@@ -12,7 +12,7 @@ from gpuroom_core.errors import NoRoom, RequestError
 from gpuroom_core.placement import life_cycle
 from gpuroom_core.placement.claim_keys import id_of_secret, secret_of_key
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, is_well_formed, parse_request
-from gpuroom_core.placement.decision import other_nodes_with_room
+from gpuroom_core.placement.decision import describe_other_nodes, other_nodes_with_room
 from gpuroom_core.views import alert_view
 from gpuroom_core.wire.api import Advice, ClaimRequest, EndedRun, Grant, NodeClaim, Outcome
 from gpuroom_core.wire.claim import Claim, PlacementRequest
@@ -29,7 +29,6 @@ MAX_WAITING_CLAIMS = 2000
 # Each renewal is a commit with priority over reports. To stay below this rate, claims of running jobs get a longer TTL.
 RENEWALS_PER_S = 15
 _MAX_NAMED_NODES = 5
-_ANY_NODE = "`gpuroom pick --any-node` chooses among all nodes."
 _NO_SUCH_CLAIM = "No claim has this id; it may have ended."
 
 
@@ -178,10 +177,8 @@ class ClaimService:
             yield
         except NoRoom as refusal:
             if refusal.code != "unknown_node" and (request.node or request.uuids):
-                names = refusal.nodes_with_room = self._other_nodes_with_room(request)
-                if names:
-                    where = f"node {names[0]} has" if len(names) == 1 else f"nodes {', '.join(names)} have"
-                    refusal.reasons.append(f"The {where} room for this. {_ANY_NODE}")
+                refusal.nodes_with_room = self._other_nodes_with_room(request)
+                refusal.reasons += describe_other_nodes(refusal.nodes_with_room)
             raise
 
     def _other_nodes_with_room(self, request: PlacementRequest) -> list[str]:

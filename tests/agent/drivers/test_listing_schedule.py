@@ -25,3 +25,17 @@ def test_swings_on_a_gpu_that_the_job_was_not_given_lead_to_no_more_lists(follow
 
 def test_a_job_that_opens_such_a_gpu_is_still_seen_at_once():
     assert listed_at(lambda tick: (8 if tick < 20 else 9) * GIB, follows_changes=False) == [0, 2, 7]
+
+
+@pytest.mark.parametrize(
+    ("visible", "exits", "is_due"), [(True, True, True), (True, False, False), (False, True, False)]
+)
+def test_a_fall_in_memory_is_listed_at_once_only_if_a_process_has_exited(visible, exits, is_due):
+    pids = {100} if visible else set()
+    schedule = ListingSchedule(pids.__contains__)
+    schedule.listed(0.0, 8 * GIB, {100})
+    schedule.memory_changed(0)
+    assert not schedule.is_due(0.1)
+    if exits:
+        pids.clear()
+    assert schedule.is_due(0.2) == is_due
