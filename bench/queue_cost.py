@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from rig import Table, cpu_s, open_lab, pss_bytes
@@ -96,7 +97,7 @@ def others_gaps_s(lab):
 
 def gaps_after(lab, positions):
     times = sorted(tuple(map(float, line.split())) for line in (lab.folder / "times").read_text().splitlines())
-    assert all(earlier[1] < later[0] for earlier, later in zip(times, times[1:], strict=False)), "two jobs overlapped"
+    assert all(earlier[1] < later[0] for earlier, later in pairwise(times)), "two jobs overlapped"
     return [times[position + 1][0] - times[position][1] for position in positions]
 
 

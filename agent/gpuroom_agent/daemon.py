@@ -14,6 +14,7 @@ from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.ledger.ledger_sync import LedgerSync
 from gpuroom_agent.monitor import Monitor, Observation
 from gpuroom_agent.private_files import make_private_folder
+from gpuroom_agent.processes.oom_check import OomCheck
 from gpuroom_agent.report_sender import ReportSender
 from gpuroom_agent.reporter import Reporter
 from gpuroom_agent.saved_state import load_state, save_state
@@ -62,7 +63,7 @@ class Agent:
         self._sender = ReportSender(send, self._spool, source.now, state.clock_offset_s, self._after_report)
         copy_name = hashlib.sha256(os.fsencode(f"{os.getuid()} {folder.resolve()}")).hexdigest()[:12]
         self._ledger = LedgerSync(ClaimsFolder(), copy_name, send_run)
-        self._saved_at = 0.0
+        self._oom_check, self._saved_at = OomCheck(), 0.0
         self._saved_essentials: object = None
         self._problems: set[str] = set()
 
@@ -92,6 +93,8 @@ class Agent:
         now, reading, sender = observation.at, observation.reading, self._sender
         reading.managed, reading.clock_error_s = self._settings.managed, sender.clock_error_s
         reading.dropped_reports = self._spool.dropped
+        if not self._hides_commands():
+            self._oom_check.mark(observation.endings, now)
         report = self._reporter.report(observation, last=last)
         report.ledger = self._ledger.take(reading.gpus)
         sender.post(without_commands(report) if self._hides_commands() else report)

@@ -16,6 +16,7 @@ _OPTION = re.compile(r"--?[A-Za-z][\w.-]*|[0-9]?[<>]+&?|&>+")
 # `--lr=0.1`, `-b32`, `lr=0.1` as Hydra takes it, and `SEED=1` before a program.
 _NAME_AND_VALUE = re.compile(r"""(-[A-Za-z])[0-9.]+|['"]?([-+~]{0,2}[A-Za-z_][\w./@-]*)=.*""", re.DOTALL)
 _SCRIPT = re.compile(r""".+\.(?:py|sh|bash|ipynb|jl|lua|R)['"]?""")
+_WORTH_CUTTING_CHARS = 20
 _CODE_OPTIONS = ("-m", "-c")
 
 
@@ -52,13 +53,14 @@ def shorten_to_differences(lines: Sequence[str]) -> list[str]:
     """For commands of one family: the script's name, and the arguments that not all of them have."""
     parsed = [arguments_of(line) for line in lines]
     counts = Counter(text for found in parsed for text in {each.text for each in found})
-    if all(count == len(lines) for count in counts.values()):
+    common_chars = sum(len(text) for text, count in counts.items() if count == len(lines))
+    if common_chars < _WORTH_CUTTING_CHARS or all(count == len(lines) for count in counts.values()):
         return list(lines)
     programs = [each.text for each in parsed[0] if each.is_program]
-    name = next((text for text in programs if _SCRIPT.fullmatch(text)), programs[-1] if programs else "")
-    short_name = name.rpartition("/")[2] if name.isprintable() and " " not in name else programs[0]
+    scripts_and_modules = (text for text in programs if _SCRIPT.fullmatch(text) or f"-m {text}" in lines[0])
+    name = next(scripts_and_modules, programs[0] if programs else "")
     return [
-        " ".join([short_name, "…", *(each.text for each in found if counts[each.text] < len(lines))])
+        " ".join([name.rpartition("/")[2], "…", *(each.text for each in found if counts[each.text] < len(lines))])
         for found in parsed
     ]
 

@@ -81,3 +81,8 @@ def redact_command(arguments: Sequence[str]) -> str:
         if length > MAX_TEXT_CHARS:
             break
     return printable(" ".join(shown), MAX_TEXT_CHARS)
+
+
+def redact_shell_line(line: str) -> str:
+    # Without the space, a line that starts with `KEY=` would be taken for one secret value.
+    return redact_command([f" {line}"]).lstrip()

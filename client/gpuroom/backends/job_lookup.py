@@ -22,7 +22,8 @@ def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
     except GpuroomError as error:
         if not is_outage(error):
             raise
-        raise GpuroomError(f"`gpuroom run` has no record of such a job here. {error} Or give --log FILE.") from None
+        message = f"`gpuroom run` has no record of such a job here. {error} Or give --log FILE."
+        raise GpuroomError(message + _hint_at_id(query)) from None
     if own and on_server and _is_same_job(own, on_server):
         own.ending = own.ending or on_server.ending
         return own
@@ -32,8 +33,14 @@ def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
     if not records:
         job, user = query.job, query.user or my_name()
         wanted = f"No process, Slurm job or pod '{job}'" if job else f"No ended job of {user}"
-        raise GpuroomError(f"{wanted} is on record. If it died before it reached a GPU, give its output with --log.")
+        message = f"{wanted} is on record. If it died before it reached a GPU, give its output with --log."
+        raise GpuroomError(message + _hint_at_id(query))
     return max(records, key=lambda record: (record.running is not None, record.ended_at))
+
+
+def _hint_at_id(query: JobQuery) -> str:
+    job = query.job or ""
+    return f" For a job of `gpuroom jobs`, write j{job}." if job.isdecimal() and len(job) <= 4 else ""
 
 
 def _is_same_job(own: JobRecord, on_server: JobRecord) -> bool:

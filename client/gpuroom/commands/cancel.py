@@ -7,7 +7,7 @@ import click
 
 from gpuroom.commands.options import DURATION, config_option
 from gpuroom.config.loading import load_config
-from gpuroom.jobs.queues import served_submissions
+from gpuroom.jobs.queues import describe_suspension, served_submissions
 from gpuroom.jobs.records import ACTIVE_STATES
 from gpuroom.jobs.stopping import GRACE_S, end_jobs, mark_stopped
 from gpuroom.jobs.store import JobStore
@@ -39,6 +39,7 @@ def command(
         ]
         ended = [job for job in jobs if job.state not in ACTIVE_STATES]
         active = sorted({job.number: job for job in jobs if job.state in ACTIVE_STATES}.items())
+        suspension = describe_suspension(store)
         with_process = mark_stopped(tables, [job for _, job in active], "cancelled")
     for job in ended:
         print_stderr(f"{job.id} has already ended. Its state is '{job.state}'.")
@@ -48,8 +49,8 @@ def command(
     elif not jobs:
         click.echo("You have no such job to cancel.")
     if left_ids:
-        print_stderr(
-            f"Not yet ended: {some_of(left_ids, 12)}. A process that hangs in the driver cannot be killed, and one in "
-            "another container cannot be reached from here."
-        )
+        reasons = suspension or [
+            "Its `run` may be suspended. Or a process hangs in the driver, or is in another container."
+        ]
+        print_stderr(f"Not yet ended: {some_of(left_ids, 12)}.", *reasons)
         sys.exit(1)

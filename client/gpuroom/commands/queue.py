@@ -1,6 +1,8 @@
 """gpuroom queue"""
 
+import os
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 import click
@@ -27,7 +29,19 @@ queue_options = stacked(
 )
 
 
-@click.command("queue")
+class _Queue(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for word, following in pairwise(args):
+            if word == "--wait" and os.path.isfile(following):
+                raise click.UsageError("A queue always waits for room. Remove --wait, or give it a limit, such as 8h.")
+            if word == "--" and following != args[-1]:
+                raise click.UsageError(
+                    "`queue` takes a file. For one command: echo 'python train.py' | gpuroom queue -"
+                )
+        return super().parse_args(ctx, args)
+
+
+@click.command("queue", cls=_Queue)
 @click.argument("file", type=click.File("rb"), required=False)
 @queue_options
 @click.option("--resume", "resumes", is_flag=True, help="Go on with a queue that was stopped or killed.")

@@ -65,7 +65,7 @@ def _run_listed(launch: Launch, gpu_query: VisibleGpuQuery, options: SelectionOp
     except NoRoom as refusal:
         print_refusal(refusal)
         if options.wait_s and refusal.code == "no_room":
-            entry.end_without_start(EXIT_NO_ROOM, "no room within its --wait", " ".join(refusal.reasons))
+            entry.end_without_start(EXIT_NO_ROOM, "no room within its --wait", "\n".join(refusal.reasons))
         else:
             entry.remove()
         return EXIT_NO_ROOM

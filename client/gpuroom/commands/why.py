@@ -21,7 +21,6 @@ from gpuroom.jobs.following import follow_on_server, follow_process, wait_for_en
 from gpuroom.jobs.listing import current_job
 from gpuroom.jobs.records import number_of
 from gpuroom.jobs.store import JobStore
-from gpuroom.launch.error_file import ErrorFile
 from gpuroom.launch.run_options import RunFlags
 from gpuroom.notify.reporting import deliver, needs_message, report_failure
 from gpuroom.notify.sending import check_urls
@@ -30,6 +29,7 @@ from gpuroom.terminal.messages import print_json, print_stderr
 from gpuroom.terminal.postmortem_view import print_postmortem
 from gpuroom_agent.ledger.job_process import JobProcess
 from gpuroom_agent.processes.accounts import my_name
+from gpuroom_agent.processes.error_file import ErrorFile
 from gpuroom_core.postmortem.failure_log import read_failure
 from gpuroom_core.postmortem.log_match import figures_agree
 from gpuroom_core.postmortem.outcome import describe_briefly, has_died
@@ -122,6 +122,8 @@ def _follow(
     name, node = query.job or "", query.node or node_name(config)
     is_pid = name.isascii() and name.isdecimal()
     process = JobProcess.of(int(name)) if is_pid and chooser.is_this_node(query.node) else None
+    if is_pid and process is None and chooser.is_this_node(query.node):
+        print_stderr(f"No process on this machine has the PID {name}, so gpuroom looks in its records.")
     end = follow_process(chooser, process, node) if process else follow_on_server(chooser, query)
     postmortem = _explain_record(end.record, end.failure, has_log=end.log_was_read)
     _print(postmortem, end.record, as_json=as_json)

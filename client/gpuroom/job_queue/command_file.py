@@ -18,9 +18,12 @@ MAX_COMMAND_CHARS = 16 * KIB
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "in", "esac", "select"}
 # On a line of its own, each of these would have no effect on the other lines.
 _SETUP = re.compile(
-    r"(?:cd|pushd|export|unset|set|ulimit|umask|module|ml)(?: .*)?|(?:\.|source) \S*(?:activate|rc)\b.*"
+    r"(?:cd|pushd|popd|export|declare|unset|set|shopt|alias|ulimit|umask|module|ml)(?: .*)?|(?:\.|source) \S+"
+    r"""|(?:conda|mamba|micromamba|source) activate\b.*|eval "?SUBSTITUTION"?""",
 )
-_ACTIVATION = re.compile(r"(?:conda|mamba|micromamba|source) activate\b.*")
+_CONTINUING = ("&&", "|")
+_FUNCTION = re.compile(r"(?:function )?[\w-]+ ?\(\) ?\{.*\}")
+_CHOOSES_GPUS = re.compile(r"""CUDA_VISIBLE_DEVICES=['"]?(?!\$\{?CUDA_VISIBLE_DEVICES)[\w$`]""")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*", re.DOTALL)
 
 
@@ -50,14 +53,22 @@ def read_commands(file: BinaryIO, name: str) -> list[str]:
 
 def _joined_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Each command, with the number of its first line."""
-    start, begun = 0, ""
+    start, begun, indent, is_after_comment = 0, "", 0, False
     for number, line in enumerate([*lines, ""], 1):
-        if line.lstrip().startswith("#"):  # People also comment out one line of a continued command.
+        if line.lstrip().startswith("#"):
+            is_after_comment = True
             continue
-        start, text = start if begun else number, begun + line.rstrip()
+        # People comment out one line of a continued command. If that was its last, a new command starts here.
+        own_indent = len(line) - len(line.lstrip())
+        is_new = is_after_comment and own_indent <= indent and not line.lstrip().startswith("-")
+        if begun and is_new and not begun.rstrip().endswith(_CONTINUING):
+            yield start, begun.rstrip()
+            begun = ""
+        start, indent = (start, indent) if begun else (number, own_indent)
+        text, is_after_comment = begun + line.rstrip(), False
         text = without_comment(text).strip() if "#" in line and len(text) <= MAX_COMMAND_CHARS else text.lstrip()
         backslashes = len(text) - len(text.rstrip("\\"))
-        if line.strip() and len(text) <= MAX_COMMAND_CHARS and (backslashes % 2 or text.endswith(("&&", "|"))):
+        if line.strip() and len(text) <= MAX_COMMAND_CHARS and (backslashes % 2 or text.endswith(_CONTINUING)):
             begun = text[:-1] if backslashes else f"{text} "
             continue
         # A script that starts its jobs with `&` ends with `wait`. The queue does the work of both.
@@ -69,15 +80,18 @@ def _joined_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
 def _find_mistake(command: str, checked_shapes: set[str]) -> str | None:
     if len(command) > MAX_COMMAND_CHARS:
         return f"The command is longer than the limit of {MAX_COMMAND_CHARS:,} characters. Put it into a script."
-    parts = list(simple_commands(command))
+    parts = list(simple_commands(re.sub(r"(?:\$|(?<==))\([^()]*\)", "SUBSTITUTION", command)))
     if command.startswith("-"):
         return "It starts with an option. If it continues the line before, end that line with a backslash."
-    if parts and all(map(_only_prepares, parts)):
+    others = [words for words in parts if not _only_prepares(words)]
+    if _FUNCTION.fullmatch(command) or (
+        parts and _only_prepares(parts[-1]) and all(words[0] == "mkdir" for words in others)
+    ):
         return (
             "Each line runs in its own shell, so this line would not affect the others. Run it before "
             "`gpuroom queue`, which keeps your folder and environment, or join it to each command with &&."
         )
-    if any(re.match(r"""CUDA_VISIBLE_DEVICES=['"]?[0-9]""", word) for words in parts for word in words):
+    if any(_CHOOSES_GPUS.match(word) for words in parts for word in words):
         return (
             "gpuroom chooses the GPUs, so remove CUDA_VISIBLE_DEVICES. To allow only some, set it for `gpuroom queue`."
         )
@@ -87,8 +101,7 @@ def _find_mistake(command: str, checked_shapes: set[str]) -> str | None:
 
 
 def _only_prepares(words: list[str]) -> bool:
-    text = " ".join(words)
-    return bool(_SETUP.fullmatch(text) or _ACTIVATION.fullmatch(text) or all(map(_ASSIGNMENT.fullmatch, words)))
+    return bool(_SETUP.fullmatch(" ".join(words)) or all(map(_ASSIGNMENT.fullmatch, words)))
 
 
 def _find_syntax_error(command: str, checked_shapes: set[str]) -> str | None:

@@ -34,10 +34,10 @@ def stay_with(store: JobStore, queued: Queued) -> int:
 
 def _serve(store: JobStore, queued: Queued, lock_descriptor: int, stop: StopRequest) -> None:
     runner = Runner(store, lock_descriptor, queued.revision, stop)
-    if not runner.run():
+    if not runner.run(queued.submissions):
         # Ctrl-C is meant for this command's jobs, and not for those that were added from elsewhere.
         is_ctrl_c = stop.number == signal.SIGINT
-        if runner.stop(queued.submissions if is_ctrl_c else None, with_digest=not is_ctrl_c):
+        if not stop.number or runner.stop(queued.submissions if is_ctrl_c else None, with_digest=not is_ctrl_c):
             with store.transaction() as tables:
                 revision = tables.revision()
             pid = start_detached(store, lock_descriptor, revision)

@@ -1,5 +1,7 @@
 """Choose the job that asks for room next. Only that one has a waiting claim, so the queue takes turns with others."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 
 from gpuroom.jobs.records import ListedJob, Submission
@@ -8,6 +10,7 @@ from gpuroom.jobs.tables import JobTables
 from gpuroom.launch.visibility import VisibleGpu, allowed
 from gpuroom_core.placement.choice import excluded
 from gpuroom_core.placement.room import NodeCapacity
+from gpuroom_core.units import MAX_DURATION_S
 from gpuroom_core.wire.claim import PlacementRequest
 
 
@@ -17,14 +20,19 @@ class Plan(Struct):
     sweep: SweepSize
     used_uuids: frozenset[str] | None  # the queue's GPUs, if `--max-gpus` restricts the job's choice
 
+    @property
+    def gives_up_at(self) -> float:
+        """For the first attempt. The time for which the queue was stopped does not count."""
+        return max(self.job.submitted_at, self.submission.resumed_at) + (self.submission.flags.wait or MAX_DURATION_S)
+
     def asks_like(self, other: "Plan") -> bool:
         return (self.sweep.peak_bytes, self.used_uuids) == (other.sweep.peak_bytes, other.used_uuids)
 
 
-def plan_next(tables: JobTables, submissions: list[int], now: float) -> Plan | None:
-    """The first waiting job, except for those that wait to learn their size from a job that runs alone."""
+def plan_next(tables: JobTables, submissions: list[int], now: float, skipped: Collection[int] = ()) -> Plan | None:
+    """The first waiting job, except for those that wait to learn their size, and those of `skipped` submissions."""
     learning: set[tuple[int, str]] = set()
-    for number, submission, family in tables.waiting_in(submissions):
+    for number, submission, family in tables.waiting_in([number for number in submissions if number not in skipped]):
         if (submission, family) not in learning and (plan := plan_for(tables, number, submissions, now)):
             if plan.sweep.measuring is None:
                 return plan
@@ -40,8 +48,7 @@ def plan_for(tables: JobTables, number: int, submissions: list[int], now: float)
         return None
     flags = submission.flags
     sweep = learn_from_sweep(tables, job, now) if flags.mem == "auto" and not job.next_attempt else SweepSize()
-    own = (other for other in tables.in_state("running") if other.submission in submissions)
-    used = frozenset(uuid for other in own for uuid in other.gpus)
+    used = frozenset(uuid for other in tables.in_state("running", submissions) for uuid in other.gpus)
     is_restricted = flags.max_gpus is not None and len(used) + flags.count > flags.max_gpus
     return Plan(job, submission, sweep, used if is_restricted else None)
 

@@ -10,7 +10,7 @@ from gpuroom.jobs.store import JobStore
 from gpuroom.jobs.tables import JobTables
 from gpuroom.launch.own_errors import harmless
 from gpuroom.launch.threads import start_thread
-from gpuroom.notify.reporting import deliver, needs_message, report_failure
+from gpuroom.notify.reporting import deliver, likeness, needs_message, report_failure
 from gpuroom.notify.sending import Message
 from gpuroom.notify.texts import describe_queue_end
 
@@ -28,7 +28,7 @@ class QueueMessages:
         submission = tables.submission(job.submission or 0) if needs_message(job) else None
         urls = submission.flags.notify_urls(submission.config) if submission else ()
         # If the receiver is down, each of forty like failures must not wait for its own tries.
-        if submission and urls and (kind := (urls, job.outcome)) not in self._failures:
+        if submission and urls and (kind := (urls, likeness(job))) not in self._failures:
             node, self._failures[kind] = node_name(submission.config), None
             self._tasks.put(lambda: report_failure(self._store, job, urls, node, _PAUSES_S))
             self._tasks.put(lambda: self._failures.pop(kind))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -10,7 +11,6 @@ import time
 from collections.abc import Callable
 
 import psutil
-from msgspec import structs
 
 from gpuroom.backends.run_records import command_key
 from gpuroom.config.loading import node_name
@@ -18,13 +18,14 @@ from gpuroom.config.thresholds import build_policy
 from gpuroom.job_queue.planning import Plan, allowed_uuids
 from gpuroom.job_queue.shell import shell_command
 from gpuroom.jobs.entry import JobEntry
+from gpuroom.jobs.processes import processes_of
 from gpuroom.jobs.store import JobStore, StoreError, open_private
 from gpuroom.launch.attempt import Attempt
-from gpuroom.launch.error_file import ErrorFile
 from gpuroom.launch.job import shell_status
 from gpuroom.launch.learned_size import select_with_learned_size
 from gpuroom.launch.node_watch import NodeWatch, SharedDriver
 from gpuroom.launch.own_errors import harmless
+from gpuroom.launch.retrying import request_for, room_of
 from gpuroom.launch.run_options import Launch, Request
 from gpuroom.launch.selection import GpuSelector, Selection
 from gpuroom.launch.supervision import print_choice
@@ -33,6 +34,7 @@ from gpuroom.launch.waiting import Waiter
 from gpuroom.terminal.messages import messages_to, print_stderr
 from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.ledger.node_claims import read_node_claims
+from gpuroom_agent.processes.error_file import ErrorFile
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.units import MAX_DURATION_S
 
@@ -44,6 +46,8 @@ trap : HUP INT QUIT TERM USR1 USR2
 status=$?
 echo $status >"$0"
 exit $status"""
+# A helper such as TensorBoard never reaches the GPU, and must not keep the room for ever.
+_REACH_GPU_S = 120
 
 
 class QueuedAttempt:
@@ -58,13 +62,14 @@ class QueuedAttempt:
         # Python would hold back the job's output, and `logs -f` would show nothing.
         environment = {"PYTHONUNBUFFERED": "1"} | submission.variables() | {"GPUROOM_JOB": plan.job.id}
         self._launch = Launch(
-            shell_command(command),
+            shell_command(command, pipefail=_pipes_only_into_tee(command)),
             command_key(_words(command), folder),
             config,
             build_policy(config.alerts),
             submission.flags.run_options(config),
             environment,
             folder,
+            plan.job.id,
         )
 
     def select(self, waiter: Waiter, warn: Callable[[str], None]) -> tuple[Selection, Request]:
@@ -72,7 +77,7 @@ class QueuedAttempt:
         plan, driver = self._plan, SharedDriver(self._watch)
         flags, retry = plan.submission.flags, plan.job.next_attempt
         options = flags.selection_options(self._launch.environment)
-        left_s = plan.job.submitted_at + (flags.wait or MAX_DURATION_S) - time.time()
+        left_s = plan.gives_up_at - time.time()
         options.wait_s = MAX_DURATION_S if retry else max(0.0, left_s)
         if plan.used_uuids is not None:
             reading = driver.read().reading
@@ -81,9 +86,8 @@ class QueuedAttempt:
             options.among = allowed_uuids(plan, plan.used_uuids, node)
         selector = GpuSelector(self._launch.config, driver, driver=driver, warn=warn)
         if retry:
-            policy = "exclusive" if retry.is_exclusive else options.request.policy
-            options.request = structs.replace(options.request, mem=retry.mem, policy=policy)
-            return selector.select(options, waiter), Request(options, retry.size)
+            request = request_for(retry, options)
+            return selector.select(request.options, waiter), request
         if flags.mem != "auto":
             return selector.select(options, waiter), Request.of(options)
         key, say = self._launch.key, self._early_messages.append
@@ -140,9 +144,11 @@ class QueuedAttempt:
             self.entry.end_without_start(126, "its folder cannot be entered", summary)
             return None
         assert shell.stdin is not None
-        is_listed = False
+        is_listed, may_retry = False, attempt.number <= (launch.options.retries or 0)
         try:
-            if is_listed := self.entry.start(attempt, shell.pid, log_start_bytes):
+            gpus = SharedDriver(self._watch).read().reading.gpus
+            retry_room = room_of(attempt.request, attempt.selection, gpus, None) if may_retry else None
+            if is_listed := self.entry.start(attempt, shell.pid, log_start_bytes, retry_room):
                 attempt.selection.own.name_own_process(shell.pid)
                 attempt.watch(shell.pid, lambda number: _signal_job(attempt, shell.pid, number), self._watch)
                 with contextlib.suppress(BrokenPipeError):  # It has just been cancelled.
@@ -158,7 +164,26 @@ class QueuedAttempt:
             if (code := shell.wait()) < 0:
                 with contextlib.suppress(OSError):  # Its room is about to be given away, so nothing may be left.
                     os.killpg(shell.pid, signal.SIGKILL)
+            elif code == 0:
+                self._wait_for_background_programs(attempt, shell.pid)
             self.entry.end(attempt.finish(shell_status(code), self.entry.listed()))
+
+    def _wait_for_background_programs(self, attempt: Attempt, shell_pid: int) -> None:
+        """A program that the line has started with `&` needs the claim, if it uses the GPU or is about to."""
+        ended_at, pause_s = time.monotonic(), 0.05
+        while _has_members(shell_pid) and processes_of(self.entry.job.process):
+            if not attempt.running_pids() and time.monotonic() - ended_at > _REACH_GPU_S * (not attempt.peak_bytes):
+                return
+            time.sleep(pause_s := min(0.5, 2 * pause_s))
+
+
+def _has_members(group: int) -> bool:
+    """Quicker than a look at all processes, but zombies count too."""
+    try:
+        os.killpg(group, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def _signal_job(attempt: Attempt, shell_pid: int, number: int) -> None:
@@ -166,6 +191,12 @@ def _signal_job(attempt: Attempt, shell_pid: int, number: int) -> None:
     with contextlib.suppress(psutil.Error):
         for pid in attempt.running_pids() or [child.pid for child in psutil.Process(shell_pid).children()]:
             os.kill(pid, number)
+
+
+def _pipes_only_into_tee(command: str) -> bool:
+    """`| tee log` would hide the job's status. In other pipes, such as `yes | …`, a failure can be normal."""
+    receivers = re.findall(r"(?<!\|)\|&?\s*([^\s|]\S*)", command)
+    return bool(receivers) and set(receivers) == {"tee"}
 
 
 def _words(command: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The loop of a queue's one process. All of its state is in the job list, so another process can go on with it."""
 
 import contextlib
+import ctypes
 import os
 import threading
 import time
@@ -11,7 +12,8 @@ from gpuroom.job_queue.queue_messages import QueueMessages
 from gpuroom.job_queue.queued_attempt import QueuedAttempt
 from gpuroom.job_queue.room_waiter import TICK_S, RoomWaiter
 from gpuroom.job_queue.stop_request import StopRequest
-from gpuroom.jobs.queues import own_allocation
+from gpuroom.jobs.entry import JobEntry
+from gpuroom.jobs.queues import own_allocation, sign_queue_lock
 from gpuroom.jobs.records import ACTIVE_STATES, ListedJob
 from gpuroom.jobs.stopping import GRACE_S, end_jobs, mark_stopped
 from gpuroom.jobs.store import JobStore, StoreError
@@ -22,11 +24,13 @@ from gpuroom.notify.sending import Message
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import EXIT_NO_ROOM, GpuroomError, NoRoom
 from gpuroom_core.text import counted
+from gpuroom_core.units import KIB
 
 _READ_LIST_EVERY_S = 0.3
 # Time alone can change a plan, and it ends the jobs of a queue that was killed.
 _PLAN_EVERY_S = 1.0
 _PAUSE_AFTER_ERROR_S = 5.0
+_M_MMAP_THRESHOLD = -3
 
 
 class _PlanChanged(Exception):
@@ -36,6 +40,7 @@ class _PlanChanged(Exception):
 class Runner:
     def __init__(self, store: JobStore, lock_descriptor: int, revision: int, stop: StopRequest) -> None:
         """It has the queue's lock, and closes that when the queue has ended."""
+        _give_back_large_blocks()
         self._store, self._lock_descriptor, self._stop = store, lock_descriptor, stop
         self._progress, self._messages = Progress(revision), QueueMessages(store)
         self._watch = NodeWatch(os.uname().nodename, needs_driver=True)
@@ -43,17 +48,22 @@ class Runner:
         self._plan: Plan | None = None
         self._digests: dict[str, Message] | None = None  # None until the queue has ended
         self._read_at = self._planned_at = float("-inf")
+        self._skipped_until: dict[int, float] = {}  # by submission
         self._said: set[str] = set()
         self._problem: str | None = ""
+        self._awaited: list[int] | None = None
+        self._known_submissions: set[int] = set()
+        with contextlib.suppress(OSError):
+            sign_queue_lock(lock_descriptor)
 
-    def run(self) -> bool:
-        """Returns True when no job is left, and False when a signal has come."""
-        while self._digests is None and not self._stop.number:
+    def run(self, awaited: list[int] | None = None) -> bool:
+        """Returns True when no job is left. Returns False after a signal, or when `awaited` submissions have ended."""
+        self._awaited = awaited
+        while self._digests is None and not (self._stop.number or self._awaited == []):
             try:
                 self._read_list(at_once=self._plan is not None)
                 if self._plan:
                     self._start(self._plan)
-                    self._set_problem(None)
                 else:
                     time.sleep(TICK_S)
             except _PlanChanged:
@@ -91,13 +101,19 @@ class Runner:
             now, submissions, self._planned_at = time.time(), tables.submissions_in(own_allocation()), self._read_at
             settle_unwatched(self._store, tables, now)
             news = self._progress.take_news(tables, submissions)
-            for job in news:
+            # A resumed queue can have jobs that failed while it had no process.
+            joined, self._known_submissions = set(submissions) - self._known_submissions, set(submissions)
+            for job in [*tables.in_state("failed", joined), *news]:
                 self._messages.note_end(tables, job)
             # The job that has asked for room keeps its place in the line, even if an earlier one now waits to retry.
             kept = self._plan and plan_for(tables, self._plan.job.number, submissions, now)
-            self._plan = kept or plan_next(tables, submissions, now)
+            skipped = [number for number, until in self._skipped_until.items() if time.monotonic() < until]
+            self._plan = kept or plan_next(tables, submissions, now, skipped)
             if not (self._plan or running) and tables.states_of(submissions).keys().isdisjoint(ACTIVE_STATES):
                 self._end(tables, submissions)
+            # While this process watches a job, it stays, because only it can write that job's full post-mortem.
+            if self._awaited and not running and tables.states_of(self._awaited).keys().isdisjoint(ACTIVE_STATES):
+                self._awaited, self._plan = [], None
         print_news(news)
 
     def _end(self, tables: JobTables, submissions: list[int]) -> None:
@@ -122,23 +138,32 @@ class Runner:
         def note_reason(headline: str, *reasons: str) -> None:
             self._set_problem(None)
             with attempt.entry.changing() as job:
-                _note_wait(job, headline, reasons)
+                _note_wait(job, plan, [headline, *reasons])
             if not self._threads:
                 print_stderr(f"{plan.job.id}: {headline}", *reasons)
 
         try:
             selection, request = attempt.select(RoomWaiter(self._watch, check_plan, note_reason), self._warn_once)
-        except NoRoom as refusal:
-            if refusal.code == "unknown_node":
-                raise
-            if refusal.code == "never_fits" and plan.used_uuids is not None:  # It may fit once the queue's GPUs change.
-                time.sleep(_PLAN_EVERY_S)
-                return
-            outcome = "no room within its --wait" if refusal.code == "no_room" else "can never fit here"
-            attempt.entry.end_without_start(EXIT_NO_ROOM, outcome, " ".join(refusal.reasons))
+        except GpuroomError as error:
+            self._after_refusal(plan, attempt.entry, error)
             return
         if thread := attempt.start(selection, request):
             self._threads.append(thread)
+        self._set_problem(None)
+
+    def _after_refusal(self, plan: Plan, entry: JobEntry, error: GpuroomError) -> None:
+        reasons = "\n".join(error.reasons) if isinstance(error, NoRoom) else str(error)
+        if error.code == "never_fits" and plan.used_uuids is None:
+            entry.end_without_start(EXIT_NO_ROOM, "can never fit here", reasons)
+        elif time.time() >= plan.gives_up_at and not plan.job.attempts:
+            entry.end_without_start(EXIT_NO_ROOM, "no room within its --wait", reasons)
+        elif error.code == "never_fits":  # It can fit once the queue's own GPUs change.
+            time.sleep(_PLAN_EVERY_S)
+        else:
+            # Each submission has its own server and token, so the others may still work.
+            self._set_problem(f"Your queue cannot start {plan.job.id} now, and keeps trying. {error}")
+            self._skipped_until[plan.job.submission or 0] = time.monotonic() + _PAUSE_AFTER_ERROR_S
+            self._plan = None
 
     def _warn_once(self, text: str) -> None:
         if text.startswith("warning") and text not in self._said:
@@ -159,7 +184,7 @@ def stop_submissions(store: JobStore, submissions: list[int] | None, stop: StopR
     with store.transaction() as tables:
         stopped = tables.submissions_in(own_allocation()) if submissions is None else submissions
         tables.move_submissions(stopped, None)
-        running = [job for job in tables.in_state("running") if job.submission in stopped and not job.stop_as]
+        running = [job for job in tables.in_state("running", stopped) if not job.stop_as]
         mark_stopped(tables, running, "interrupted")
     if running:
         print_stderr(f"Stopping {counted(len(running), 'job')}. Those that still run in {GRACE_S:.0f} s are killed.")
@@ -167,6 +192,17 @@ def stop_submissions(store: JobStore, submissions: list[int] | None, stop: StopR
     return stopped
 
 
-def _note_wait(job: ListedJob, headline: str, reasons: tuple[str, ...]) -> None:
-    if job.state == "waiting" and not job.attempts:
-        job.outcome, job.summary = "no room yet", " ".join([headline, *reasons])
+def _give_back_large_blocks() -> None:
+    """The hash of each command takes 16 MiB. By default glibc keeps such a block once it has been needed twice."""
+    with contextlib.suppress(AttributeError):  # Other C libraries do not have the setting, and do not need it.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 * KIB)
+
+
+def _note_wait(job: ListedJob, plan: Plan, reasons: list[str]) -> None:
+    if job.state != "waiting" or job.attempts:
+        return
+    job.outcome, job.summary = "no room yet", "\n".join(reasons)
+    if plan.used_uuids is not None:
+        flag = f"--max-gpus {plan.submission.flags.max_gpus}"
+        job.outcome += f" within {flag}"
+        job.summary += f"\nBecause of {flag}, the job cannot choose among all GPUs."

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from gpuroom.config.schema import ConfigFile
 from gpuroom.config.thresholds import build_policy
-from gpuroom.jobs.queues import own_allocation, stopped_queues
+from gpuroom.jobs.queues import describe_suspension, own_allocation, served_submissions, stopped_queues
 from gpuroom.jobs.records import ACTIVE_STATES, FAILED_STATES, ListedJob, Submission, family_key, job_id
 from gpuroom.jobs.store import JobStore, try_lock
 from gpuroom.jobs.tables import JobTables
@@ -79,9 +79,12 @@ def resume(store: JobStore) -> Queued:
     with store.transaction() as tables:
         settle_unwatched(store, tables, time.time())
         if not (stopped := stopped_queues(store, tables)):
+            if served_submissions(store, tables):
+                raise GpuroomError(" ".join(describe_suspension(store)) or "Your queue is already running.")
             raise GpuroomError("No queue of yours is stopped here. `gpuroom rerun` starts failed jobs again.")
-        joining, counts = _Joining(store, tables), tables.states_of(stopped[-1])
-        joining.take_over(stopped[-1])
+        chosen = max(reversed(stopped), key=lambda numbers: "waiting" in tables.states_of(numbers))
+        joining, counts = _Joining(store, tables), tables.states_of(chosen)
+        joining.take_over(chosen)
         if counts.get("interrupted"):
             interrupted = counted(counts["interrupted"], "job")
             joining.notes.append(
@@ -146,6 +149,7 @@ class _Joining:
         self._own += numbers
         for number in numbers:
             if submission := self._tables.submission(number):
+                submission.resumed_at = time.time()
                 self._tables.save_submission(number, _in_own_allocation(submission))
 
     def finish(self, headline: str) -> Queued:
@@ -156,7 +160,7 @@ class _Joining:
                 f"A stopped queue still has {counted(waiting, 'waiting job')}. `gpuroom queue --resume` starts them, "
                 "and `gpuroom cancel --stopped` removes them."
             )
-        notes = list(dict.fromkeys(self.notes))
+        notes = [*dict.fromkeys(self.notes), *describe_suspension(self._store)]
         return Queued(self._own, self._lock_descriptor, self._tables.revision(), headline, notes)
 
     def _with_queue_flags(self, submission: Submission) -> Submission:
@@ -177,19 +181,21 @@ class _Joining:
 
 
 def _last_failed_jobs(tables: JobTables) -> list[ListedJob]:
-    """Those of the latest queue that has any. A queue whose jobs have all finished is no longer in the list."""
-    for queue in sorted({queue for queue, _ in tables.queues().values()}, reverse=True):
-        jobs = tables.of_submissions(tables.submissions_of_queue(queue))
-        if failed := [job for job in jobs if job.state in FAILED_STATES and job.rerun_as is None]:
-            return failed
-        if any(job.state in FAILED_STATES for job in jobs):
-            break
-    raise GpuroomError("Your last queue has no failed job that is left to run again. Name jobs, as in `rerun j12`.")
+    queue = max((queue for queue, _ in tables.queues().values()), default=0)
+    jobs = tables.of_submissions(tables.submissions_of_queue(queue))
+    if failed := [job for job in jobs if job.state in FAILED_STATES and job.rerun_as is None]:
+        return failed
+    raise GpuroomError(
+        "Your last queue has no failed job that is left to run again. To run other jobs again, name them, as in "
+        "`gpuroom rerun j12`. `gpuroom jobs --failed` lists them."
+    )
 
 
 def _submission_to_rerun(tables: JobTables, job: ListedJob, changed_flags: Mapping[str, Any]) -> Submission:
     if job.state in ACTIVE_STATES:
         raise GpuroomError(f"{job.id} is still {job.state}. To start it afresh, first run `gpuroom cancel {job.id}`.")
+    if job.rerun_as and (copy := tables.job(job.rerun_as)).state != "cancelled":
+        raise GpuroomError(f"{job.id} was already queued again, as {copy.id}. Its state is '{copy.state}'.")
     if job.submission is None:
         raise GpuroomError(
             f"{job.id} was started by `gpuroom run`, which keeps no environment. Run that command again."

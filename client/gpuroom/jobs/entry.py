@@ -6,12 +6,13 @@ import threading
 import time
 from collections.abc import Iterator
 
-from gpuroom.jobs.records import ACTIVE_STATES, ListedJob, NextAttempt
+from gpuroom.jobs.ends import add_last_line, note_end, wait_again
+from gpuroom.jobs.records import ACTIVE_STATES, ListedJob
 from gpuroom.jobs.store import JobStore, StoreError, try_lock
-from gpuroom.jobs.unwatched import note_end
 from gpuroom.launch.attempt import Attempt, AttemptEnd, Listed
 from gpuroom.launch.threads import start_thread
 from gpuroom_agent.ledger.job_process import JobProcess
+from gpuroom_core.postmortem.retry import Room
 
 _CHECK_PEAK_S = 2.0
 # Each write waits for the disk, so a peak that creeps up is not written every time.
@@ -40,7 +41,7 @@ class JobEntry:
             if self._lock_descriptor is not None:
                 os.truncate(self._lock_descriptor, 0)
 
-    def start(self, attempt: Attempt, pid: int, log_start_bytes: int = 0) -> bool:
+    def start(self, attempt: Attempt, pid: int, log_start_bytes: int = 0, retry_room: Room | None = None) -> bool:
         """Returns False if the job no longer waits."""
         with self.changing() as job:
             if job.state != "waiting":
@@ -50,6 +51,7 @@ class JobEntry:
             job.process, job.run_id, job.log_start_bytes = JobProcess.of(pid), attempt.run_id, log_start_bytes
             job.gpus = {gpu.uuid or gpu.label: gpu.label for gpu in attempt.selection.answer.gpus}
             job.has_whole_gpus = attempt.request.options.request.policy == "exclusive"
+            job.retry_room, job.size, job.has_limit = retry_room, attempt.request.size, attempt.has_limit
             job.probe_folder = os.fsencode(attempt.probe_folder) if attempt.probe_folder else None
             job.peak_bytes, job.cause, job.outcome, job.summary = None, None, "", ""
         ended = self._ended = threading.Event()
@@ -63,15 +65,13 @@ class JobEntry:
 
     def end(self, ended: AttemptEnd) -> None:
         self._ended.set()
-        end, following = ended.end, ended.next_request
+        end = ended.end
         with self.changing() as job:
             note_end(job, ended.status, time.time(), end.case if end else None, end.cause if end else None)
             job.peak_bytes, job.probe_folder = end.peak_bytes if end else job.peak_bytes, None
-            if following and not job.stop_as:
-                body = following.options.request
-                mem = None if body.mem is None else str(body.mem)
-                job.next_attempt = NextAttempt(mem, body.policy == "exclusive", following.size)
-                job.state, job.exit_status, job.ended_at, job.process = "waiting", None, None, None
+            add_last_line(self._store, job)
+            if ended.following:
+                wait_again(job, ended.following)
             # A queue can start the next attempt as soon as this transaction ends.
             if job.submission is not None:
                 self._release_lock()

@@ -4,9 +4,9 @@ import time
 
 from gpuroom.backends.backend import JobQuery, JobRecord
 from gpuroom.backends.chooser import BackendChooser
+from gpuroom.jobs.ends import LAST_LINE, failure_in_log
 from gpuroom.jobs.records import ListedJob
 from gpuroom.jobs.store import JobStore
-from gpuroom.jobs.unwatched import failure_in_log
 from gpuroom_core.postmortem.verdict import explain
 from gpuroom_core.units import format_bytes, format_duration
 from gpuroom_core.wire.api import Postmortem
@@ -21,11 +21,11 @@ def explain_listed_job(chooser: BackendChooser, store: JobStore, job: ListedJob)
     if job.state == "waiting":
         reason = f" Its last attempt has ended with {job.outcome}" if job.cause else f" The reason: {job.outcome}"
         summary = f"{job.id} is still waiting.{f'{reason}.' if job.outcome else ''}"
-        return Postmortem("unknown", "high", summary, [job.summary] if job.summary else []), None
+        return Postmortem("unknown", "high", summary, job.summary.splitlines()), None
     listed = JobRecord(job.ended_at or 0, None, job.exit_status, job.run_id)
     if not job.attempts:
-        summary = job.summary or f"{job.id} was {job.state} before it started."
-        return Postmortem("unknown" if job.state == "failed" else "not_memory", "high", summary), listed
+        summary, *reasons = job.summary.splitlines() or [f"{job.id} was {job.state} before it started."]
+        return Postmortem("unknown" if job.state == "failed" else "not_memory", "high", summary, reasons), listed
     # A run record is missing if the job has outlived its launcher, or if many jobs have ended since.
     record = chooser.own_records().find_job(JobQuery(job.run_id, None, None)) or listed
     has_log = record.facts is None and job.submission is not None
@@ -37,6 +37,10 @@ def explain_listed_job(chooser: BackendChooser, store: JobStore, job: ListedJob)
     )
     if record is listed and job.summary:
         postmortem.evidence.append(f"Its recording is not kept. When it ended, gpuroom noted: {job.summary}")
+    elif last_line := job.summary.partition(LAST_LINE)[2]:
+        postmortem.summary += f" {LAST_LINE}{last_line}"
+    if job.submission is not None and job.state != "finished":
+        postmortem.suggestions.append(f"`gpuroom logs {job.id}` shows its output.")
     if job.stop_as:
         postmortem.evidence.insert(
             0, "You have cancelled it." if job.stop_as == "cancelled" else "Its queue was stopped."

@@ -13,12 +13,12 @@ from gpuroom.backends.job_lookup import find_job
 from gpuroom.jobs.listing import QUEUE_IS_STOPPED, current_job
 from gpuroom.jobs.records import ACTIVE_STATES, ListedJob
 from gpuroom.jobs.store import JobStore
-from gpuroom.launch.error_file import ErrorFile
 from gpuroom.launch.job import shell_status
 from gpuroom.launch.node_watch import NodeWatch
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.ledger.job_process import JobProcess
 from gpuroom_agent.monitor import Observation
+from gpuroom_agent.processes.error_file import ErrorFile
 from gpuroom_agent.processes.stderr_file import find_stderr_file
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.jobs import is_in_process_tree

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gpuroom.jobs.queues import served_submissions
+from gpuroom.jobs.queues import describe_suspension, served_submissions
 from gpuroom.jobs.records import ACTIVE_STATES, ListedJob, job_id
 from gpuroom.jobs.store import JobStore
 from gpuroom.jobs.sweeps import SAME_SWEEP_S, learn_from_sweep
@@ -47,7 +47,7 @@ class JobListing(Struct):
 def list_jobs(store: JobStore, now: float) -> JobListing:
     with store.transaction() as tables:
         settle_unwatched(store, tables, now)
-        jobs, notes = tables.all(), tables.problems()
+        jobs, notes = tables.all(), [*tables.problems(), *describe_suspension(store)]
         _explain_waits(store, tables, jobs, now)
     if stopped := sum(job.outcome == QUEUE_IS_STOPPED for job in jobs):
         notes.append(f"A stopped queue has {counted(stopped, 'waiting job')}. `gpuroom queue --resume` starts them.")

@@ -7,23 +7,17 @@ import re
 from msgspec import Struct
 
 from gpuroom.config.schema import ConfigFile
+from gpuroom.launch.retrying import NextAttempt
 from gpuroom.launch.run_options import RunFlags
 from gpuroom_agent.ledger.job_process import JobProcess
-from gpuroom_agent.processes.redaction import redact_command
+from gpuroom_agent.processes.redaction import redact_shell_line
 from gpuroom_core.command_lines import family_of
+from gpuroom_core.postmortem.retry import Room
 from gpuroom_core.units import Size
 from gpuroom_core.wire.values import JobState
 
 ACTIVE_STATES = ("waiting", "running")
 FAILED_STATES = ("failed", "interrupted")
-
-
-class NextAttempt(Struct):
-    """What `--retry` has decided to ask for."""
-
-    mem: str | None
-    is_exclusive: bool
-    size: Size | None
 
 
 class ListedJob(Struct, omit_defaults=True):
@@ -50,6 +44,9 @@ class ListedJob(Struct, omit_defaults=True):
     run_id: str | None = None  # of its run record and its claim
     probe_folder: bytes | None = None
     log_start_bytes: int = 0
+    retry_room: Room | None = None  # only if `--retry` has an attempt left, for the case that the queue is killed
+    size: Size | None = None  # what it may use on each GPU
+    has_limit: bool = False
     next_attempt: NextAttempt | None = None
     stop_as: JobState | None = None  # the user is stopping it, and it will end in this state
     rerun_as: int | None = None
@@ -60,7 +57,7 @@ class ListedJob(Struct, omit_defaults=True):
 
     @property
     def shown_command(self) -> str:
-        return redact_command([self.command])
+        return redact_shell_line(self.command)
 
     def run_time_s(self, now: float) -> float | None:
         """None if it has not started, or if its end was not seen."""
@@ -78,6 +75,7 @@ class Submission(Struct):
     umask: int
     flags: RunFlags
     config: ConfigFile
+    resumed_at: float = 0.0
 
     def variables(self) -> dict[str, str]:
         return {name: value for name, _, value in (os.fsdecode(each).partition("=") for each in self.environment)}

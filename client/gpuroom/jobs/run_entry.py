@@ -6,11 +6,12 @@ import shlex
 import time
 from collections.abc import Iterator
 
+from gpuroom.jobs.ends import note_end
 from gpuroom.jobs.entry import JobEntry
 from gpuroom.jobs.records import ListedJob, family_key
 from gpuroom.jobs.store import JobStore
 from gpuroom.jobs.sweeps import learn_from_sweep
-from gpuroom.jobs.unwatched import note_end, settle_unwatched
+from gpuroom.jobs.unwatched import settle_unwatched
 from gpuroom.launch.attempt import Attempt, AttemptEnd, Listed
 from gpuroom.launch.own_errors import harmless
 from gpuroom.launch.run_options import Launch

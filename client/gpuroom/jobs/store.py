@@ -48,8 +48,10 @@ class JobStore:
                 connection.execute("PRAGMA secure_delete = ON")  # A removed submission must not leave its secrets.
                 connection.execute("BEGIN IMMEDIATE")
                 _prepare(connection, path)
-                yield JobTables(connection)
+                yield (tables := JobTables(connection))
                 connection.execute("COMMIT")
+            for unneeded in tables.unneeded_paths:
+                unneeded.unlink(missing_ok=True)
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"Cannot use your job list, {path}: {_cause_and_fix(error)}") from None
 
@@ -67,8 +69,7 @@ class JobStore:
     def prune(self, tables: JobTables, now: float) -> None:
         for number in tables.ended_before(now - KEPT_S, _PRUNED_AT_ONCE):
             tables.remove(number)
-            self.log_path(number).unlink(missing_ok=True)
-            self.status_path(number).unlink(missing_ok=True)
+            tables.unneeded_paths += [self.log_path(number), self.status_path(number)]
         tables.remove_messages_before(now - KEPT_S)
         tables.remove_unneeded_submissions()
 
@@ -116,5 +117,5 @@ def _cause_and_fix(error: OSError | sqlite3.Error) -> str:
     if name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
         return "it is damaged. Move its folder away to start a new list."
     if name.startswith("SQLITE_BUSY"):
-        return "another process keeps it locked. `fuser -v` on it says which."
+        return "another process keeps it locked, and may be suspended. `fuser -v` on it says which."
     return f"{getattr(error, 'strerror', None) or error}. Free some space, or choose another folder with GPUROOM_DATA."

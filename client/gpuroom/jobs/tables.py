@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -33,6 +34,7 @@ _decode_job = msgspec.json.Decoder(ListedJob).decode
 class JobTables:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
+        self.unneeded_paths: list[Path] = []  # deleted after the commit, because a rollback would need them again
 
     def add(self, job: ListedJob) -> ListedJob:
         columns = "revision, state, submission, family, ended_at, record"
@@ -61,8 +63,9 @@ class JobTables:
     def all(self) -> list[ListedJob]:
         return self._jobs("1")
 
-    def in_state(self, state: str) -> list[ListedJob]:
-        return self._jobs("state = ?", state)
+    def in_state(self, state: str, submissions: Collection[int] | None = None) -> list[ListedJob]:
+        among = "" if submissions is None else f" AND submission IN ({_listed(submissions)})"
+        return self._jobs(f"state = ?{among}", state)
 
     def with_own_process(self) -> list[ListedJob]:
         """The jobs that run, and those that a `run` waits with."""
@@ -105,7 +108,7 @@ class JobTables:
 
     def submission(self, number: int) -> Submission | None:
         record = self._value("SELECT record FROM submissions WHERE number = ?", number)
-        return None if record is None else msgspec.json.decode(record, type=Submission)
+        return msgspec.json.decode(record, type=Submission) if record else None
 
     def submissions_in(self, allocation: str) -> list[int]:
         return self._column("SELECT number FROM submissions WHERE allocation = ? ORDER BY number", allocation)
@@ -125,7 +128,10 @@ class JobTables:
     def remove_unneeded_submissions(self) -> None:
         """They hold secrets, so each is kept only while one of its jobs may still have to run."""
         needed = "SELECT submission FROM jobs WHERE state != 'finished' AND submission IS NOT NULL"
-        self._execute(f"DELETE FROM submissions WHERE allocation IS NULL AND number NOT IN ({needed})")
+        unneeded = f"allocation IS NULL AND number NOT IN ({needed})"
+        # The latest queue keeps its empty rows, so that `rerun` does not take an earlier one for the last.
+        self._execute(f"DELETE FROM submissions WHERE {unneeded} AND queue < (SELECT max(queue) FROM submissions)")
+        self._execute(f"UPDATE submissions SET record = x'' WHERE {unneeded} AND record != x''")
 
     def messages_since(self, receiver: str, since: float) -> list[tuple[str, float]]:
         query = "SELECT subject, sent_at FROM messages WHERE receiver = ? AND sent_at >= ?"

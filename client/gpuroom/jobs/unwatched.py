@@ -1,20 +1,18 @@
 """Bring the list up to date for the jobs whose `run` or queue has gone, as after `kill -9` or a reboot."""
 
-import contextlib
 import os
 import shutil
 
+from gpuroom.jobs.ends import add_last_line, failure_in_log, note_end, wait_again
 from gpuroom.jobs.processes import processes_of
 from gpuroom.jobs.records import ListedJob
 from gpuroom.jobs.store import JobStore, is_locked
 from gpuroom.jobs.tables import JobTables
-from gpuroom.launch.error_file import ErrorFile
+from gpuroom.launch.retrying import next_attempt_of
 from gpuroom_core.postmortem.case import Case
-from gpuroom_core.postmortem.causes import Cause
 from gpuroom_core.postmortem.diagnosis import diagnose
-from gpuroom_core.postmortem.outcome import describe_briefly, state_after
-from gpuroom_core.postmortem.summary import summary_sentences
-from gpuroom_core.wire.failure import Failure
+from gpuroom_core.postmortem.retry import Retry, decide_retry
+from gpuroom_core.wire.run_facts import RunFacts
 
 
 def settle_unwatched(store: JobStore, tables: JobTables, now: float) -> None:
@@ -24,30 +22,27 @@ def settle_unwatched(store: JobStore, tables: JobTables, now: float) -> None:
         if is_locked(path) or (job.process and job.process.is_running()):
             continue
         if (text := path.read_bytes().strip()).isdigit():
-            case = Case.of(None, int(text), failure_in_log(store, job), log_was_read=True)
-            note_end(job, int(text), path.stat().st_mtime, case, diagnose(case)[0])
+            _judge_from_log(store, job, int(text), path.stat().st_mtime)
         elif processes_of(job.process):
             continue
         else:
             _note_lost_end(job, now)
         tables.save(job)
-        path.unlink()
+        tables.unneeded_paths += [] if job.state == "waiting" else [path]
         if job.probe_folder:
             shutil.rmtree(os.fsdecode(job.probe_folder), ignore_errors=True)
 
 
-def note_end(job: ListedJob, status: int, ended_at: float, case: Case | None, cause: Cause | None) -> None:
-    job.state, job.exit_status, job.ended_at = job.stop_as or state_after(cause, status), status, ended_at
-    job.cause, job.outcome = cause, describe_briefly(cause, case.failure if case else None, status)
-    job.summary = " ".join(summary_sentences(case, cause)) if case and cause else ""
-    if job.stop_as:
-        job.outcome = "" if job.stop_as == "cancelled" else "its queue was stopped"
-
-
-def failure_in_log(store: JobStore, job: ListedJob) -> Failure | None:
-    with contextlib.suppress(OSError):
-        return ErrorFile(str(store.log_path(job.number)), job.log_start_bytes).read_failure()
-    return None
+def _judge_from_log(store: JobStore, job: ListedJob, status: int, ended_at: float) -> None:
+    failure, room = failure_in_log(store, job), job.retry_room
+    met_limit = job.has_limit and failure is not None and failure.met_own_limit
+    facts = RunFacts(limit_bytes=room.asked_bytes, met_limit=True) if met_limit and room else None
+    case = Case.of(None, status, failure, facts=facts, log_was_read=True)
+    cause, confidence = diagnose(case)
+    note_end(job, status, ended_at, case, cause)
+    add_last_line(store, job)
+    if room and isinstance(decision := decide_retry(case, cause, confidence, job.peak_bytes, room), Retry):
+        wait_again(job, next_attempt_of(decision, job.size, is_exclusive=job.has_whole_gpus))
 
 
 def _note_lost_end(job: ListedJob, now: float) -> None:

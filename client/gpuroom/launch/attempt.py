@@ -13,7 +13,6 @@ from msgspec import Struct
 
 from gpuroom.backends.run_records import RunRecord, save_run_record
 from gpuroom.launch.claim_renewer import ClaimRenewer
-from gpuroom.launch.error_file import ErrorFile
 from gpuroom.launch.job import OBEY_WITHIN_S
 from gpuroom.launch.job_end import JobEnd, judge_end
 from gpuroom.launch.job_environment import has_own_jax_share, job_environment
@@ -23,12 +22,13 @@ from gpuroom.launch.job_monitor import JobMonitor
 from gpuroom.launch.node_watch import NodeWatch
 from gpuroom.launch.own_errors import harmless
 from gpuroom.launch.probe_folder import ProbeFolder
-from gpuroom.launch.retrying import RetryPlan, plan_retry
+from gpuroom.launch.retrying import NextAttempt, RetryPlan, plan_retry
 from gpuroom.launch.run_options import Launch, Request
 from gpuroom.launch.selection import Selection
 from gpuroom.terminal.job_result import print_job_result
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.processes.accounts import my_name
+from gpuroom_agent.processes.error_file import ErrorFile
 from gpuroom_core.placement.sizing import shows_need
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
 from gpuroom_core.postmortem.outcome import state_after
@@ -52,7 +52,7 @@ class AttemptEnd(Struct):
     status: int  # in the shell's form
     state: JobState
     end: JobEnd | None  # None if it could not be judged
-    next_request: Request | None
+    following: NextAttempt | None
 
 
 class Attempt:
@@ -86,6 +86,10 @@ class Attempt:
     @property
     def peak_bytes(self) -> int | None:
         return self._monitor.peak_bytes if self._monitor else None
+
+    @property
+    def has_limit(self) -> bool:
+        return self._limit is not None
 
     def running_pids(self) -> list[int]:
         """The job's processes that have been on a GPU, and have not ended."""
@@ -130,7 +134,7 @@ class Attempt:
                     self.request, self.selection, end, attempt=self.number, retries=retries, was_told_to_end=told
                 )
         cause = end.cause if end else None
-        state = "retried" if retry.request else listed.stopped_as or state_after(cause, status)
+        state = "retried" if retry.following else listed.stopped_as or state_after(cause, status)
         answer = self.selection.answer
         labels = [gpu.label for gpu in answer.gpus]
         outcome.job = api.JobLabel(answer.node or "unknown", labels, state, cause, listed.id, listed.shown_command)
@@ -151,13 +155,15 @@ class Attempt:
                 self._print_result(end, outcome)
         if retry.message:
             print_stderr(retry.message)
-        return AttemptEnd(self.run_id, status, state, end, retry.request)
+        return AttemptEnd(self.run_id, status, state, end, retry.following)
 
     def _print_result(self, end: JobEnd, outcome: api.Outcome) -> None:
         # After a failure, a launcher's other processes are still on their way out.
         left_pids = self.running_pids() if outcome.exit_status == 0 else []
         is_complete = shows_need(outcome.exit_status, outcome.duration_seconds) and not left_pids
-        print_job_result(end.case, end.cause, end.confidence, end.peak_bytes, shows_need=is_complete)
+        print_job_result(
+            end.case, end.cause, end.confidence, end.peak_bytes, shows_need=is_complete, job_id=self._launch.queued_as
+        )
         if left_pids:
             print_stderr(
                 f"warning: The command has ended, but it has left PID {', '.join(map(str, left_pids))} on the GPU. "

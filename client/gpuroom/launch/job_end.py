@@ -5,10 +5,10 @@ import os
 
 from msgspec import Struct
 
-from gpuroom.launch.error_file import ErrorFile
 from gpuroom.launch.job_inspector import redacted
 from gpuroom.launch.job_limit import JobLimit
 from gpuroom.launch.job_monitor import JobMonitor
+from gpuroom_agent.processes.error_file import ErrorFile
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import Cause
 from gpuroom_core.postmortem.diagnosis import STOP_SIGNALS, diagnose

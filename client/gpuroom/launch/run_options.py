@@ -66,6 +66,7 @@ class Launch(Struct):
     options: RunOptions
     environment: Mapping[str, str]  # the caller's
     folder: str
+    queued_as: str | None = None  # its id, if it is a queue's job
 
 
 class Request(Struct):

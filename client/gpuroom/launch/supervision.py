@@ -2,14 +2,15 @@
 
 from gpuroom.jobs.run_entry import RunEntry
 from gpuroom.launch.attempt import Attempt
-from gpuroom.launch.error_file import ErrorFile
 from gpuroom.launch.job import Job, shell_status
 from gpuroom.launch.learned_size import select_with_learned_size
 from gpuroom.launch.own_errors import harmless
+from gpuroom.launch.retrying import request_for
 from gpuroom.launch.run_options import Launch, Request
 from gpuroom.launch.selection import GpuSelector, Selection, SelectionOptions
 from gpuroom.launch.visibility import cuda_order_may_differ
 from gpuroom.terminal.messages import print_stderr
+from gpuroom_agent.processes.error_file import ErrorFile
 from gpuroom_core.errors import GpuroomError, NoRoom
 
 
@@ -68,7 +69,7 @@ def _run(launch: Launch, job: Job, attempt: Attempt, entry: RunEntry) -> tuple[i
     code = job.wait()
     ended = attempt.finish(shell_status(code), entry.listed(), was_told_to_end=job.was_told_to_end)
     entry.end(ended)
-    return code, ended.next_request
+    return code, request_for(ended.following, attempt.request.options) if ended.following else None
 
 
 def _select_again(selector: GpuSelector, request: Request) -> Selection | None:

@@ -6,6 +6,7 @@ The job list remembers what was sent, so that forty `run` commands that fail ali
 import contextlib
 import hashlib
 import os
+import re
 import signal
 import time
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from gpuroom.jobs.store import JobStore, StoreError
 from gpuroom.notify.sending import Message, send
 from gpuroom.notify.texts import describe_failure
 from gpuroom.terminal.messages import print_stderr
+from gpuroom_core.command_lines import arguments_of
 from gpuroom_core.units import HOUR_S, MINUTE_S, format_duration
 
 MAX_FAILURES_AN_HOUR = 10
@@ -27,9 +29,15 @@ def needs_message(job: ListedJob) -> bool:
     return job.state in FAILED_STATES and job.stop_as is None and job.exit_status != 128 + signal.SIGINT
 
 
+def likeness(job: ListedJob) -> str:
+    """Equal for jobs with the same outcome and the same programs. A sweep can number its scripts, or its own code."""
+    programs = " ".join(each.name for each in arguments_of(job.shown_command) if each.is_program)
+    return f"{job.outcome}\n{re.sub(r'[0-9]+', '0', programs)}"
+
+
 def why_not_sent(job: ListedJob, sent: Sequence[tuple[str, float]], now: float) -> str | None:
     """`sent` has the subject and the time of the receiver's earlier messages about failures."""
-    alike = [at for subject, at in sent if subject == job.outcome and at >= job.submitted_at - _BEFORE_SUBMISSION_S]
+    alike = [at for subject, at in sent if subject == likeness(job) and at >= job.submitted_at - _BEFORE_SUBMISSION_S]
     if alike:
         return f"a failure like it was reported {format_duration(max(0.0, now - max(alike)))} ago"
     if sum(at > now - HOUR_S for _, at in sent) >= MAX_FAILURES_AN_HOUR:
@@ -45,7 +53,7 @@ def report_failure(
         with contextlib.suppress(StoreError), store.transaction() as tables:
             since = min(now - HOUR_S, job.submitted_at - _BEFORE_SUBMISSION_S)
             if not (refusal := why_not_sent(job, tables.messages_since(receiver, since), now)):
-                tables.add_message(receiver, job.outcome, now)
+                tables.add_message(receiver, likeness(job), now)
         if refusal:
             print_stderr(f"--notify: No message is sent about {job.id}, because {refusal}.")
         elif not deliver(store, url, describe_failure(job, node), pauses_s):

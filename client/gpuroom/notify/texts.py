@@ -24,7 +24,7 @@ def describe_failure(job: ListedJob, node: str) -> Message:
         f"attempt {job.attempts}" if job.attempts > 1 else "",
     ]
     lines = [
-        printable(job.summary, 900),
+        printable(" ".join(job.summary.splitlines()), 900),
         f"Command: {printable(job.shown_command, 300)}",
         ", ".join(filter(None, facts)),
         f"For more, run `gpuroom why{f' {job.id}' if job.number else ''}` on {printable(node, 60)}.",

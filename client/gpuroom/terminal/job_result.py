@@ -12,7 +12,7 @@ from gpuroom_core.wire.values import Confidence
 
 
 def print_job_result(
-    case: Case, cause: Cause, confidence: Confidence, peak_bytes: int | None, *, shows_need: bool
+    case: Case, cause: Cause, confidence: Confidence, peak_bytes: int | None, *, shows_need: bool, job_id: str | None
 ) -> None:
     """Without `shows_need`, the job may not have reached its usual peak."""
     if peak_bytes is not None:
@@ -23,14 +23,15 @@ def print_job_result(
     for path in case.facts.snapshots:
         print_stderr(f"PyTorch's memory snapshot is in {path}. Open it at https://pytorch.org/memory_viz.")
     if case.status or cause not in ("finished", "finished_after_error"):
-        print_failure(case, cause, confidence)
+        print_failure(case, cause, confidence, job_id)
 
 
-def print_failure(case: Case, cause: Cause, confidence: Confidence) -> None:
+def print_failure(case: Case, cause: Cause, confidence: Confidence, job_id: str | None = None) -> None:
     first, *details = summary_sentences(case, cause)
     verdict = CAUSES[cause][0]
     if verdict in ("not_memory", "unknown") and case.status:
-        print_stderr(f"Exit status {case.status}; verdict: {verdict}. {first}", *details, "See `gpuroom why`.")
+        more = f"See `gpuroom why {job_id}`." if job_id else "See `gpuroom why`."
+        print_stderr(f"Exit status {case.status}; verdict: {verdict}. {first}", *details, more)
         return
     advice = list_advice(case, cause, confidence)[:1]
     print_stderr(f"{first[0].lower()}{first[1:]} Verdict: {verdict} ({confidence} confidence).", *details, *advice)

@@ -16,7 +16,7 @@ NoRetry = Literal["status_zero", "stopped", "not_memory", "not_certain", "leak",
 
 
 class Room(Struct):
-    """The sizes on each GPU."""
+    """The sizes on each GPU. The job list stores them, so fields may only be added."""
 
     asked_bytes: int
     usable_bytes: int  # of the GPU that the job had

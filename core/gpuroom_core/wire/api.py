@@ -316,7 +316,7 @@ class EndedJob(Struct):
     duration_seconds: float | None = None
     peak_bytes: int | None = None
     exit_status: int | None = None
-    state: AnyJobState | None = None  # null if the exit status is unknown
+    state: AnyJobState | None = None  # null if nothing shows whether it has failed
     cause: str | None = None  # as in `why`
     outcome: str = ""  # the cause in a few words
     simulated: bool = False

@@ -246,6 +246,7 @@ class Ending(Record):
     ended_at: Epoch
     recording: Recording | None = None
     claim: ClaimAtEnd | None = None  # the server adds it
+    logged_oom: bool = False  # its stderr is a file, and that ends with a GPU OOM error
 
 
 class UsageHour(Record):

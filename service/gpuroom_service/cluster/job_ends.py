@@ -9,6 +9,7 @@ from gpuroom_core.postmortem.outcome import describe_briefly, state_after
 from gpuroom_core.postmortem.verdict import explain
 from gpuroom_core.views import process_view
 from gpuroom_core.wire import api
+from gpuroom_core.wire.failure import Failure
 from gpuroom_core.wire.report import ONE_END_S, Ending
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.scrubbing import drop_commands, without_job_text
@@ -38,13 +39,19 @@ class JobEnd(Struct):
         return self.stored.facts if self.stored else None
 
     def postmortem(self) -> api.Postmortem:
-        return explain(self.ending, self.exit_status, facts=self.facts)
+        postmortem = explain(self.ending, self.exit_status, logged_failure(self.ending), facts=self.facts)
+        if logged_failure(self.ending):
+            postmortem.evidence.insert(0, "Its stderr ends with an OOM error. Its owner's `gpuroom why` shows that.")
+        return postmortem
 
     def view(self) -> api.EndedJob:
         """The state and the cause are those of the owner's `gpuroom jobs`, if the launch has sent them."""
-        case, status = Case.of(self.ending, self.exit_status, facts=self.facts), self.exit_status
+        case, status = (
+            Case.of(self.ending, self.exit_status, logged_failure(self.ending), facts=self.facts),
+            self.exit_status,
+        )
         process, cause = view_of_ended(self.ended) if self.ended else None, diagnose(case)[0]
-        state = None if status is None else state_after(cause, status)
+        state = state_after(cause, status) if status is not None else "failed" if case.failure else None
         job = api.EndedJob(state=state, cause=cause, exit_status=status, process=process, simulated=self.simulated)
         if process:
             job.user, job.command, job.node = process.user, process.command, process.node
@@ -60,6 +67,11 @@ class JobEnd(Struct):
                 job.command, job.gpu_labels = label.command or job.command, label.gpu_labels
         job.outcome = "" if job.state == "cancelled" else describe_briefly(job.cause, case.failure, status)
         return job
+
+
+def logged_failure(ending: Ending | None) -> Failure | None:
+    """The agent sends no text and no figures of the error."""
+    return Failure("gpu_oom", "the job", "") if ending and ending.logged_oom else None
 
 
 def view_of_ended(ended: Ended) -> api.ProcessView:

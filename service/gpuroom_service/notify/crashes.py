@@ -24,7 +24,10 @@ def with_verdict(connection: sa.Connection, notification: Notification, *, hide_
             continue
         if is_gpu_oom(job.cause) or (is_own and job.state == "failed"):
             return _worded(notification, end, job)
-    return None if alert.kind == "job_died" else structs.replace(notification, needs_verdict=False)
+        if is_own and job.cause == "full_but_level":
+            doubt = "The job has ended while the GPU was nearly full. Whether it finished or crashed is not known."
+            alert = structs.replace(alert, summary=f"{alert.summary} {doubt}")
+    return None if alert.kind == "job_died" else structs.replace(notification, alert=alert, needs_verdict=False)
 
 
 def _candidates(connection: sa.Connection, notification: Notification, *, hide_commands: bool) -> list[JobEnd]:
@@ -49,7 +52,7 @@ def _worded(notification: Notification, end: JobEnd, job: api.EndedJob) -> Notif
     name = name_process(end.ending.process.identity) if end.ending else f"A job of {job.user or 'an unknown user'}"
     name = f"Job {job.id} of {job.user}" if job.id and job.user else name
     place = f"{job.node or alert.node}{f' GPU {labels}' if (labels := ','.join(job.gpu_labels)) else ''}"
-    what = "ended on a full GPU" if job.exit_status is None else "died" if alert.kind == "job_died" else "crashed"
+    what = "ended on a full GPU" if job.state is None else "died" if alert.kind == "job_died" else "crashed"
     sentences = [
         "[simulated]" if job.simulated else "",
         f"{name} {what}, on {place}. Verdict: {postmortem.verdict} ({postmortem.confidence} confidence).",

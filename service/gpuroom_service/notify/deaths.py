@@ -11,6 +11,7 @@ from gpuroom_core.postmortem.diagnosis import diagnose
 from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.units import DAY_S, MINUTE_S
 from gpuroom_core.wire.api import AlertView, Outcome, to_datetime
+from gpuroom_service.cluster.job_ends import logged_failure
 from gpuroom_service.store.endings import Ended
 
 # The reports of the job's other ranks, and that of its agent, come within this time.
@@ -34,7 +35,7 @@ class Death(Struct):
 
 def death_in_recording(ended: Ended, now: float, *, is_wrapped: bool) -> Death | None:
     ending, identity = ended.ending, ended.ending.process.identity
-    if now - ending.ended_at > _TOO_OLD_S or not is_gpu_oom(diagnose(Case.of(ending))[0]):
+    if now - ending.ended_at > _TOO_OLD_S or not is_gpu_oom(diagnose(Case.of(ending, None, logged_failure(ending)))[0]):
         return None
     is_rank = identity.local_rank is not None and identity.ancestors and not identity.slurm_job
     key = f"launcher {identity.ancestors[0]}" if is_rank else job_key(identity)

@@ -24,6 +24,7 @@ def read(content):
         "{0} &\n{1}&\nwait\n",
         "python a.py \\\n--lr 1 \\  \n# --amp \\\n--seed 2\npython b.py 'é # x' &&\necho done",
         "{0} \\\n\n{1} \\",
+        "{0} \\\n#  --amp\n{1}",
     ],
 )
 def test_every_way_to_write_it_gives_the_same_commands(text, line_end):
@@ -38,6 +39,8 @@ def test_every_way_to_write_it_gives_the_same_commands(text, line_end):
         "for seed in 1 2; do python a.py $seed; done",
         "SEED=1 python a.py",
         "source train.sh 1",
+        "cd data && python a.py && cd ..",
+        "CUDA_VISIBLE_DEVICES= python plot.py",
         r"printf '%s\n' a\\",
         "docker run -e CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES image",
     ],
@@ -56,6 +59,18 @@ def test_a_whole_command_is_kept_as_it_is(line):
         ("conda activate ml\npython a.py\n", "would not affect the others"),
         ("source .venv/bin/activate\npython a.py\n", "would not affect the others"),
         ("LR=1; export SEED=2\npython a.py\n", "would not affect the others"),
+        *(
+            (f"{line}\npython a.py\n", "would not affect the others")
+            for line in (
+                "source env.sh",
+                'eval "$(conda shell.bash hook)"',
+                "export A=$(pwd)/x",
+                "ARGS=(1 2)",
+                "mkdir -p out && cd out",
+                "run() { python a.py; }",
+            )
+        ),
+        ("CUDA_VISIBLE_DEVICES=$gpu python a.py\n", "gpuroom chooses the GPUs"),
         ("CUDA_VISIBLE_DEVICES=0 python a.py\n", "gpuroom chooses the GPUs"),
         ("gpuroom run --mem 1G -- python a.py\n", "give its flags to `gpuroom queue`"),
         ("# nothing\n\n", "has no command"),

@@ -149,3 +149,18 @@ def test_a_long_list_is_cut_unless_all_is_given(lab, held):
     short, full = lab.run("jobs").stdout, lab.run("jobs", "--all").stdout
     assert (short.count("job.sh"), full.count("job.sh"), len(jobs(lab))) == (41, 100, 100)
     assert "Jobs: 1 running, 99 waiting. `gpuroom jobs --all` also shows the other 59." in short
+
+
+def test_rerun_takes_no_job_of_an_earlier_queue_and_none_twice(lab):
+    lab.run("queue", "-", input="false\n")
+    lab.run("queue", "-", input="true\n")
+    assert "no failed job" in lab.run("rerun").stderr
+    assert "Queued the job j3" in lab.run("rerun", "j1").stderr
+    assert "already queued again, as j3" in lab.run("rerun", "j1").stderr
+
+
+def test_an_unknown_error_is_quoted_and_a_leading_secret_hides_only_itself(lab):
+    lab.run("queue", "-", input="API_KEY=hunter2 ls no-such-file\n")
+    answer = json.loads(lab.run("why", "j1", "--json").stdout)
+    assert "The last line of its output was: ls: cannot access" in answer["summary"]
+    assert jobs(lab)[0]["short_command"] == "API_KEY=*** ls no-such-file"

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from gpuroom.jobs.records import ListedJob
-from gpuroom.notify.reporting import why_not_sent
+from gpuroom.notify.reporting import likeness, why_not_sent
 from gpuroom.notify.texts import describe_failure, describe_queue_end
 from support.fakenvml import Gpu, Proc
 from support.job_list import wait_for_all
@@ -83,9 +83,13 @@ def test_a_message_that_fails_is_shown_without_its_url_and_the_next_like_it_is_s
 
 
 def test_when_a_failure_counts_as_already_told():
-    own = ListedJob("", "", submitted_at=10_000, outcome="ValueError")
-    assert why_not_sent(own, [("ValueError", 9399), ("KeyError", 10_001)], 50_000) is None
-    assert "like it" in why_not_sent(own, [("ValueError", 9400)], 50_000)
+    def failed(command, outcome="ValueError"):
+        return ListedJob(command, "", submitted_at=10_000, outcome=outcome)
+
+    own = failed("python run1.py --lr 1")
+    unlike = [(likeness(each), 10_001) for each in (failed("python other.py"), failed(own.command, "KeyError"))]
+    assert why_not_sent(own, [(likeness(own), 9399), *unlike], 50_000) is None
+    assert "like it" in why_not_sent(own, [(likeness(failed("python run2.py --amp")), 9400)], 50_000)
     others = [(f"error {number}", 49_000) for number in range(10)]
     assert (why_not_sent(own, others, 52_600), "10 failures" in why_not_sent(own, others, 52_599)) == (None, True)
 

@@ -9,6 +9,7 @@ import pytest
 
 from support.fakenvml import Gpu, Proc
 from support.job_list import jobs, queue_processes, states, wait_for_all, wait_for_states
+from support.lab import TOKENS
 from support.programs import eventually
 
 
@@ -85,7 +86,7 @@ def test_max_gpus_leaves_the_other_gpus_free_also_for_added_jobs(lab, held):
     lab.driver.set([Gpu(24576)] * 4)
     held.queue("abcde", "--mem", "10G", "--max-gpus", "2")
     assert "--max-gpus 2 applies" in held.queue("f", "--mem", "10G")
-    eventually(lambda: jobs(lab)[4]["outcome"] == "no room yet")
+    eventually(lambda: jobs(lab)[4]["outcome"] == "no room yet within --max-gpus 2")
 
     assert sorted(gpus for _, gpus, _ in held.starts()) == ["2", "2", "3", "3"]
     assert lab.run("pick", "-n", "2", "--exclusive", "--no-claim").stdout == "0,1\n"
@@ -96,7 +97,7 @@ def test_max_gpus_leaves_the_other_gpus_free_also_for_added_jobs(lab, held):
 def test_max_gpus_holds_for_jobs_of_several_gpus(lab, held):
     lab.driver.set([Gpu(24576)] * 6)
     held.queue("abcd", "-n", "2", "--mem", "10G", "--max-gpus", "3")
-    eventually(lambda: jobs(lab)[3]["outcome"] == "no room yet")
+    eventually(lambda: jobs(lab)[3]["outcome"] == "no room yet within --max-gpus 3")
     assert (len(held.started(3)), len({gpu for _, gpus, _ in held.starts() for gpu in gpus.split(",")})) == (3, 3)
 
 
@@ -163,6 +164,7 @@ def test_a_job_that_cannot_start_fails_alone(lab, held):
         (["-n", "2", "--max-gpus", "1"], 1, "--max-gpus must be at least 2"),
         (["--no-claim"], 1, "Remove --no-claim"),
         (["--notify", "https://127.0.0.1/hook"], 1, "jsons://HOST/PATH"),
+        (["--", "python", "train.py"], 2, "`queue` takes a file"),
         (["--resume"], 1, "Give it no file"),
     ],
 )
@@ -182,3 +184,36 @@ def test_the_signal_of_on_near_oom_reaches_the_program_and_not_its_shell(lab):
     (job,) = wait_for_all(lab)
     assert (job["state"], "saved\nafter\n" in Path(job["log"]).read_text()) == ("finished", True)
     assert not psutil.pid_exists(pid)
+
+
+def test_a_program_in_the_background_keeps_the_job_s_room(lab, held):
+    lab.run("queue", "-", "-d", input="nohup sh job.sh a > a.log & echo $! > pid\nsh job.sh b\n")
+    lab.driver.set([Gpu(24576, [Proc(held.pid("a"), 2000)])])
+    eventually(lambda: jobs(lab)[0]["peak_bytes"])
+    assert states(lab) == ["running", "waiting"]
+
+    held.end("a")
+    lab.driver.set([Gpu(24576)])
+
+    wait_for_states(lab, "finished", "running")
+
+
+def test_tee_does_not_hide_a_failure_and_other_pipes_work_as_in_a_shell(lab):
+    lab.run("queue", "-", input="sh -c 'exit 3' 2>&1 | tee log || exit\nyes | head -1\n")
+    assert [job["exit_status"] for job in jobs(lab)] == [3, 0]
+
+
+def test_a_submission_that_the_server_refuses_does_not_block_the_others(lab, held):
+    server = lab.server("up", "--access", "token")
+    eventually(lambda: server.call("GET", "gpus", token=TOKENS["user"]).json["gpus"])
+    token = lab.run("token", "create", "short-lived", "--role", "user").stdout.strip()
+    held.queue("a", env={"GPUROOM_TOKEN": TOKENS["user"]})
+    held.queue("b", env={"GPUROOM_TOKEN": TOKENS["user"]})
+    held.queue("c", env={"GPUROOM_TOKEN": token})
+    held.queue("d", env={"GPUROOM_TOKEN": TOKENS["user"]})
+    lab.run("token", "revoke", "short-lived")
+
+    held.end("a", "b")
+
+    wait_for_states(lab, "finished", "finished", "waiting", "running")
+    eventually(lambda: "cannot start j3 now" in lab.run("jobs").stdout)

@@ -159,3 +159,54 @@ def test_while_the_list_cannot_be_written_no_job_starts_and_none_is_lost(lab, he
 
     assert [job["state"] for job in wait_for_all(lab)] == ["finished", "finished"]
     assert held.started(2) == ["a", "b"]
+
+
+def test_a_command_that_fails_does_not_lose_the_status_of_a_job_that_ended_unwatched(lab, held, webhook):
+    held.queue("a", "--notify", f"json://127.0.0.1:{webhook.port}")
+    held.started(1)
+    kill_queue(lab)
+    held.end("a", script="exit 3")
+    eventually(lambda: next(lab.folder.rglob("j1.status")).read_text())
+    assert lab.run("logs", "1").returncode == 1
+
+    lab.run("queue", "--resume")
+
+    assert [job["exit_status"] for job in jobs(lab)] == [3]
+    assert [body["title"].partition(" on ")[0] for body in webhook.bodies] == ["Job j1 failed", "Your queue has ended"]
+
+
+def test_a_job_that_outlives_its_queue_is_still_retried(lab, held):
+    held.queue("a", "--mem", "4G", "--retry", "1")
+    held.started(1)
+    kill_queue(lab)
+    figures = "of which 1.00 GiB is free. Including non-PyTorch memory, this process has 3.00 GiB memory in use."
+    held.end("a", script=f"test $GPUROOM_ATTEMPT = 2 || {{ echo '{OOM} {figures}'; exit 1; }}")
+    wait_for_states(lab, "waiting")
+
+    assert lab.run("queue", "--resume").returncode == 0
+    assert (jobs(lab)[0]["attempts"], "for 7.0 GiB on 1 GPU" in lab.run("logs", "j1").stdout) == (2, True)
+
+
+def test_a_foreground_queue_hands_over_the_added_jobs_when_its_own_have_ended(lab, held):
+    queue = in_foreground(lab, held, "a")
+    held.started(1)
+    held.queue("b")
+    assert "already running" in lab.run("queue", "--resume").stderr
+    held.end("a")
+
+    assert queue.wait(60) == 0
+    wait_for_states(lab, "finished", "running")
+
+
+def test_a_suspended_queue_is_named(lab, held):
+    queue = in_foreground(lab, held, "a")
+    held.started(1)
+    while True:  # It must not be suspended in the middle of a transaction.
+        queue.send_signal(signal.SIGSTOP)
+        database = sqlite3.connect(next(lab.folder.rglob("jobs.db")), 1)
+        with contextlib.closing(database), contextlib.suppress(sqlite3.OperationalError):
+            database.execute("BEGIN IMMEDIATE")
+            break
+        queue.send_signal(signal.SIGCONT)
+        time.sleep(0.1)
+    assert f"kill -CONT {queue.pid}" in lab.run("jobs").stdout

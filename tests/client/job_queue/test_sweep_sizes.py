@@ -4,8 +4,9 @@ import pytest
 
 from gpuroom.config.schema import ConfigFile
 from gpuroom.job_queue.planning import plan_next
-from gpuroom.jobs.records import ListedJob, NextAttempt, Submission
+from gpuroom.jobs.records import ListedJob, Submission
 from gpuroom.jobs.store import JobStore
+from gpuroom.launch.retrying import NextAttempt
 from gpuroom.launch.run_options import RunFlags
 from gpuroom_core.units import GIB
 from support.fakenvml import Gpu, Proc

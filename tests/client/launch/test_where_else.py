@@ -40,4 +40,4 @@ def test_the_command_runs_the_same_job_on_the_best_other_node(lab, cluster, flag
 def test_the_command_has_no_secret_and_a_node_s_name_is_no_option():
     command = command_on("-oProxyCommand=x", ["run", "--notify=ntfy://topic", "--", "train", "--token", "hunter2"])
     assert shlex.split(command)[:4] == ["ssh", "-t", "--", "-oProxyCommand=x"]
-    assert command.endswith("gpuroom run --notify *** -- train --token ***'")
+    assert command.endswith("gpuroom run --notify SECRET -- train --token SECRET'")

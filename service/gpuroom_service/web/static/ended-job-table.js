@@ -23,7 +23,7 @@ function command(job) {
   return html("div", {}, html("a", { href, title: text }, text), id, job.process && tags(job.process));
 }
 
-// Without an exit status, the words only say what the recording shows.
+// Without a state, the words only say what the recording shows.
 const outcome = (job) => [statePill(job) || pill("status unknown"), " ", job.outcome];
 
 export const endedJobTable = (jobs) =>
