@@ -16,7 +16,7 @@ _OPTION = re.compile(r"--?[A-Za-z][\w.-]*|[0-9]?[<>]+&?|&>+")
 # `--lr=0.1`, `-b32`, `lr=0.1` as Hydra takes it, and `SEED=1` before a program.
 _NAME_AND_VALUE = re.compile(r"""(-[A-Za-z])[0-9.]+|['"]?([-+~]{0,2}[A-Za-z_][\w./@-]*)=.*""", re.DOTALL)
 _SCRIPT = re.compile(r""".+\.(?:py|sh|bash|ipynb|jl|lua|R)['"]?""")
-_WORTH_CUTTING_CHARS = 20
+_WORTH_CUTTING_CHARS = 12
 _CODE_OPTIONS = ("-m", "-c")
 
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpuroom_core.text import printable
 from gpuroom_core.wire.report import MAX_TEXT_CHARS
@@ -34,6 +34,7 @@ _END_OF_VALUES = re.compile(r"-.*|[\w.]+=.+|[./~].*|.*\.(?:py|sh|ya?ml|json)|pyt
 _QUOTED = r"""\\?"[^"]*"?|'[^']*'?"""
 # Between a flag and its value, in a script or in a list such as `["--token", "a"]`.
 _GAP = r"""(?:\\?["'])?[\s,]+"""
+_SHELL_WORD = re.compile(r"""(?:\\.|'[^']*'|"[^"]*"|\S)+""")
 # These find secrets inside one argument: a URL, some JSON, or the script of `sh -c`.
 _EMBEDDED_SECRETS = [
     re.compile(pattern, re.IGNORECASE)
@@ -53,7 +54,21 @@ _EMBEDDED_SECRETS = [
 
 
 def redact_command(arguments: Sequence[str]) -> str:
-    shown: list[str] = []
+    # A program that renames itself has its whole title as one argument, which needs no quotes.
+    has_several = len(arguments) > 1
+    shown = (shlex.quote(text) if has_several and (not text or " " in text) else text for text in _redacted(arguments))
+    return printable(" ".join(shown), MAX_TEXT_CHARS)
+
+
+def redact_shell_line(line: str) -> str:
+    """Its words keep their own quotes."""
+    words = _redacted(_SHELL_WORD.findall(line[:_SCANNED_CHARS]))
+    # Some secrets span words. Without the space, a line that starts with `KEY=` would be taken for one secret value.
+    return redact_command([f" {' '.join(words)}"]).lstrip()
+
+
+def _redacted(arguments: Sequence[str]) -> Iterator[str]:
+    """Stops when the text is longer than can be shown."""
     secrets_seen: int | None = None  # values hidden since a secret flag; None outside such a list
     length, previous = 0, ""
     for full_argument in arguments:
@@ -75,14 +90,7 @@ def redact_command(arguments: Sequence[str]) -> str:
         if len(argument) < 100 and _FLAG.fullmatch(argument):
             secrets_seen = 0
         previous = argument
-        # A program that renames itself has its whole title as one argument, which needs no quotes.
-        shown.append(shlex.quote(text) if len(arguments) > 1 and (not text or " " in text) else text)
+        yield text
         length += len(text) + 1
         if length > MAX_TEXT_CHARS:
-            break
-    return printable(" ".join(shown), MAX_TEXT_CHARS)
-
-
-def redact_shell_line(line: str) -> str:
-    # Without the space, a line that starts with `KEY=` would be taken for one secret value.
-    return redact_command([f" {line}"]).lstrip()
+            return

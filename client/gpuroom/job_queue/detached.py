@@ -41,7 +41,7 @@ def start_detached(store: JobStore, lock_descriptor: int, revision: int) -> int:
 def main() -> None:
     folder, lock_descriptor, revision = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     os.set_inheritable(lock_descriptor, False)
-    with messages_to(lambda text: print(time.strftime("%Y-%m-%d %H:%M:%S"), text, end="", flush=True)):
+    with messages_to(lambda text: print(time.strftime("%Y-%m-%d %H:%M:%S"), text, end="", file=sys.stderr)):
         runner = Runner(JobStore(folder), lock_descriptor, revision, StopRequest())
         if not runner.run():
             runner.stop(None, with_digest=True)

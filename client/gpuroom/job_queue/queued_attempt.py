@@ -16,7 +16,7 @@ from gpuroom.backends.run_records import command_key
 from gpuroom.config.loading import node_name
 from gpuroom.config.thresholds import build_policy
 from gpuroom.job_queue.planning import Plan, allowed_uuids
-from gpuroom.job_queue.shell import shell_command
+from gpuroom.job_queue.shell import in_locale, shell_command
 from gpuroom.jobs.entry import JobEntry
 from gpuroom.jobs.processes import processes_of
 from gpuroom.jobs.store import JobStore, StoreError, open_private
@@ -63,7 +63,7 @@ class QueuedAttempt:
         environment = {"PYTHONUNBUFFERED": "1"} | submission.variables() | {"GPUROOM_JOB": plan.job.id}
         self._launch = Launch(
             shell_command(command, pipefail=_pipes_only_into_tee(command)),
-            command_key(_words(command), folder),
+            command_key(_words(in_locale(command)), folder),
             config,
             build_policy(config.alerts),
             submission.flags.run_options(config),

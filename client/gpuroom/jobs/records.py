@@ -92,4 +92,4 @@ def number_of(text: str) -> int | None:
 
 
 def family_key(command: str, folder: str) -> str:
-    return hashlib.sha256(os.fsencode(f"{folder}\0{family_of(command)}")).hexdigest()[:24]
+    return hashlib.sha256(f"{folder}\0{family_of(command)}".encode(errors="surrogateescape")).hexdigest()[:24]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuroom_agent.processes.redaction import redact_command
+from gpuroom_agent.processes.redaction import redact_command, redact_shell_line
 from gpuroom_core.wire.report import MAX_TEXT_CHARS
 
 SECRET = "s3cr3tvalue9876543210abc"
@@ -61,3 +61,18 @@ def test_any_command_line_becomes_bounded_plain_text(arguments, repeats):
     shown = redact_command([argument[:3] * repeats for argument in arguments] + arguments)
     assert shown.isprintable()
     assert len(shown) <= MAX_TEXT_CHARS
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("API_KEY='a b' python  train.py --name 'c d'", "API_KEY=*** python train.py --name 'c d'"),
+        (
+            "python train.py wandb.api_key a --keys b c --lr 1",
+            "python train.py wandb.api_key *** --keys *** *** --lr 1",
+        ),
+        ("curl -H Bearer abc | sh", "curl -H Bearer *** | sh"),
+    ],
+)
+def test_a_shell_line_hides_what_its_arguments_would(line, shown):
+    assert redact_shell_line(line) == shown

@@ -217,3 +217,12 @@ def test_a_submission_that_the_server_refuses_does_not_block_the_others(lab, hel
 
     wait_for_states(lab, "finished", "finished", "waiting", "running")
     eventually(lambda: "cannot start j3 now" in lab.run("jobs").stdout)
+
+
+def test_a_command_keeps_its_bytes_in_an_ascii_locale(lab):
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    (lab.folder / "sweep.txt").write_bytes("echo größe → > result\n".encode())
+    lab.run("queue", "sweep.txt", "-d", env=ascii_locale)
+    wait_for_all(lab)
+    assert (lab.folder / "result").read_bytes() == "größe →\n".encode()
+    assert "finished" in lab.run("jobs", env=ascii_locale).stdout
