@@ -1,11 +1,11 @@
 """The loop of a queue's one process. All of its state is in the job list, so another process can go on with it."""
 
 import contextlib
-import ctypes
 import os
 import threading
 import time
 
+from gpuroom.job_queue.heap import keep_heap_small
 from gpuroom.job_queue.planning import Plan, plan_for, plan_next
 from gpuroom.job_queue.progress import Progress, print_news
 from gpuroom.job_queue.queue_messages import QueueMessages
@@ -24,13 +24,11 @@ from gpuroom.notify.sending import Message
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_core.errors import EXIT_NO_ROOM, GpuroomError, NoRoom
 from gpuroom_core.text import counted
-from gpuroom_core.units import KIB
 
 _READ_LIST_EVERY_S = 0.3
 # Time alone can change a plan, and it ends the jobs of a queue that was killed.
 _PLAN_EVERY_S = 1.0
 _PAUSE_AFTER_ERROR_S = 5.0
-_M_MMAP_THRESHOLD = -3
 
 
 class _PlanChanged(Exception):
@@ -40,7 +38,7 @@ class _PlanChanged(Exception):
 class Runner:
     def __init__(self, store: JobStore, lock_descriptor: int, revision: int, stop: StopRequest) -> None:
         """It has the queue's lock, and closes that when the queue has ended."""
-        _give_back_large_blocks()
+        keep_heap_small()
         self._store, self._lock_descriptor, self._stop = store, lock_descriptor, stop
         self._progress, self._messages = Progress(revision), QueueMessages(store)
         self._watch = NodeWatch(os.uname().nodename, needs_driver=True)
@@ -190,12 +188,6 @@ def stop_submissions(store: JobStore, submissions: list[int] | None, stop: StopR
         print_stderr(f"Stopping {counted(len(running), 'job')}. Those that still run in {GRACE_S:.0f} s are killed.")
     end_jobs(store, running, GRACE_S, lambda: stop.is_repeated)
     return stopped
-
-
-def _give_back_large_blocks() -> None:
-    """The hash of each command takes 16 MiB. By default glibc keeps such a block once it has been needed twice."""
-    with contextlib.suppress(AttributeError):  # Other C libraries do not have the setting, and do not need it.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 * KIB)
 
 
 def _note_wait(job: ListedJob, plan: Plan, reasons: list[str]) -> None:
