@@ -9,7 +9,7 @@ from gpuroom.job_queue.runner import Runner, stop_submissions
 from gpuroom.job_queue.stop_request import StopRequest
 from gpuroom.job_queue.submitting import Queued
 from gpuroom.jobs.queues import served_submissions
-from gpuroom.jobs.records import ACTIVE_STATES, FAILED_STATES
+from gpuroom.jobs.records import FAILED_STATES
 from gpuroom.jobs.store import JobStore
 from gpuroom.notify.texts import describe_counts
 from gpuroom.terminal.messages import print_stderr
@@ -37,7 +37,7 @@ def _serve(store: JobStore, queued: Queued, lock_descriptor: int, stop: StopRequ
     if not runner.run(queued.submissions):
         # Ctrl-C is meant for this command's jobs, and not for those that were added from elsewhere.
         is_ctrl_c = stop.number == signal.SIGINT
-        if not stop.number or runner.stop(queued.submissions if is_ctrl_c else None, with_digest=not is_ctrl_c):
+        if runner.stop(queued.submissions if is_ctrl_c else None, with_digest=not is_ctrl_c):
             with store.transaction() as tables:
                 revision = tables.revision()
             pid = start_detached(store, lock_descriptor, revision)
@@ -53,7 +53,7 @@ def _follow(store: JobStore, queued: Queued, stop: StopRequest) -> None:
             stop_submissions(store, queued.submissions, stop)
         with store.transaction() as tables:
             news = progress.take_news(tables, queued.submissions)
-            is_active = not tables.states_of(queued.submissions).keys().isdisjoint(ACTIVE_STATES)
+            is_active = tables.has_active_jobs(queued.submissions)
             is_served = not served_submissions(store, tables).isdisjoint(queued.submissions)
         print_news(news)
         if is_active and not (is_served or stop.number):

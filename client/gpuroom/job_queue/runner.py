@@ -14,7 +14,7 @@ from gpuroom.job_queue.room_waiter import TICK_S, RoomWaiter
 from gpuroom.job_queue.stop_request import StopRequest
 from gpuroom.jobs.entry import JobEntry
 from gpuroom.jobs.queues import own_allocation, sign_queue_lock
-from gpuroom.jobs.records import ACTIVE_STATES, ListedJob
+from gpuroom.jobs.records import ListedJob
 from gpuroom.jobs.stopping import GRACE_S, end_jobs, mark_stopped
 from gpuroom.jobs.store import JobStore, StoreError
 from gpuroom.jobs.tables import JobTables
@@ -49,15 +49,15 @@ class Runner:
         self._skipped_until: dict[int, float] = {}  # by submission
         self._said: set[str] = set()
         self._problem: str | None = ""
-        self._awaited: list[int] | None = None
+        self._own_submissions: list[int] | None = None
         self._known_submissions: set[int] = set()
         with contextlib.suppress(OSError):
             sign_queue_lock(lock_descriptor)
 
-    def run(self, awaited: list[int] | None = None) -> bool:
-        """Returns True when no job is left. Returns False after a signal, or when `awaited` submissions have ended."""
-        self._awaited = awaited
-        while self._digests is None and not (self._stop.number or self._awaited == []):
+    def run(self, own_submissions: list[int] | None = None) -> bool:
+        """Returns True when no job is left, and False when a signal has come."""
+        self._own_submissions = own_submissions
+        while self._digests is None and not self._stop.number:
             try:
                 self._read_list(at_once=self._plan is not None)
                 if self._plan:
@@ -107,12 +107,15 @@ class Runner:
             kept = self._plan and plan_for(tables, self._plan.job.number, submissions, now)
             skipped = [number for number, until in self._skipped_until.items() if time.monotonic() < until]
             self._plan = kept or plan_next(tables, submissions, now, skipped)
-            if not (self._plan or running) and tables.states_of(submissions).keys().isdisjoint(ACTIVE_STATES):
+            own, is_active = self._own_submissions, tables.has_active_jobs(submissions)
+            if not (is_active or running):
                 self._end(tables, submissions)
-            # While this process watches a job, it stays, because only it can write that job's full post-mortem.
-            if self._awaited and not running and tables.states_of(self._awaited).keys().isdisjoint(ACTIVE_STATES):
-                self._awaited, self._plan = [], None
+            are_only_others_left = is_active and own is not None and not tables.has_active_jobs(own)
         print_news(news)
+        # It stays, because only the process that has started a job can write its full post-mortem.
+        if are_only_others_left:
+            self._own_submissions = None
+            print_stderr("This command's jobs have ended. It stays for those that were added; Ctrl-C detaches them.")
 
     def _end(self, tables: JobTables, submissions: list[int]) -> None:
         """The lock is released within the transaction, so no job can be added that nobody would start."""

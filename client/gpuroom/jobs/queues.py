@@ -9,7 +9,6 @@ from collections import defaultdict
 
 import psutil
 
-from gpuroom.jobs.records import ACTIVE_STATES
 from gpuroom.jobs.store import JobStore, is_locked
 from gpuroom.jobs.tables import JobTables
 
@@ -36,7 +35,7 @@ def stopped_queues(store: JobStore, tables: JobTables) -> list[list[int]]:
     return [
         numbers
         for _, numbers in sorted(by_queue.items())
-        if queues[numbers[-1]][1] is not None or not tables.states_of(numbers).keys().isdisjoint(ACTIVE_STATES)
+        if queues[numbers[-1]][1] is not None or tables.has_active_jobs(numbers)
     ]
 
 

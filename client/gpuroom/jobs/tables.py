@@ -79,6 +79,10 @@ class JobTables:
         query = f"SELECT state, count(*) FROM jobs WHERE submission IN ({_listed(submissions)}) GROUP BY state"
         return dict(self._execute(query))
 
+    def has_active_jobs(self, submissions: Collection[int]) -> bool:
+        wanted = f"state IN ('waiting', 'running') AND submission IN ({_listed(submissions)})"
+        return bool(self._value(f"SELECT 1 FROM jobs WHERE {wanted} LIMIT 1"))
+
     def waiting_in(self, submissions: Collection[int]) -> Iterator[tuple[int, int, str]]:
         """The number, submission and family of each job, in their order."""
         wanted = f"state = 'waiting' AND submission IN ({_listed(submissions)})"

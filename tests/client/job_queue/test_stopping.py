@@ -187,15 +187,16 @@ def test_a_job_that_outlives_its_queue_is_still_retried(lab, held):
     assert (jobs(lab)[0]["attempts"], "for 7.0 GiB on 1 GPU" in lab.run("logs", "j1").stdout) == (2, True)
 
 
-def test_a_foreground_queue_hands_over_the_added_jobs_when_its_own_have_ended(lab, held):
+def test_a_foreground_queue_says_why_it_stays_after_its_own_jobs(lab, held):
     queue = in_foreground(lab, held, "a")
     held.started(1)
     held.queue("b")
     assert "already running" in lab.run("queue", "--resume").stderr
     held.end("a")
 
-    assert queue.wait(60) == 0
-    wait_for_states(lab, "finished", "running")
+    eventually(lambda: "It stays for those that were added" in queue.log.read_text())
+    held.end("b", script="exit 1")
+    assert (queue.wait(60), states(lab)) == (0, ["finished", "failed"])
 
 
 def test_a_suspended_queue_is_named(lab, held):
