@@ -50,14 +50,17 @@ class AllocatorLimit:
         for index, gpu in enumerate(self._gpus):
             self._measure(index, gpu)
         held_bytes = {gpu.name: gpu.reserved_bytes + gpu.outside_bytes for gpu in self._gpus if gpu.is_used}
-        self._shares.publish(held_bytes, [share for share in others if share.is_peer])
+        self._shares.publish(held_bytes, others)
         return others
 
-    def _join_peers(self) -> None:
-        """Wait until each peer has left room for this process. Of two that start together, at least one waits."""
+    def _join_others(self) -> None:
+        """Wait until the job's other processes have seen this one. Of two that start together, at least one waits.
+
+        A peer has then left room for it. And what each has published is current, and not memory that it has just freed.
+        """
         self._shares.publish({}, [])
         deadline = monotonic() + _WAIT_FOR_PEERS_S
-        while any(share.is_peer and not share.knows_us for share in self._exchange()) and monotonic() < deadline:
+        while any(not share.knows_us for share in self._exchange()) and monotonic() < deadline:
             sleep(_ASK_PEERS_EVERY_S)
 
     def _start(self) -> str:
@@ -76,7 +79,7 @@ class AllocatorLimit:
                 ratio = native._cuda_getMemoryFraction(index)  # PYTORCH_CUDA_ALLOC_CONF can set it.
                 gpu.own_ratio = ratio if ratio < 1 else None
         self._given_gpu_count = len(limits)
-        self._join_peers()
+        self._join_others()
         native._cuda_setMemoryFraction = self._set_for_job
         return _state_of(self._gpus[0])
 

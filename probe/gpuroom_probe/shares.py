@@ -19,7 +19,7 @@ class Share(NamedTuple):
     pid: str
     held_bytes: dict[str, int]
     is_peer: bool  # it has the same parent and script as this process, as the workers of a pool do
-    knows_us: bool  # its cap already leaves room for this process
+    knows_us: bool  # it has measured itself and set its cap since this process started CUDA
 
 
 class Shares:

@@ -61,7 +61,8 @@ def test_a_job_that_fills_gpu0_is_shown_avoided_alerted_and_recorded(lab, torch_
     # The true size includes the allocator's cache, which holds no tensors but is of no use to other jobs.
     assert job.size_bytes - CONTEXT_BYTES - job.allocated_bytes > 256 * MIB
     eventually(lambda: process_sizes(server) == [{job.pid: job.size_bytes}, {}])
-    assert [gpu["used_bytes"] for gpu in server.gpus()] == [job.size_bytes, 2 * GIB]
+    # A list is read just after a memory sample, so it can be one sample ahead.
+    eventually(lambda: [gpu["used_bytes"] for gpu in server.gpus()] == [job.size_bytes, 2 * GIB])
     status = lab.run("status").stdout
     assert str(job.pid) in status
     assert f"{job.size_bytes / GIB:.1f} GiB" in status

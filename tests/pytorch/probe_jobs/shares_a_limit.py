@@ -45,6 +45,11 @@ assert (fits(2), fits(3)) == (True, False), "a lower cap of the job's own counts
 torch.cuda.set_per_process_memory_fraction(1.0)
 assert (fits(7.4), fits(7.7)) == (True, False), "a higher one does not"
 
+# The worker starts just after this process has freed memory that its last sample still shows.
+large = torch.empty(7 * GIB, dtype=torch.uint8, device="cuda")
+time.sleep(1.5)
+del large
+torch.cuda.empty_cache()
 may_start.set()
 assert has_started.wait(60)
 wait_until(lambda: not fits(3.5))
