@@ -172,7 +172,8 @@ class QueuedAttempt:
         """A program that the line has started with `&` needs the claim, if it uses the GPU or is about to."""
         ended_at, pause_s = time.monotonic(), 0.05
         while _has_members(shell_pid) and processes_of(self.entry.job.process):
-            if not attempt.running_pids() and time.monotonic() - ended_at > _REACH_GPU_S * (not attempt.peak_bytes):
+            may_still_reach_gpu = not attempt.peak_bytes and time.monotonic() - ended_at <= _REACH_GPU_S
+            if not (attempt.running_pids() or may_still_reach_gpu):
                 return
             time.sleep(pause_s := min(0.5, 2 * pause_s))
 

@@ -11,10 +11,6 @@ def in_locale(command: str) -> str:
 
 def shell_command(script: str, *arguments: str, pipefail: bool = False) -> list[str]:
     """People write their commands for bash. Over SSH it would read ~/.bashrc, which can change the chosen GPUs."""
-    bash = shutil.which("bash")
-    return [
-        *([bash, "--norc", *["-o", "pipefail"] * pipefail] if bash else ["/bin/sh"]),
-        "-c",
-        in_locale(script),
-        *arguments,
-    ]
+    bash, options = shutil.which("bash"), ["-o", "pipefail"] if pipefail else []
+    shell = [bash, "--norc", *options] if bash else ["/bin/sh"]
+    return [*shell, "-c", in_locale(script), *arguments]

@@ -37,7 +37,8 @@ def likeness(job: ListedJob) -> str:
 
 def why_not_sent(job: ListedJob, sent: Sequence[tuple[str, float]], now: float) -> str | None:
     """`sent` has the subject and the time of the receiver's earlier messages about failures."""
-    alike = [at for subject, at in sent if subject == likeness(job) and at >= job.submitted_at - _BEFORE_SUBMISSION_S]
+    own_subject = likeness(job)
+    alike = [at for subject, at in sent if subject == own_subject and at >= job.submitted_at - _BEFORE_SUBMISSION_S]
     if alike:
         return f"a failure like it was reported {format_duration(max(0.0, now - max(alike)))} ago"
     if sum(at > now - HOUR_S for _, at in sent) >= MAX_FAILURES_AN_HOUR:

@@ -39,17 +39,16 @@ class JobEnd(Struct):
         return self.stored.facts if self.stored else None
 
     def postmortem(self) -> api.Postmortem:
-        postmortem = explain(self.ending, self.exit_status, logged_failure(self.ending), facts=self.facts)
-        if logged_failure(self.ending):
+        logged = logged_failure(self.ending)
+        postmortem = explain(self.ending, self.exit_status, logged, facts=self.facts)
+        if logged:
             postmortem.evidence.insert(0, "Its stderr ends with an OOM error. Its owner's `gpuroom why` shows that.")
         return postmortem
 
     def view(self) -> api.EndedJob:
         """The state and the cause are those of the owner's `gpuroom jobs`, if the launch has sent them."""
-        case, status = (
-            Case.of(self.ending, self.exit_status, logged_failure(self.ending), facts=self.facts),
-            self.exit_status,
-        )
+        status = self.exit_status
+        case = Case.of(self.ending, status, logged_failure(self.ending), facts=self.facts)
         process, cause = view_of_ended(self.ended) if self.ended else None, diagnose(case)[0]
         state = state_after(cause, status) if status is not None else "failed" if case.failure else None
         job = api.EndedJob(state=state, cause=cause, exit_status=status, process=process, simulated=self.simulated)
