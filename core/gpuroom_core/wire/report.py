@@ -64,6 +64,7 @@ class Device(Record):
     partitioned: bool = False  # a MIG parent
     nvlink_group: Small | None = None  # GPUs of a node with the same value are connected by NVLink
     unified: bool = False  # shares the host's RAM, and the figures are the host's
+    minor_number: Small | None = None  # the N of /dev/nvidiaN, which need not be the index
 
     @property
     def label(self) -> str:

@@ -90,6 +90,7 @@ class NvmlDevice:
         device.unified = any(model in (device.name or "") for model in _UNIFIED_MODELS)
         if device.mig_index is None:
             device.pci_bus_id = _text(self._ask(None, lambda: pynvml.nvmlDeviceGetPciInfo(self.handle).busId))
+            device.minor_number = _if_in_range(self._ask(None, pynvml.nvmlDeviceGetMinorNumber, self.handle), 2**20)
 
     def is_unchanged(self) -> bool:
         """Whether the handle still means the same device, after a renumbering or a change of MIG mode."""
