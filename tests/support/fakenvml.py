@@ -5,12 +5,16 @@ It is based on NVML's manual, so a real driver may behave differently.
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import os
+import struct
 import subprocess
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
 MIB = 2**20
@@ -26,6 +30,7 @@ class Proc:
     mib: int | None  # None: the driver does not say (WSL2, WDDM)
     sm: int = 0
     kinds: str = "C"  # the lists it appears in: Compute, Graphics, MPS
+    sample_ahead_s: int = 0  # its utilisation samples have a time this far in the future
 
 
 @dataclass
@@ -42,6 +47,16 @@ class Gpu:
     island: int = 0  # GPUs with the same non-zero value are connected by NVLink
     uuid: str | None = None  # by default it follows from the index
     reported_used_mib: int | None = None  # a wrong figure for the driver to report as used
+    minor_number: int | None = None  # by default it is the index
+    is_numa_node: bool = False  # as on GH200
+    mps_server: Proc | None = None  # it is listed too, and is credited with the work of the processes of kind M
+
+    def listed(self) -> list[Proc]:
+        if self.mps_server is None:
+            return self.procs
+        clients_sm = min(100, sum(proc.sm for proc in self.procs if "M" in proc.kinds))
+        procs = [replace(proc, sm=0) if "M" in proc.kinds else proc for proc in self.procs]
+        return [replace(self.mps_server, sm=clients_sm), *procs]
 
 
 @dataclass
@@ -49,6 +64,53 @@ class Fault:
     code: int
     prefix: str = "nvml"  # every symbol with this prefix fails
     gpu: int = ANY
+
+
+@dataclass
+class Delay:
+    us: int
+    prefix: str = "nvml"
+    gpu: int = ANY
+    us_per_process: int = 0  # of all processes on the node
+    first_only: bool = False  # only a process's first such call on each GPU is slow
+
+
+@dataclass
+class Lies:
+    """What the driver gets wrong. The first two concern only the processes that allocate through a CUDA stand-in."""
+
+    size_percent: int = 100
+    pid_shift: int = 0
+    refresh_ms: int = 0  # a GPU's used memory is updated only this often
+
+
+# Others have reported these times for real drivers. The time for each process is an assumption.
+REAL_DELAYS = [
+    Delay(12, "nvmlDeviceGetMemoryInfo"),
+    *(
+        Delay(4500, f"nvmlDeviceGet{kind}RunningProcesses", us_per_process=100)
+        for kind in ("Compute", "Graphics", "MPSCompute")
+    ),
+]
+
+
+class MeterReading(NamedTuple):
+    calls: int
+    inside_us: int
+    compute_lists: int
+
+
+class CallMeter:
+    """Counts the NVML calls of all processes that have `env`."""
+
+    _LAYOUT = struct.Struct("3Q")
+
+    def __init__(self, path: Path) -> None:
+        path.write_bytes(bytes(self._LAYOUT.size))
+        self._path, self.env = path, {"FAKE_NVML_CALLS": str(path)}
+
+    def read(self) -> MeterReading:
+        return MeterReading(*self._LAYOUT.unpack(self._path.read_bytes()))
 
 
 def compile_library(library: Path, *arguments: Path | str) -> None:
@@ -62,23 +124,47 @@ def build_library(folder: Path) -> Path:
     return folder
 
 
+def _target(link: str) -> str | None:
+    with contextlib.suppress(OSError):
+        return os.readlink(link)
+    return None
+
+
 class FakeDriver:
     """One node's driver. Start a program with `env`, then call `set` as often as you like."""
 
     def __init__(self, folder: Path, library_folder: Path | None = None) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        self.device_file = folder / "dev/nvidiactl"  # open from nvmlInit to nvmlShutdown
+        self.device_file.parent.mkdir(parents=True, exist_ok=True)
+        self.device_file.touch()
         self.state = folder / "state"
         self.version = "580.65.06"
-        self.delays_us: dict[str, int] = {}  # by prefix of the symbol; the first that matches counts
+        self.upgraded_to: str | None = None  # the version of the library on disk, if it is not the kernel module's
+        self.persistence_mode = True
+        self.delays: list[Delay] = []  # the first that matches counts
+        self.one_caller_at_a_time = False  # a delayed call also waits for those of other processes
+        self.lies = Lies()
         self.env = {"LD_LIBRARY_PATH": str(library_folder or build_library(folder)), "FAKE_NVML_STATE": str(self.state)}
 
     def uuid(self, index: int, kind: str = "GPU") -> str:
         return f"{kind}-{uuid.uuid5(uuid.NAMESPACE_URL, f'{self.state}/{index}')}"
 
+    def holders(self) -> list[int]:
+        """The processes that have the driver open. A real driver refuses a reset or an unload while there is one."""
+        links = (link for link in glob.glob("/proc/[0-9]*/fd/*") if _target(link) == str(self.device_file))
+        return sorted({int(link.split("/")[2]) for link in links})
+
     def set(self, gpus: Sequence[Gpu], faults: Sequence[Fault] = (), xids: Sequence[tuple[int, int]] = ()) -> None:
-        """Replace the driver's state. `xids` is every (gpu, code) so far; each is delivered once."""
-        own = [gpu.unlisted_mib + sum(proc.mib or 0 for proc in gpu.procs) for gpu in gpus]
-        lines = [f"driver {self.version}", *(f"delay {us} {prefix}" for prefix, us in self.delays_us.items())]
+        """Replace the driver's state. `xids` is every (GPU or MIG instance, code) so far.
+
+        A process gets each Xid once, and only if it had registered for that GPU before the Xid was added.
+        """
+        own = [gpu.unlisted_mib + sum(proc.mib or 0 for proc in gpu.listed()) for gpu in gpus]
+        lines = [
+            f"driver {self.version} {self.upgraded_to or self.version} {self.persistence_mode:d}"
+            f" {self.one_caller_at_a_time:d} {self.lies.size_percent} {self.lies.pid_shift} {self.lies.refresh_ms}",
+            *(f"delay {d.us} {d.us_per_process} {d.gpu} {d.first_only:d} {d.prefix}" for d in self.delays),
+        ]
         for index, gpu in enumerate(gpus):
             used = own[index] + sum(mib for mib, other in zip(own, gpus, strict=True) if other.mig_parent == index)
             if used + gpu.reserved_mib > gpu.total_mib:
@@ -87,11 +173,13 @@ class FakeDriver:
             lines.append(
                 f"gpu {gpu.uuid or self.uuid(index, 'GPU' if gpu.mig_parent == ANY else 'MIG')} {gpu.total_mib * MIB}"
                 f" {gpu.reserved_mib * MIB} {used * MIB} {gpu.uncorrected_ecc} {gpu.util} {gpu.compute_mode}"
-                f" {gpu.mig_parent} {gpu.island} {gpu.name}"
+                f" {gpu.mig_parent} {gpu.island} {index if gpu.minor_number is None else gpu.minor_number}"
+                f" {gpu.is_numa_node:d} {gpu.name}"
             )
             lines += [
-                f"proc {index} {proc.pid} {-1 if proc.mib is None else proc.mib * MIB} {proc.sm} {proc.kinds}"
-                for proc in gpu.procs
+                f"proc {index} {proc.pid} {-1 if proc.mib is None else proc.mib * MIB} {proc.sm}"
+                f" {proc.sample_ahead_s} {proc.kinds}"
+                for proc in gpu.listed()
             ]
         lines += [f"fault {fault.gpu} {fault.code} {fault.prefix}" for fault in faults]
         lines += [f"xid {gpu} {code}" for gpu, code in xids]

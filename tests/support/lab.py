@@ -55,6 +55,10 @@ class Server:
             return self.get("gpus")["gpus"]
         return eventually(lambda: len(gpus := self.gpus()) == count and gpus)
 
+    def wait_for(self, field, values):
+        """The GPUs, once each has its value in this field."""
+        return eventually(lambda: (gpus := self.gpus()) and [gpu[field] for gpu in gpus] == values and gpus)
+
 
 class Lab:
     def __init__(self, folder, library_folder):
