@@ -14,14 +14,9 @@ from typing import NamedTuple
 from rig import PEERS, Table, busy_node, cpu_s, open_lab, pss_bytes
 
 from gpuroom_core.units import MIB
+from support.fakenvml import REAL_DELAYS, CallMeter, Proc
 from support.http import request
 from support.programs import eventually, free_port
-
-# Latencies reported for real drivers. pynvml makes two calls for a list that is not empty, and each gets the full
-# delay.
-_REAL_DELAYS_US = {"nvmlDeviceGetMemoryInfo": 12} | {
-    f"nvmlDeviceGet{kind}RunningProcesses": 4500 for kind in ("Compute", "Graphics", "MPSCompute")
-}
 
 
 class Load(NamedTuple):
@@ -33,19 +28,30 @@ class Load(NamedTuple):
 
 _seeded = random.Random(1)
 _STEADY = Load(4, None)
-_MOVING = Load(4, lambda step: 10000 + step % 7 * 300)
-# This one starts again after 150 s, before the GPU is full.
-_RISING = Load(10, lambda step: 10000 + step % 1500 * 40)
-_RANDOM = Load(10, lambda _: _seeded.randrange(10000, 50000))
+_MOVING_LOADS = {
+    "small steps": Load(4, lambda step: 10000 + step % 7 * 300),
+    "random swings": Load(10, lambda _: _seeded.randrange(10000, 50000)),
+    # This one starts again after 150 s, before the GPU is full.
+    "all GPUs rising": Load(10, lambda step: 10000 + step % 1500 * 40),
+}
+_RUNS = 5
+_PEER = "nvitop-exporter"
+
+
+class Measured(NamedTuple):
+    cpu_percent: float
+    calls_per_s: float
+    in_driver_percent: float
 
 
 class Comparison:
-    def __init__(self, lab):
+    def __init__(self, lab, more_processes=0):
         self.lab, self.gpus, self.server = lab, busy_node(lab), lab.server("serve")
-        self._counters = [lab.folder / name for name in ("our-calls", "peer-calls")]
-        for counter in self._counters:
-            counter.write_bytes(bytes(8))
-        ours, theirs = ({"FAKE_NVML_CALLS": str(counter)} for counter in self._counters)
+        for number in range(more_processes):
+            self.gpus[number % 8].procs.append(Proc(lab.spawn("sleep", "3600").pid, 0))
+        lab.driver.set(self.gpus)
+        self._meters = [CallMeter(lab.folder / name) for name in ("our-calls", "peer-calls")]
+        ours, theirs = (meter.env for meter in self._meters)
         port = free_port()
         flags = ("--bind-address", "127.0.0.1", "--port", port, "--interval", 1, "--hostname", "node")
         self.processes = [lab.agent("node", env=ours), lab.spawn(PEERS / "nvitop-exporter", *flags, env=theirs)]
@@ -55,11 +61,11 @@ class Comparison:
         time.sleep(10)
 
     def measure(self, seconds, load=_STEADY):
-        """For each side: percent of a core, and NVML calls a second. The peer is scraped every 15 s."""
+        """For gpuroom, and for the peer. The peer is scraped every 15 s."""
 
         def meters():
-            calls = (int.from_bytes(counter.read_bytes(), sys.byteorder) for counter in self._counters)
-            return [*(100 * cpu_s(process) for process in self.processes), *calls]
+            sides = zip(self.processes, (meter.read() for meter in self._meters), strict=True)
+            return [(100 * cpu_s(process), nvml.calls, nvml.inside_us / 1e4) for process, nvml in sides]
 
         before, started = meters(), time.monotonic()
         for step in range(seconds * load.changes_per_s):
@@ -70,7 +76,8 @@ class Comparison:
                     gpu.procs[0].mib = load.size_mib(step)
                 self.lab.driver.set(self.gpus)
             time.sleep(max(0, started + (step + 1) / load.changes_per_s - time.monotonic()))
-        return [(now - then) / (time.monotonic() - started) for now, then in zip(meters(), before, strict=True)]
+        sides, lasted_s = zip(meters(), before, strict=True), time.monotonic() - started
+        return [Measured(*((now - then) / lasted_s for now, then in zip(*side, strict=True))) for side in sides]
 
     def spikes_seen(self):
         """How many of 20 spikes each side saw. The peer is scraped at 4 Hz, so it misses only what it never read."""
@@ -97,8 +104,19 @@ class Comparison:
         return len(we_saw.intersection(heights_mib)), len(peer_saw.intersection(heights_mib))
 
 
-def report_cpu(table, condition, measured):
-    table.ratio(f"Agent CPU, {condition}", *measured[:2], "nvitop-exporter", "% of a core")
+def report_cpu(table, condition, runs):
+    """The run with the worst ratio."""
+    ours, theirs = max(runs, key=lambda run: run[0].cpu_percent / run[1].cpu_percent)
+    ratios = ", ".join(f"{run[0].cpu_percent / run[1].cpu_percent:.2f}" for run in runs)
+    what = f"Agent CPU, {condition}" + (f", worst of {ratios}" if len(runs) > 1 else "")
+    table.ratio(what, ours.cpu_percent, theirs.cpu_percent, _PEER, "% of a core", 0.5)
+
+
+def report_time_in_driver(table, condition, comparison, seconds):
+    for name, load in {"steady": _STEADY, **_MOVING_LOADS}.items():
+        ours, theirs = (side.in_driver_percent for side in comparison.measure(seconds, load))
+        what = f"Time inside NVML, {condition}, {name}"
+        table.row(what, f"{ours:.1f}%", f"{_PEER} {theirs:.1f}%", "at most 10%", ours <= 10)
 
 
 def report_spikes(table, what, comparison):
@@ -106,34 +124,44 @@ def report_spikes(table, what, comparison):
     table.row(what, f"{ours} of 20", f"nvitop-exporter {theirs} of 20", "20 of 20", ours == 20)
 
 
+def measure_cpu(table, seconds):
+    with open_lab() as lab:
+        comparison = Comparison(lab)
+        ours, theirs = steady = comparison.measure(seconds)
+        report_cpu(table, "memory steady", [steady])
+        table.ratio("NVML calls", ours.calls_per_s, theirs.calls_per_s, _PEER, "a second")
+        runs = [[comparison.measure(seconds, load) for load in _MOVING_LOADS.values()] for _ in range(_RUNS)]
+        for name, own_runs in zip(_MOVING_LOADS, zip(*runs, strict=True), strict=True):
+            report_cpu(table, name, own_runs)
+        sizes_mib = (pss_bytes(each) / MIB for each in comparison.processes)
+        table.ratio("Agent memory (PSS), after those runs", *sizes_mib, _PEER, "MiB", 1.5)
+
+
+def measure_driver_use(table, seconds):
+    for condition, more_processes in (("16 processes", 0), ("500 processes", 484)):
+        with open_lab() as lab:
+            lab.driver.delays = REAL_DELAYS
+            comparison = Comparison(lab, more_processes)
+            # The spikes come first, because the sizes of the other loads in the history would count as spikes.
+            report_spikes(table, f"300 ms spikes seen, {condition}", comparison)
+            report_time_in_driver(table, condition, comparison, seconds)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--seconds", type=int, default=30, help="the length of each run")
+    parser.add_argument("--only", choices=("cpu", "driver"))
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not options.isolated:
         # nvitop-exporter looks up a route to a private address as it starts, so it runs where there is only loopback.
         os.execvp("unshare", ["unshare", "--map-root-user", "--net", sys.executable, *sys.argv, "--isolated"])
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    table, peer = Table(), "nvitop-exporter"
-    with open_lab() as lab:
-        comparison = Comparison(lab)
-        ours, theirs, our_calls, their_calls = comparison.measure(options.seconds)
-        table.ratio("Agent CPU", ours, theirs, peer, "% of a core", 0.5)
-        table.ratio("Agent memory (PSS)", *(pss_bytes(each) / MIB for each in comparison.processes), peer, "MiB", 1.5)
-        table.ratio("NVML calls", our_calls, their_calls, peer, "a second")
-        report_cpu(table, "memory moving on all GPUs", comparison.measure(options.seconds // 2, _MOVING))
-        report_spikes(table, "300 ms spikes seen", comparison)
-    # These loads use a separate node, because their sizes in the history would be counted as spikes.
-    with open_lab() as lab:
-        comparison = Comparison(lab)
-        report_cpu(table, "all GPUs rising by 400 MiB/s", comparison.measure(options.seconds // 2, _RISING))
-        report_cpu(table, "random swings at 10 Hz on all GPUs", comparison.measure(options.seconds // 2, _RANDOM))
-    with open_lab() as lab:
-        lab.driver.delays_us = _REAL_DELAYS_US
-        comparison = Comparison(lab)
-        report_cpu(table, "real latencies", comparison.measure(options.seconds // 2))
-        report_spikes(table, "300 ms spikes seen, real latencies", comparison)
+    table = Table()
+    if options.only != "driver":
+        measure_cpu(table, options.seconds)
+    if options.only != "cpu":
+        measure_driver_use(table, options.seconds)
     table.finish()
 
 

@@ -4,6 +4,7 @@ import compileall
 import contextlib
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -42,11 +43,21 @@ def _process_tree(process):
 
 
 def cpu_s(process):
-    """CPU time of the process and its children. Uses schedstat, as clock ticks are too coarse for a light process."""
-    threads = (
-        path for member in _process_tree(process) for path in Path(f"/proc/{member.pid}/task").glob("*/schedstat")
-    )
-    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+    """CPU time of the process and its children, including threads and children that have ended.
+
+    Clock ticks are too coarse for a light process, so only the children that have ended are counted in them.
+    """
+    total_s = 0.0
+    for member in _process_tree(process):
+        with contextlib.suppress(OSError, psutil.Error):  # A short-lived child counts once it has ended.
+            times = member.cpu_times()
+            total_s += time.clock_gettime(_cpu_clock_id(member.pid)) + times.children_user + times.children_system
+    return total_s
+
+
+def _cpu_clock_id(pid):
+    """As clock_getcpuclockid(3) computes it on Linux."""
+    return ~pid << 3 | 2
 
 
 def total_cpu_s(process):
@@ -55,7 +66,11 @@ def total_cpu_s(process):
 
 
 def pss_bytes(process):
-    return sum(member.memory_full_info().pss for member in _process_tree(process))
+    total_bytes = 0
+    for member in _process_tree(process):
+        with contextlib.suppress(psutil.Error):
+            total_bytes += member.memory_full_info().pss
+    return total_bytes
 
 
 class Table:

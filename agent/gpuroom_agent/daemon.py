@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpuroom_agent.drivers.nvidia.limits import SLOW_START_NOTE
 from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.ledger.ledger_sync import LedgerSync
 from gpuroom_agent.monitor import Monitor, Observation
@@ -112,6 +113,8 @@ class Agent:
         problems = {f"GPU {gpu.device.label} is unhealthy: {gpu.fault}." for gpu in reading.gpus if gpu.fault}
         if reading.driver_fault:
             problems = {f"Cannot read the GPUs: {reading.driver_fault}. The agent keeps trying."}
+        if self._monitor.slow_start and not self._monitor.ready:
+            problems.add(SLOW_START_NOTE)
         if abs(reading.clock_error_s or 0) > WRONG_CLOCK_S:
             problems.add("This node's clock differs from the server's. Times are corrected; turn on NTP.")
         for problem in sorted(problems - self._problems):

@@ -13,15 +13,17 @@ from gpuroom_core.tracking.events import (
     DeviceUnreadable,
     DriverFault,
     DriverReleased,
+    DriverStarting,
     Event,
     MemorySample,
+    NewProcessFault,
     ProcessList,
     SamplerHealth,
     VitalsSample,
     XidEvent,
 )
 from gpuroom_core.tracking.tracker import Tracker
-from gpuroom_core.wire.faults import Fault, code_of, sentence_of
+from gpuroom_core.wire.faults import Fault, code_of, no_readings_yet, sentence_of
 from gpuroom_core.wire.report import REPORT_EVERY_S, Ending, Envelope, Reading
 
 # An important change is reported quickly, but a job that grows while it starts must not send ten reports a second.
@@ -40,7 +42,12 @@ class Observation(Struct):
 
 class Monitor:
     def __init__(
-        self, source: Source, tracker: Tracker, every_s: float = REPORT_EVERY_S, urgent_every_s: float = _URGENT_EVERY_S
+        self,
+        source: Source,
+        tracker: Tracker,
+        every_s: float = REPORT_EVERY_S,
+        urgent_every_s: float = _URGENT_EVERY_S,
+        on_slow_start: Callable[[], None] = lambda: None,
     ) -> None:
         """An observation is due after `every_s`, or after `urgent_every_s` if something important has changed."""
         self.source, self.tracker = source, tracker
@@ -49,6 +56,9 @@ class Monitor:
         self.tracks: list[DeviceTrack] = []  # by position in the latest DeviceList
         self._driver_version: str | None = None
         self._driver_fault: Fault | None = None
+        self._new_process_fault: Fault | None = None
+        self.slow_start: Fault | None = None
+        self._on_slow_start = on_slow_start
         self._health = SamplerHealth(None)
         self._released = False
 
@@ -57,11 +67,16 @@ class Monitor:
     ) -> Iterator[Observation]:
         """Each observation when it is due, until the source ends. The two conditions are checked every `poll_s`."""
         while not stop.is_set():
-            if self.poll(max(0.0, min(poll_s, self.due_in_s())) if self.ready else poll_s) is None:
+            # A node whose driver is slow to start reports that, so that it is not taken to be down.
+            has_state = self.ready or self.slow_start is not None
+            if self.poll(max(0.0, min(poll_s, self.due_in_s())) if has_state else poll_s) is None:
                 return
-            if self.ready and self.due_in_s() > self._urgent_every_s and has_other_news():
-                self.tracker.report_due = True
-            if self.ready and self.due_in_s() <= 0:
+            if not (self.ready or self.slow_start):
+                continue
+            due_in_s = self.due_in_s()
+            if due_in_s > self._urgent_every_s and has_other_news():
+                self.tracker.report_due, due_in_s = True, self._taken_at + self._urgent_every_s - self.source.now()
+            if due_in_s <= 0:
                 yield self.take()
 
     def read(self, watch_s: float = 0.0) -> Observation:
@@ -96,8 +111,12 @@ class Monitor:
         now = self._taken_at = self.source.now()
         self.tracker.expire(now)
         gpus, missing = self.tracker.describe(now), self._health.missing_readings
+        if self.slow_start:
+            missing = [*missing, no_readings_yet(self.slow_start)]
         for gpu in gpus:
             gpu.released = self._released
+            if (fault := self._new_process_fault) and not gpu.fault:
+                gpu.fault, gpu.fault_code = Fault("new_process_fails", (fault.sentence,)).sentence, fault.code
         reading = Reading(
             gpus,
             driver_version=self._driver_version,
@@ -130,12 +149,25 @@ class Monitor:
                 self._health, self.ready = event, True
             case DriverFault():
                 tracker.report_due |= event.fault != self._driver_fault
-                self._driver_fault, self._released, self.ready = event.fault, False, True
+                self._driver_fault, self.slow_start, self._released, self.ready = event.fault, None, False, True
                 tracker.observe_fault(event.fault)
+            case DriverStarting():
+                self._apply_slow_start(event.reason)
+            case NewProcessFault():
+                self._new_process_fault, tracker.report_due = event.fault, True
             case DriverReleased():
-                self._driver_fault, self._released, self.ready = None, True, True
+                self._driver_fault, self.slow_start, self._released, self.ready = None, None, True, True
                 tracker.observe_fault(None)
                 tracker.clear_fatal_xids()
+
+    def _apply_slow_start(self, reason: Fault | None) -> None:
+        if reason and not (self.ready or self.slow_start):
+            self._on_slow_start()
+            # The figures that were saved before a restart are not current.
+            for track in [track for track in self.tracker.gpus.values() if not track.fault]:
+                track.observe_fault(None)
+        self.tracker.report_due |= (reason is None) != (self.slow_start is None)
+        self.slow_start = reason
 
     def _apply_device_list(self, event: DeviceList) -> None:
         if self._driver_version not in (None, event.driver_version):

@@ -1,23 +1,28 @@
 """Read the memory, processes and vitals of one device, and notice when the device fails or changes."""
 
+from collections.abc import Callable
+
+from gpuroom_agent.drivers.nvidia.frequent_calls import Memory
 from gpuroom_agent.drivers.nvidia.nvml import NvmlDevice
 from gpuroom_agent.sampler.listing_schedule import JUMP_BYTES, ListingSchedule
 from gpuroom_agent.sampler.messages import NvmlProcessList
+from gpuroom_agent.sampler.process_lister import ProcessLister
 from gpuroom_core.tracking.events import VitalsSample
 from gpuroom_core.wire.report import UNKNOWN_UUID, Device
 
-_VITALS_EVERY_S = 5.0
+_VITALS_EVERY_S = 4.9
 
 
 class DevicePoller:
     def __init__(self, device: Device, gpu: NvmlDevice | None, error: Exception | None = None) -> None:
         self.device, self.gpu, self.error = device, gpu, error
         self.key = DevicePoller.key_of(gpu) if gpu else None
-        self.address = gpu.address if gpu else None
         self.used_bytes: int | None = None
         self.schedule = ListingSchedule()
+        self._lister = ProcessLister(gpu) if gpu else None
+        self._memory: Memory | None = None
+        self._has_jumped = False  # since the device's identity was checked
         self._vitals_read_at = -_VITALS_EVERY_S
-        self._busy: dict[int, bool] = {}
 
     @staticmethod
     def absent(index: int, error: Exception | None = None) -> "DevicePoller":
@@ -28,7 +33,7 @@ class DevicePoller:
         return gpu.device.uuid, gpu.device.index, gpu.device.partitioned, gpu.address
 
     def read_memory(self) -> bool:
-        """Returns whether the device itself changed: it failed, it was replaced, or its size changed."""
+        """Returns whether the device itself changed: it failed, or its size changed."""
         if self.gpu is None:
             return False
         try:
@@ -37,18 +42,16 @@ class DevicePoller:
             # Calling again with the handle of a lost GPU has crashed other monitors.
             self.gpu, self.error, self.used_bytes = None, error, None
             return True
+        if memory is self._memory:
+            return False
+        self._memory = memory
         if memory is None:
             self.used_bytes = None
             return False
         total_bytes, reserved_bytes, used_bytes = memory
-        if (
-            self.used_bytes is not None
-            and abs(used_bytes - self.used_bytes) > JUMP_BYTES
-            and not self.gpu.is_unchanged()
-        ):
-            self.gpu, self.used_bytes = None, None
-            return True
         if used_bytes != self.used_bytes:
+            if self.used_bytes is not None and abs(used_bytes - self.used_bytes) > JUMP_BYTES:
+                self._has_jumped = True
             self.used_bytes = used_bytes
             self.schedule.memory_changed(used_bytes)
         device = self.device
@@ -57,41 +60,46 @@ class DevicePoller:
         device.total_bytes, device.reserved_bytes = total_bytes, reserved_bytes
         return True
 
-    def is_due(self, now: float) -> bool:
-        return self.used_bytes is not None and self.schedule.is_due(now)
+    def was_replaced(self) -> bool:
+        """Whether a jump in memory came from a handle that now means another device."""
+        has_jumped, self._has_jumped = self._has_jumped, False
+        if not has_jumped or self.gpu is None or self.gpu.is_unchanged():
+            return False
+        self.gpu, self.used_bytes = None, None
+        return True
 
-    def list_processes(self, now: float, position: int) -> tuple[list[NvmlProcessList | VitalsSample], bool]:
-        """List the processes, and read the vitals if they are due. Also returns whether to send the events at once."""
+    def list_processes(
+        self, now: float, position: int, after_list_call: Callable[[], None]
+    ) -> tuple[list[NvmlProcessList | VitalsSample], bool]:
+        """List the processes, and read the vitals if they are due. Also returns whether to send the events at once.
+
+        `after_list_call` can read the memory again.
+        """
         gpu, before_bytes = self.gpu, self.used_bytes
-        if gpu is None or before_bytes is None:
+        if gpu is None or self._lister is None or before_bytes is None:
             return [], False
-        events: list[NvmlProcessList | VitalsSample] = []
-        processes = gpu.processes()
-        pids = None if processes is None else {entry.pid for entry in processes}
+
+        def still_works() -> bool:
+            after_list_call()
+            return self.gpu is not None
+
+        processes = self._lister.read(now, before_bytes, still_works)
         try:
-            after = gpu.memory()
+            after = self.gpu.memory() if self.gpu else None
         except Exception:
+            after = None
+        if after is None:
             return [], False  # The next tick reports the fault. Discard the list, which is not reliable.
+        events: list[NvmlProcessList | VitalsSample] = []
+        pids = None if processes is None else {entry.pid for entry in processes}
         if now - self._vitals_read_at >= _VITALS_EVERY_S or pids != self.schedule.pids:
-            vitals = gpu.vitals()
-            self._vitals_read_at, self._busy = now, _busy_by_pid(gpu, pids or set(), vitals.utilization_ratio)
+            vitals, self._vitals_read_at = gpu.vitals(), now
+            self._lister.read_activity(processes or [], vitals.utilization_ratio)
             events.append(VitalsSample(now, position, vitals))
-        for entry in processes or ():
-            entry.busy = self._busy.get(entry.pid)
         # Memory can change while the lists are read. Use the lower figure, to avoid false unlisted memory.
-        events.append(
-            NvmlProcessList(now, position, min(before_bytes, after.used_bytes if after else before_bytes), processes)
-        )
-        urgent = self.schedule.jumped or pids != self.schedule.pids
+        events.append(NvmlProcessList(now, position, min(before_bytes, after.used_bytes), processes))
+        urgent = self.schedule.urgent or pids != self.schedule.pids
         self.schedule.listed(now, before_bytes, pids)
+        if after.used_bytes != before_bytes:
+            self.schedule.memory_changed(after.used_bytes)
         return events, urgent
-
-
-def _busy_by_pid(gpu: NvmlDevice, pids: set[int], utilization_ratio: float | None) -> dict[int, bool]:
-    """Whether each process is busy. Processes whose activity is unknown are omitted."""
-    busy_pids = gpu.busy_pids() if pids else None
-    if busy_pids or utilization_ratio == 0:
-        return {pid: pid in (busy_pids or ()) for pid in pids}
-    if utilization_ratio is not None and len(pids) == 1:
-        return dict.fromkeys(pids, True)
-    return {}

@@ -7,8 +7,11 @@ from gpuroom_core.units import MIB
 from gpuroom_core.wire.report import PEAK_WINDOW_S
 
 JUMP_BYTES = 64 * MIB
-_LIST_WHILE_MOVING_S = 1.0
-_LIST_AT_REST_S = 5.0
+# These are checked once a second, so each is a little less than its whole number of seconds.
+_LIST_WHILE_MOVING_S = 0.9
+_LIST_AT_REST_S = 4.9
+# After this many lists in a row at new highs, memory is rising steadily, and a rise at that pace is no jump.
+_JUMPS_IN_A_ROW = 3
 
 
 def _exists(pid: int) -> bool:
@@ -22,30 +25,41 @@ class ListingSchedule:
 
     def __init__(self, exists: Callable[[int], bool] = _exists) -> None:
         self.follows_changes = True  # if not, only a jump leads to an earlier list
-        self.jumped = False
+        self.urgent = False  # a list is due at once
         self.listed_at = self._high_at = -_LIST_AT_REST_S
         self.pids: set[int] | None = None  # of the last list
         self._moved = False
         self._high_bytes = 0  # the highest use at which a list was recently read
+        self._jump_bytes, self._rises = JUMP_BYTES, 0
         self._exists, self._listed_bytes, self._fell = exists, 0, False
         self._visible_pids: list[int] = []  # A container does not see the processes of the host.
 
     def memory_changed(self, used_bytes: int) -> None:
-        self._moved, self.jumped = self.follows_changes, used_bytes > self._high_bytes + JUMP_BYTES
+        self._moved = self.follows_changes
         self._fell = self.follows_changes and used_bytes < self._listed_bytes - JUMP_BYTES
+        if used_bytes > self._high_bytes + self._jump_bytes:
+            self.urgent = True
 
-    def is_due(self, now: float) -> bool:
+    def is_urgent(self) -> bool:
         # An ended job's room is free only once a list shows that. Asking the kernel does not load the driver.
         if self._fell and not all(map(self._exists, self._visible_pids)):
             self._visible_pids = list(filter(self._exists, self._visible_pids))
-            self.jumped = True
-        return self.jumped or now - self.listed_at >= (_LIST_WHILE_MOVING_S if self._moved else _LIST_AT_REST_S)
+            self.urgent = True
+        return self.urgent
+
+    def is_due(self, now: float) -> bool:
+        return self.urgent or now - self.listed_at >= (_LIST_WHILE_MOVING_S if self._moved else _LIST_AT_REST_S)
 
     def listed(self, now: float, used_bytes: int, pids: set[int] | None) -> None:
+        rise_bytes = used_bytes - self._high_bytes
+        self._rises = self._rises + 1 if rise_bytes > JUMP_BYTES and pids == self.pids else 0
+        # Twice the last rise, but no more than a second at its pace and a half again.
+        pace_bytes = round(rise_bytes * min(2.0, 1.5 / max(0.1, now - self.listed_at)))
+        self._jump_bytes = max(JUMP_BYTES, pace_bytes) if self._rises >= _JUMPS_IN_A_ROW else JUMP_BYTES
         emptied = used_bytes < JUMP_BYTES
-        if used_bytes >= self._high_bytes or emptied or pids != self.pids or now - self._high_at > PEAK_WINDOW_S / 2:
+        if rise_bytes >= 0 or emptied or pids != self.pids or now - self._high_at > PEAK_WINDOW_S / 2:
             self._high_bytes, self._high_at = used_bytes, now
         if pids != self.pids:
             self._visible_pids = list(filter(self._exists, pids or ()))
         self._listed_bytes, self._fell = used_bytes, False
-        self.listed_at, self.pids, self.jumped, self._moved = now, pids, False, False
+        self.listed_at, self.pids, self.urgent, self._moved = now, pids, False, False

@@ -1,33 +1,35 @@
 """The child process that reads NVML: memory at 10 Hz, and the expensive process lists only when they are needed.
 
-Run it as `python -m gpuroom_agent.sampler.loop STATUS_FD [--once] [--main=INDEX...]`. It writes batches of events to
-standard output. If main GPUs are named, the processes of the others are listed less often.
+Run it as `python -m gpuroom_agent.sampler.loop STATUS_FD [--skip=INDEX...] [--main=INDEX...]`. It writes batches of
+events to standard output. If main GPUs are named, the processes of the others are listed less often.
 """
 
 import contextlib
 import sys
+import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import msgspec
 
 from gpuroom_agent.clock import uptime_s
 from gpuroom_agent.drivers.nvidia import errors
-from gpuroom_agent.drivers.nvidia.nvml import Driver, NvmlDevice
+from gpuroom_agent.drivers.nvidia.nvml import Driver
 from gpuroom_agent.sampler.device_poller import DevicePoller
+from gpuroom_agent.sampler.discovery import Discovery
 from gpuroom_agent.sampler.messages import BATCH_LENGTH, NodeMemory, SamplerEvent
 from gpuroom_agent.sampler.status import OUTSIDE, WHOLE_DRIVER, SamplerStatus
-from gpuroom_core.tracking.events import DeviceList, DriverFault, SamplerHealth, XidEvent
+from gpuroom_agent.sampler.time_budget import TimeBudget
+from gpuroom_agent.sampler.xid_listener import XidListener
+from gpuroom_core.tracking.events import DeviceList, DriverFault, SamplerHealth
 from gpuroom_core.wire.faults import Fault, MissingReading
-from gpuroom_core.wire.report import MAX_GPUS
 
-SAMPLE_EVERY_S = 0.1
-_FLUSH_EVERY_S = 1.0
-_DISCOVER_EVERY_S = 4.0
-# After a tick has taken this long, routine process lists wait for the next tick, so that no short spike is missed.
-_LISTING_BUDGET_S = 0.04
-# Memory reads may take this share of the time; with a slower driver the rate falls.
-_MAX_READ_TIME_RATIO = 0.25
+# Routine work is done together, once a second, because much of its cost is in waking up.
+_ROUTINE_EVERY_S = 0.95
+_DISCOVER_EVERY_S = 3.9
+_OLD_LIST_S = 15
+_REPORT_OLD_LISTS_S = 60.0
+_sending = threading.Lock()
 
 
 class Sampler:
@@ -35,134 +37,164 @@ class Sampler:
         self,
         driver: Driver,
         status: SamplerStatus,
+        discovery: Discovery,
+        xids: XidListener,
         send: Callable[[list[SamplerEvent]], None],
-        main_indices: Collection[int],
     ) -> None:
-        self._driver, self._status, self._send = driver, status, send
-        self._main_indices = main_indices
+        self._driver, self._status, self._discovery, self._xids, self._send = driver, status, discovery, xids, send
+        self._budget = TimeBudget(uptime_s())
         self._pollers: list[DevicePoller] = []
         self._device_list: DeviceList | None = None
         self._health: SamplerHealth | None = None
         self._batch: list[SamplerEvent] = []
-        self._urgent = False  # the batch must be sent after this tick
-        self._read_s = 0.0
+        self._must_send = False  # the batch must not wait for the next routine
+        self._must_discover = False
+        self._discovered_at = self._ticked_at = self._tick_due_at = self._sent_at = self._paid_until = 0.0
+        self._lists_old_until = 0.0
 
-    def run(self, *, once: bool) -> None:
-        discovered_at = flushed_at = -_DISCOVER_EVERY_S
-        due_at = uptime_s()
+    def run(self) -> None:
+        self._discover()
+        self._tick()
+        for position, poller in enumerate(self._pollers):
+            self._list_processes(position, poller)
+        # The first pass is not paid for, so that a job that starts right after it is listed at once.
+        self._budget, self._must_send, routine_at = TimeBudget(uptime_s()), True, uptime_s()
         while not self._status.is_exit_requested():
-            now = uptime_s()
-            if now - discovered_at >= _DISCOVER_EVERY_S:
-                self._discover_gpus()
-                discovered_at, now = now, uptime_s()
-            self._tick(now)
-            every_s = max(SAMPLE_EVERY_S, min(2.0, round(self._read_s / _MAX_READ_TIME_RATIO, 1)))
-            if self._urgent or now - flushed_at >= _FLUSH_EVERY_S:
-                self._flush(now, every_s)
-                flushed_at = now
-            if once:
-                return
+            if self._must_send:
+                self._send_batch()
             self._status.enter(OUTSIDE)
-            now = uptime_s()
-            due_at = max(due_at + every_s, now)
-            time.sleep(due_at - now)
+            time.sleep(max(0.0, self._tick_due_at - uptime_s()))
+            self._tick()
+            now = self._ticked_at
+            is_routine = now - routine_at >= _ROUTINE_EVERY_S
+            if is_routine:
+                routine_at, self._must_send = now, True
+                self._budget.adjust()
+                self._must_discover |= now - self._discovered_at >= _DISCOVER_EVERY_S and self._is_allowed(urgent=True)
+            if self._must_discover:
+                self._discover()  # A handle that fails may only mean that a MIG instance was removed.
+            self._list_where_due(now, is_routine=is_routine)
 
-    def _discover_gpus(self) -> None:
-        """List the GPUs again, because they can appear, disappear, recover or be renumbered."""
-        self._status.enter(WHOLE_DRIVER)
-        known = {poller.key: poller for poller in self._pollers if poller.gpu}
-        pollers: list[DevicePoller] = []
-        for index in range(min(self._driver.count(), MAX_GPUS)):
-            if self._status.skipped(index):
-                pollers.append(DevicePoller.absent(index))
-                continue
-            self._status.enter(index)
-            try:
-                gpu = self._driver.open(index)
-            except Exception as error:
-                pollers.append(DevicePoller.absent(index, error))
-                continue
-            for part in (gpu, *gpu.instances()):
-                pollers.append(known.get(DevicePoller.key_of(part)) or self._poller_for(part, pollers))
-        self._pollers = pollers[:MAX_GPUS]
-        self._send_device_list_if_changed()
-
-    def _poller_for(self, gpu: NvmlDevice, earlier: list[DevicePoller]) -> DevicePoller:
-        gpu.describe()
-        if gpu.device.mig_index is None:
-            self._driver.listen_for_xids(gpu)
-            peers = (s.gpu for s in earlier if s.gpu and s.device.mig_index is None)
-            if peer := next((peer for peer in peers if gpu.has_nvlink_to(peer)), None):
-                if peer.device.nvlink_group is None:
-                    peer.device.nvlink_group = peer.device.index
-                gpu.device.nvlink_group = peer.device.nvlink_group
-        poller = DevicePoller(gpu.device, gpu)
-        poller.schedule.follows_changes = not self._main_indices or gpu.device.index in self._main_indices
-        poller.read_memory()
-        return poller
-
-    def _send_device_list_if_changed(self) -> None:
-        failures = [poller.error for poller in self._pollers]
-        if failures and all(failures) and not any(e and errors.error_code(e) == errors.GPU_IS_LOST for e in failures):
-            # All GPUs failed. Exit, because only a new process that loads the library again may succeed.
-            raise next(error for error in failures if error)
-        devices = [msgspec.structs.replace(poller.device) for poller in self._pollers]
-        faults = [errors.fault_of(error) if error else None for error in failures]
-        device_list = DeviceList(0.0, devices, faults, self._driver.version)
-        if device_list != self._device_list:
-            self._device_list, self._urgent = device_list, True
-            self._batch.append(msgspec.structs.replace(device_list, at=uptime_s()))
-
-    def _tick(self, now: float) -> None:
-        enter, changed = self._status.enter, False
+    def _tick(self) -> None:
+        now, enter = uptime_s(), self._status.enter
         for poller in self._pollers:
             enter(poller.device.index)
-            changed |= poller.read_memory()
-        self._read_s += (uptime_s() - now - self._read_s) / 10
-        if changed:
-            self._discover_gpus()  # A handle that fails may only mean that a MIG instance was removed.
+            if poller.read_memory():
+                self._must_discover = True
         self._batch.append(NodeMemory(now, [poller.used_bytes for poller in self._pollers]))
-        due = [(position, poller) for position, poller in enumerate(self._pollers) if poller.is_due(now)]
-        due.sort(key=lambda entry: (not entry[1].schedule.jumped, entry[1].schedule.listed_at))
-        for position, poller in due:
-            if poller.schedule.jumped or self._health is None or uptime_s() - now < _LISTING_BUDGET_S:
-                enter(poller.device.index)
-                events, urgent = poller.list_processes(now, position)
-                self._batch += events
-                self._urgent |= urgent
+        done_at = self._paid_until = uptime_s()
+        self._budget.note_memory_reads(done_at - now)
+        self._ticked_at, self._tick_due_at = now, self._tick_due_at + self._budget.sample_every_s
+        if self._tick_due_at < done_at:
+            self._tick_due_at = now + self._budget.sample_every_s
 
-    def _flush(self, now: float, every_s: float) -> None:
-        self._status.enter(WHOLE_DRIVER)
-        for _ in range(64):
-            if (xid := self._driver.next_xid()) is None:
+    def _discover(self) -> None:
+        self._drop_readings_of_replaced_devices()
+        device_list = self._discovery.refresh()
+        self._pollers, self._must_discover, self._discovered_at = self._discovery.pollers, False, uptime_s()
+        self._pay()
+        if device_list != self._device_list:
+            self._device_list, self._must_send = device_list, True
+            self._batch.append(msgspec.structs.replace(device_list, at=uptime_s()))
+            self._tick()
+
+    def _list_where_due(self, now: float, *, is_routine: bool) -> None:
+        due = [
+            (not (poller.schedule.urgent or self._is_list_old(poller, now)), poller.schedule.listed_at, position)
+            for position, poller in enumerate(self._pollers)
+            if poller.used_bytes is not None
+            and (poller.schedule.is_urgent() or (is_routine and poller.schedule.is_due(now)))
+        ]
+        for can_wait, _, position in sorted(due):
+            if not self._is_allowed(urgent=not can_wait):
                 break
-            index = next((poller.device.index for poller in self._pollers if poller.address == xid[0]), None)
-            positions = (position for position, poller in enumerate(self._pollers) if poller.device.index == index)
-            self._batch += [XidEvent(now, position, xid[1]) for position in positions]
-        health = SamplerHealth(
-            every_s, [MissingReading(*each) for each in sorted(self._driver.missing_readings.items())]
-        )
+            self._list_processes(position, self._pollers[position])
+            if uptime_s() - self._sent_at > 2 * _ROUTINE_EVERY_S:
+                self._send_batch()
+
+    def _is_list_old(self, poller: DevicePoller, now: float) -> bool:
+        if is_old := poller.schedule.listed_at > 0 and now - poller.schedule.listed_at > _OLD_LIST_S:
+            self._lists_old_until = now + _REPORT_OLD_LISTS_S
+        return is_old
+
+    def _list_processes(self, position: int, poller: DevicePoller) -> None:
+        def after_list_call() -> None:
+            # Memory is read on time even between slow calls, so that no short spike is missed.
+            if self._pay(on_list=True) >= self._tick_due_at:
+                self._tick()
+            self._status.enter(poller.device.index)
+
+        if self._paid_until >= self._tick_due_at:
+            self._tick()
+        self._status.enter(poller.device.index)
+        # The list goes before the memory read during it. Otherwise a rise in that time would count as a spike.
+        place = len(self._batch)
+        self._batch[place:place], urgent = poller.list_processes(self._ticked_at, position, after_list_call)
+        self._must_send |= urgent
+        self._pay()
+
+    def _is_allowed(self, *, urgent: bool) -> bool:
+        return self._budget.allows(self._paid_until, urgent=urgent)
+
+    def _pay(self, *, on_list: bool = False) -> float:
+        """Charge the time since the last payment or memory read to the budget. Returns the present time."""
+        now = uptime_s()
+        self._budget.spend(now - self._paid_until, on_list=on_list)
+        self._paid_until = now
+        return now
+
+    def _drop_readings_of_replaced_devices(self) -> None:
+        """Nobody knows when the replacement happened, so all unsent readings are dropped."""
+        for poller in self._pollers:
+            self._status.enter(poller.device.index)
+            if poller.was_replaced():
+                self._batch = [event for event in self._batch if isinstance(event, DeviceList)]
+                self._must_discover = True
+
+    def _send_batch(self) -> None:
+        self._drop_readings_of_replaced_devices()
+        self._status.enter(WHOLE_DRIVER)
+        self._xids.read_now()
+        now, missing = self._pay(), sorted(self._driver.missing_readings.items())
+        if now < self._lists_old_until:
+            missing.append(("current process lists", Fault("slow_lists", (str(_OLD_LIST_S),))))
+        health = SamplerHealth(self._budget.longest_gap_s(), [MissingReading(*each) for each in missing])
         if health != self._health:
             self._health = health
             self._batch.append(health)
         self._status.enter(OUTSIDE)
         self._send(self._batch)
-        self._batch, self._urgent = [], False
+        self._batch, self._must_send = [], False
+        self._sent_at = self._paid_until = uptime_s()
 
 
 def _send(batch: list[SamplerEvent]) -> None:
     body = msgspec.msgpack.encode(batch)
-    sys.stdout.buffer.write(BATCH_LENGTH.pack(len(body)) + body)
-    sys.stdout.buffer.flush()
+    with _sending:
+        sys.stdout.buffer.write(BATCH_LENGTH.pack(len(body)) + body)
+        sys.stdout.buffer.flush()
+
+
+def _indices(flag: str) -> set[int]:
+    return {int(each.removeprefix(flag)) for each in sys.argv if each.startswith(flag)}
+
+
+def _sample(status: SamplerStatus) -> None:
+    status.enter(WHOLE_DRIVER)
+    began_at = time.monotonic()
+    with contextlib.closing(Driver(status.begin_call)) as driver:
+        status.note_init(time.monotonic() - began_at)
+        discovery = Discovery(driver, status, _indices("--skip="), _indices("--main="))
+        with contextlib.closing(XidListener(driver, discovery.index_by_address, _send)) as xids:
+            try:
+                Sampler(driver, status, discovery, xids, _send).run()
+            finally:
+                status.enter(WHOLE_DRIVER)
 
 
 def main() -> int:
-    status, driver = SamplerStatus(int(sys.argv[1])), None
     try:
-        status.enter(WHOLE_DRIVER)
-        driver = Driver()
-        main_indices = {int(each.removeprefix("--main=")) for each in sys.argv if each.startswith("--main=")}
-        Sampler(driver, status, _send, main_indices).run(once="--once" in sys.argv)
+        _sample(SamplerStatus(int(sys.argv[1])))
     except BrokenPipeError:
         pass
     except Exception as error:
@@ -170,10 +202,6 @@ def main() -> int:
         with contextlib.suppress(BrokenPipeError):
             _send([DriverFault(fault)])
         return 1
-    finally:
-        if driver:
-            status.enter(WHOLE_DRIVER)
-            driver.close()
     return 0
 
 

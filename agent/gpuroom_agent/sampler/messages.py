@@ -10,16 +10,16 @@ from gpuroom_core.tracking.events import (
     EventBase,
     SamplerHealth,
     VitalsSample,
-    XidEvent,
 )
 
 
-class NvmlProcess(Struct, array_like=True):
+class NvmlProcess(Struct, array_like=True, gc=False):
     pid: int
     used_bytes: int | None
     compute: bool = False
     graphics: bool = False
     busy: bool | None = None
+    mps_client: bool = False
 
 
 class NodeMemory(EventBase):
@@ -38,6 +38,15 @@ class NvmlProcessList(EventBase):
     processes: list[NvmlProcess] | None
 
 
-SamplerEvent = DeviceList | NodeMemory | NvmlProcessList | VitalsSample | XidEvent | SamplerHealth | DriverFault
+class NvmlXid(EventBase):
+    """An XidEvent that names its GPU by index, because it can come from a sampler whose DeviceList is not in use."""
+
+    at: float
+    index: int
+    gpu_instance_id: int | None
+    code: int
+
+
+SamplerEvent = DeviceList | NodeMemory | NvmlProcessList | VitalsSample | NvmlXid | SamplerHealth | DriverFault
 # The pipe carries batches of events. Each is this length, followed by a list in MessagePack.
 BATCH_LENGTH = struct.Struct("I")

@@ -1,11 +1,13 @@
-"""Start and control one sampler process. Nothing here waits for the child, because it may be stuck."""
+"""Start and control one sampler process. Nothing here waits long for the child, because it may be stuck."""
 
+import contextlib
 import ctypes
 import os
+import select
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 import msgspec
@@ -18,27 +20,21 @@ _decode_batch = msgspec.msgpack.Decoder(list[SamplerEvent]).decode
 
 
 class SamplerProcess:
-    def __init__(
-        self, now: float, skipped: Iterable[int], *, once: bool = False, main_indices: Iterable[int] = ()
-    ) -> None:
-        flags = [*["--once"] * once, *(f"--main={index}" for index in main_indices)]
+    def __init__(self, skipped: Iterable[int], main_indices: Iterable[int]) -> None:
+        flags = [*(f"--skip={index}" for index in skipped), *(f"--main={index}" for index in main_indices)]
         with _shared_file() as shared:
             shared.truncate(SamplerStatus.SIZE_BYTES)
             self.status = SamplerStatus(shared.fileno())
             self.status.enter(OUTSIDE)
-            for index in skipped:
-                self.status.set_skipped(index, True)
             self.process = subprocess.Popen(
                 # -P: a `random.py` in the user's folder must not be imported.
                 [sys.executable, "-P", "-m", "gpuroom_agent.sampler.loop", str(shared.fileno()), *flags],
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL if once else subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 pass_fds=[shared.fileno()],
                 start_new_session=True,  # Only the parent gets Ctrl-C, and then asks the child to exit.
             )
-        self.started_at = self._progress_at = now
-        self._position = self.status.position()
         self._unread = b""
 
     def fileno(self) -> int:
@@ -56,21 +52,27 @@ class SamplerProcess:
         self._unread = data
         return events
 
-    def stuck(self, now: float) -> tuple[int, float]:
-        """What it is reading (a GPU index, WHOLE_DRIVER or OUTSIDE), and how long that call has lasted."""
-        position = self.status.position()
-        if position != self._position:
-            self._position, self._progress_at = position, now
-        return position[0], now - self._progress_at
-
     def request_exit(self) -> None:
         """The child calls nvmlShutdown and exits as soon as it can."""
         self.status.request_exit()
         if self.process.stdout:
             self.process.stdout.close()
 
-    def has_ended(self) -> bool:
-        return self.process.poll() is not None
+    def has_ended(self, wait_s: float = 0.0) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(wait_s)
+        return self.process.returncode is not None
+
+    def kill(self) -> None:
+        self.process.kill()
+
+
+def wait_for_output(children: Sequence[SamplerProcess], timeout_s: float) -> list[SamplerProcess]:
+    # select() cannot handle the high file descriptors of a process that is also a busy server.
+    poller, by_descriptor = select.poll(), {child.fileno(): child for child in children}
+    for descriptor in by_descriptor:
+        poller.register(descriptor, select.POLLIN)
+    return [by_descriptor[descriptor] for descriptor, _ in poller.poll(timeout_s * 1000)]
 
 
 def _shared_file() -> IO[bytes]:

@@ -41,14 +41,13 @@ class BackendChooser:
     ) -> None:
         """Pass `driver_fault` if it is already known, so that the driver is not queried again.
 
-        With `for_launch`, it waits longer for a slow server and for a slow driver. Pass `driver` if this process
-        already reads the driver.
+        With `for_launch`, it waits longer for a slow server. Pass `driver` if this process already reads the driver.
         """
         self.server = ServerBackend(config, _LAUNCH_TIMEOUT_S if for_launch else _TIMEOUT_S, warn)
         self.current: Backend = self.server  # the one that `ask` used last
         self.server_error: GpuroomError | None = None  # why `ask` did not use the server
         self._config, self._warn = config, warn
-        self._driver_fault, self._for_launch, self._driver = driver_fault, for_launch, driver
+        self._driver_fault, self._driver = driver_fault, driver
         self._local: LocalBackend | None = None
 
     def ask(self, question: Callable[[Backend], T], node: str | None) -> T:
@@ -112,7 +111,7 @@ class BackendChooser:
             from gpuroom.backends.local_node import open_local_monitor
 
             def open_monitor(node: str) -> DriverReader:
-                return self._driver or open_local_monitor(node, wait_for_slow_driver=self._for_launch)
+                return self._driver or open_local_monitor(node)
 
             self._local = LocalBackend(self._config, open_monitor, ClaimsFolder())
         return self._local

@@ -24,7 +24,7 @@ class NodeWatch:
 
         Without `needs_driver`, it stops if there is no driver, because each new try starts a sampler process.
         """
-        self._monitor = open_local_monitor(node, wait_for_slow_driver=True, main_indices=main_indices)
+        self._monitor = open_local_monitor(node, main_indices)
         self.now, self._needs_driver = self._monitor.source.now, needs_driver
         self.latest: Observation | None = None
         self._listeners: dict[Listener, contextvars.Context] = {}
@@ -40,7 +40,7 @@ class NodeWatch:
         with self._observed:
             self._listeners.pop(listener, None)
 
-    def wait_until(self, condition: Callable[[], object], timeout_s: float) -> None:
+    def wait_until(self, condition: Callable[[], object], timeout_s: float | None) -> None:
         """The condition is checked after each observation."""
         with self._observed:
             self._observed.wait_for(lambda: self._stop.is_set() or condition(), timeout_s)
@@ -107,8 +107,7 @@ class SharedDriver:
 
     def read(self, watch_s: float = 0.0) -> Observation:
         time.sleep(watch_s)
-        if self._watch.latest is None:
-            self._watch.wait_until(lambda: self._watch.latest, 60)
+        self._watch.wait_until(lambda: self._watch.latest, None)  # The source itself gives up on a driver that hangs.
         hung = Fault("driver_hangs")
         unread = Reading([], driver_fault=hung.sentence, driver_fault_code=hung.code)
         return self._watch.latest or Observation(self._watch.now(), unread, [], [])

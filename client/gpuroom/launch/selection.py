@@ -22,6 +22,8 @@ from gpuroom_core.placement.claims import CLAIM_VARIABLE, PICK_TTL_S, RUN_TTL_S
 from gpuroom_core.wire import api
 
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "KUBERNETES_SERVICE_HOST")
+# The caller has no GPUs, but its job can, for example in a container that it starts.
+_FAULTS_OF_THE_CALLER_ALONE = ("no_library", "no_gpus", "no_permission")
 
 
 class SelectionOptions(Struct):
@@ -106,8 +108,10 @@ class GpuSelector:
     ) -> None:
         """`gpu_query` is None if the job is not for this machine."""
         self._config = config
-        self._seen, driver_fault = gpu_query.result() if gpu_query else ([], None)
-        self.chooser = BackendChooser(config, warn=warn, driver_fault=driver_fault, for_launch=True, driver=driver)
+        self._seen, self._driver_fault = gpu_query.result() if gpu_query else ([], None)
+        self.chooser = BackendChooser(
+            config, warn=warn, driver_fault=self._driver_fault, for_launch=True, driver=driver
+        )
 
     def select(self, options: SelectionOptions, waiter: Waiter | None = None) -> Selection:
         own = OwnClaim(ClaimsFolder(), lasts_with_job=options.lasts_with_job)
@@ -169,6 +173,9 @@ class GpuSelector:
                 raise GpuroomError(f"The job starts on this machine, and {node} is another. Run it there, over ssh.")
             if not options.here_only:
                 return structs.replace(options.request, user=my_name()), []
+        # The agent's long-lived process can still read a driver on which a new job would fail.
+        if gpus and self._driver_fault and self._driver_fault.code not in _FAULTS_OF_THE_CALLER_ALONE:
+            raise NoRoom("no_room", [f"A new job cannot use this machine's GPUs: {self._driver_fault.sentence}."])
         listed = [VisibleGpu(gpu.index, gpu.uuid or "", gpu.name or "") for gpu in gpus]
         if options.inherited is None or not listed:
             return structs.replace(options.request, node=node, user=my_name()), listed

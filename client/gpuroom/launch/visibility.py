@@ -4,14 +4,14 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from gpuroom.terminal.messages import print_slow_start_once
 from gpuroom_agent.drivers.nvidia import errors
+from gpuroom_agent.drivers.nvidia.limits import SLOW_START_S, START_S
 from gpuroom_core.wire.faults import Fault
-
-# Without persistence mode, a driver can take some seconds to start.
-_TIMEOUT_S = 8
 
 
 class VisibleGpu(NamedTuple):
@@ -41,18 +41,26 @@ class VisibleGpuQuery:
         )
 
     def result(self) -> tuple[list[VisibleGpu], Fault | None]:
-        try:
-            output = self._child.communicate(timeout=_TIMEOUT_S)[0].decode(errors="replace")
-        except subprocess.TimeoutExpired as timeout:
-            self._child.kill()
-            output = (timeout.output or b"").decode(errors="replace")
-            if not output:
-                return [], Fault("driver_hangs")
+        if (output := self._wait_for_output()) is None:
+            return [], Fault("driver_hangs")
         if output.startswith("!"):
-            return [], errors.fault_of_code(int(output[1:]))
+            return [], errors.fault_of_start(int(output[1:]))
         rows = (line.split("\t") for line in output.split("\n"))
         gpus = [VisibleGpu(int(row[0]), row[1], row[2]) for row in rows if len(row) == 3 and row[0].isdecimal()]
         return gpus, None if gpus or self._child.returncode else Fault("no_gpus")
+
+    def _wait_for_output(self) -> str | None:
+        """Wait for as long as the child makes progress."""
+        seen, progress_at = b"", time.monotonic()
+        while time.monotonic() - progress_at < START_S:
+            try:
+                return self._child.communicate(timeout=SLOW_START_S)[0].decode(errors="replace")
+            except subprocess.TimeoutExpired as timeout:
+                print_slow_start_once()
+                if (timeout.output or b"") != seen:
+                    seen, progress_at = timeout.output, time.monotonic()
+        self._child.kill()
+        return None
 
 
 def allowed(gpus: Sequence[VisibleGpu], inherited: str | None) -> list[VisibleGpu]:

@@ -1,12 +1,14 @@
 """What commands print besides their result."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 import msgspec
 
+from gpuroom_agent.drivers.nvidia.limits import SLOW_START_NOTE
 from gpuroom_core.text import printable
 
 _redirected: ContextVar[Callable[[str], object] | None] = ContextVar("redirected", default=None)
@@ -31,6 +33,11 @@ def messages_to(write: Callable[[str], object]) -> Iterator[None]:
         yield
     finally:
         _redirected.reset(token)
+
+
+@functools.cache
+def print_slow_start_once() -> None:
+    print_stderr(SLOW_START_NOTE)
 
 
 def print_json(body: object) -> None:

@@ -78,7 +78,7 @@ def gpu_finding(
 ) -> Finding:
     """A finding on `gpu` that names `process`. With `concerns_all`, every user of the GPU is notified."""
     user = process.identity.user if process else None
-    others = [other.identity.user for other in gpu.processes or () if concerns_all and not other.graphics_only]
+    others = [other.identity.user for other in gpu.processes or () if concerns_all and other.is_job]
     return Finding(
         kind,
         severity,

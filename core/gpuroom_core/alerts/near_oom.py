@@ -80,7 +80,7 @@ def _main_process(processes_by_peak: list[Process], gpu: Gpu) -> Process | None:
     if not processes_by_peak or processes_by_peak[0].peak_bytes is None:
         return processes_by_peak[0] if len(processes_by_peak) == 1 else None
     unexplained_bytes = (gpu.used_bytes or 0) - sum(process.used_bytes or 0 for process in processes_by_peak)
-    small = processes_by_peak[0].graphics_only or processes_by_peak[0].peak_bytes <= _LARGE_JOB_BYTES
+    small = not processes_by_peak[0].is_job or processes_by_peak[0].peak_bytes <= _LARGE_JOB_BYTES
     other_bytes = unexplained_bytes if small else gpu.unlisted_bytes or 0
     return None if other_bytes > processes_by_peak[0].peak_bytes else processes_by_peak[0]
 
@@ -95,7 +95,7 @@ def _count_large_jobs(processes_by_peak: list[Process], gpu: Gpu) -> int:
     jobs = {
         job_key(process.identity)
         for process in processes_by_peak
-        if (process.peak_bytes or 0) > _LARGE_JOB_BYTES and not process.graphics_only
+        if (process.peak_bytes or 0) > _LARGE_JOB_BYTES and process.is_job
     }
     return len(jobs) + ((gpu.unlisted_bytes or 0) > _LARGE_JOB_BYTES)
 

@@ -41,7 +41,7 @@ def find_outgrowing(claims: GpuClaims, limits: Thresholds) -> ClaimUse | None:
 def _has_unclaimed_job(gpu: Gpu, claims: GpuClaims) -> bool:
     """A desktop, or a small process that does not grow, is not a job."""
     processes = claims.unclaimed + [process for use in claims.not_given for process in use.processes]
-    jobs_bytes = sum(process.used_bytes or 0 for process in processes if not process.graphics_only)
+    jobs_bytes = sum(process.used_bytes or 0 for process in processes if process.is_job)
     grows = any(process.growth for process in processes) or bool(claims.unlisted_bytes and gpu.unlisted_growth)
     return grows or jobs_bytes + claims.unlisted_bytes > _UNCLAIMED_JOB_BYTES
 

@@ -19,7 +19,7 @@ _UNATTRIBUTED_WORK_S = 10 * MINUTE_S
 
 def idle_holder(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     for process in gpu.processes or ():
-        if not process.idle_s or process.graphics_only:
+        if not process.idle_s or not process.is_job:
             continue
         limits = inputs.policy.thresholds(inputs.node, process.identity.user)
         firing = alert_key("idle_holder", gpu.device.uuid, process.id) in inputs.firing
@@ -38,7 +38,7 @@ def idle_holder(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
 
 def stray_context(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     for process in gpu.processes or ():
-        if process.used_bytes is None or not process.idle_s or process.graphics_only:
+        if process.used_bytes is None or not process.idle_s or not process.is_job:
             continue
         limits = inputs.policy.thresholds(inputs.node, process.identity.user)
         if process.idle_s < limits.stray_context_s or process.used_bytes > limits.stray_context_bytes:

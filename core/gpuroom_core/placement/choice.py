@@ -65,8 +65,22 @@ def needed_bytes(request: PlacementRequest, capacity: GpuCapacity) -> int:
 
 def needs_whole_gpu(request: PlacementRequest, capacity: GpuCapacity) -> bool:
     """Whether the request cannot share this GPU with any other job."""
+    if request.policy == "exclusive":
+        return True
+    if capacity.mps_server:
+        return mps_serves_others(request, capacity)
     vitals = capacity.gpu.vitals
-    return request.policy == "exclusive" or bool(vitals and vitals.compute_mode == "exclusive_process")
+    return bool(vitals and vitals.compute_mode == "exclusive_process")
+
+
+def mps_serves_others(request: PlacementRequest, capacity: GpuCapacity) -> bool:
+    """MPS makes a user's job wait until the jobs of other users have ended, unless root's server serves everyone."""
+    server = capacity.mps_server
+    if server is None or request.user is None:
+        return False
+    users = {process.identity.user for process in capacity.gpu.processes or () if process.is_job}
+    users |= {claim.user for claim in capacity.claims}
+    return server.identity.user != "root" and bool(users - {request.user, None})
 
 
 def has_room(request: PlacementRequest, capacity: GpuCapacity) -> bool:
@@ -77,6 +91,8 @@ def has_room(request: PlacementRequest, capacity: GpuCapacity) -> bool:
             not capacity.busy
             and needed_bytes(request, capacity) <= (capacity.gpu.device.usable_bytes or 0) - capacity.held_bytes
         )
+    if capacity.mps_server and mps_serves_others(request, capacity):
+        return False
     return needed_bytes(request, capacity) <= capacity.room_bytes
 
 

@@ -20,7 +20,9 @@ def parse_request(body: ClaimRequest) -> PlacementRequest:
     uuids = [uuid.strip() for uuid in body.uuids.split(",")] if isinstance(body.uuids, str) else body.uuids
     size = None if body.mem is None else parse_size(str(body.mem))
     uuid_set = None if uuids is None else frozenset(uuids)
-    return PlacementRequest(size, body.count, body.node, body.model, uuid_set, body.policy, body.outside_allocation)
+    return PlacementRequest(
+        size, body.count, body.node, body.model, uuid_set, body.policy, body.outside_allocation, body.user
+    )
 
 
 def is_well_formed(claim: Claim) -> bool:
@@ -68,7 +70,7 @@ def match_processes(gpu: Gpu, claims: Sequence[Claim]) -> dict[str, str]:
             matches[process.id] = identity.claim_id or ""
         elif ancestor and (ancestor.pid == identity.pid or not _was_there_before(ancestor, process)):
             matches[process.id] = ancestor.id
-        elif not process.graphics_only and identity.claim_id is None:
+        elif process.is_job and identity.claim_id is None:
             unowned.append(process)
 
     unmatched = sorted((claim for claim in claims if claim.id not in matches.values()), key=lambda c: c.created_at)

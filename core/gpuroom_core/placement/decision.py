@@ -14,6 +14,7 @@ from gpuroom_core.placement.choice import (
     has_room,
     in_scope,
     linked,
+    mps_serves_others,
     needed_bytes,
 )
 from gpuroom_core.placement.claims import WAITING_TTL_S
@@ -214,6 +215,8 @@ def _gpu_reason(
     if not has_room(request, capacity):
         if request.policy == "exclusive" and capacity.busy:
             return f"in use; {describe_use(capacity)}"
+        if mps_serves_others(request, capacity):
+            return f"MPS serves one user at a time, and another user has it; {describe_use(capacity)}"
         return f"only {room}, {format_bytes(needed_bytes(request, capacity))} needed; {describe_use(capacity)}"
     if not has_room(request, left):
         return f"{room}, but {_held_back_reason(node, left.held_back)}"

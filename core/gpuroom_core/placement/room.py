@@ -12,7 +12,7 @@ from gpuroom_core.placement.claims import match_processes
 from gpuroom_core.units import GIB, HOUR_S, MIB, format_bytes
 from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.faults import Fault
-from gpuroom_core.wire.report import Gpu, Growth, Reading
+from gpuroom_core.wire.report import Gpu, Growth, Process, Reading
 
 HORIZON_S = HOUR_S
 WHOLE_NODE = "*"
@@ -43,6 +43,7 @@ class GpuCapacity(Struct, gc=False):
     matches: dict[str, str] | None = None
     jobs_bytes: tuple[int, ...] = ()  # `held_bytes`, divided into the parts that can end separately
     held_back: tuple[HeldBack, ...] = ()  # only in the capacity that a `Queue` leaves
+    mps_server: Process | None = None
 
 
 class NodeCapacity(Struct, gc=False):
@@ -79,9 +80,7 @@ def node_capacity(
         for uuid in claim.held_bytes:
             by_uuid[uuid] = (*by_uuid.get(uuid, ()), claim)
     gpus = [_gpu_capacity(gpu, by_uuid.get(gpu.device.uuid, ()), drains) for gpu in reading.gpus]
-    unavailable = (
-        None if gpus else Fault("driver_fault", (reading.driver_fault,)) if reading.driver_fault else Fault("no_gpus")
-    )
+    unavailable = None if gpus else _why_no_gpus(reading)
     usable = [capacity for capacity in gpus if not capacity.unavailable]
     rooms_bytes, idle_gpus = (
         sorted(capacity.room_bytes or 0 for capacity in usable),
@@ -91,6 +90,12 @@ def node_capacity(
     return NodeCapacity(
         node, gpus, unavailable, reading.managed, simulated, rooms_bytes, idle_gpus, last_index, taken_at
     )
+
+
+def _why_no_gpus(reading: Reading) -> Fault:
+    if reading.driver_fault:
+        return Fault("driver_fault", (reading.driver_fault,))
+    return Fault("missing_reading", (reading.driver_gaps[-1],)) if reading.driver_gaps else Fault("no_gpus")
 
 
 def drain_reason(gpu: Gpu, drains: Mapping[str, str]) -> str | None:
@@ -110,24 +115,34 @@ def _gpu_capacity(gpu: Gpu, claims: tuple[Claim, ...], drains: Mapping[str, str]
         for process in gpu.processes or ():
             expected_bytes = max(process.expected_peak_bytes or 0, process.used_bytes or 0)
             expected_bytes += _growth_bytes(process.growth)
+            if process.mps_server:
+                capacity.mps_server = process
             if process.id in matches:
                 peaks_by_claim[matches[process.id]] += expected_bytes
             else:
                 jobs_bytes.append(expected_bytes)
-                capacity.busy_unclaimed |= not process.graphics_only
+                capacity.busy_unclaimed |= process.is_job
         capacity.unclaimed_bytes = sum(jobs_bytes)
         for claim in claims:
             jobs_bytes.append(max(claim.held_bytes[uuid], peaks_by_claim[claim.id]))
         jobs_bytes[0] += max(0, gpu.used_bytes - sum(jobs_bytes))
         capacity.held_bytes, capacity.jobs_bytes = sum(jobs_bytes), tuple(jobs_bytes)
         capacity.room_bytes = max(0, usable_bytes - capacity.held_bytes - margin_bytes(usable_bytes))
-        working_unseen = gpu.processes is None and bool(gpu.vitals and (gpu.vitals.utilization_ratio or 0) > 0.2)
-        capacity.busy_unclaimed |= unlisted_bytes > _UNLISTED_JOB_BYTES or working_unseen
+        capacity.busy_unclaimed |= _has_unlisted_job(gpu, unlisted_bytes)
         capacity.busy = capacity.busy_unclaimed or bool(claims)
     capacity.unavailable = _unavailable_reason(capacity, drain_reason(gpu, drains))
     if capacity.unavailable and capacity.room_bytes is not None:
         capacity.room_bytes = 0
     return capacity
+
+
+def _has_unlisted_job(gpu: Gpu, unlisted_bytes: int) -> bool:
+    is_working = bool(gpu.vitals and (gpu.vitals.utilization_ratio or 0) > 0.2)
+    # Where the operating system uses the same memory, unlisted memory is normal, and only work shows a job.
+    is_system_memory = gpu.device.unified or gpu.device.is_numa_node
+    if unlisted_bytes > _UNLISTED_JOB_BYTES and (is_working or not is_system_memory):
+        return True
+    return gpu.processes is None and is_working
 
 
 def _growth_bytes(growth: Growth | None) -> int:
@@ -148,7 +163,8 @@ def _unavailable_reason(capacity: GpuCapacity, drained: str | None) -> Fault | N
         return Fault("memory_unknown")
     if mode == "prohibited":
         return Fault("compute_prohibited")
-    if mode == "exclusive_process" and capacity.busy:
+    # With MPS, the exclusive process is the server, and jobs share the GPU as its clients.
+    if mode == "exclusive_process" and capacity.busy and not capacity.mps_server:
         return Fault("exclusive_process")
     if capacity.claims and any(claim.request.policy == "exclusive" for claim in capacity.claims):
         return Fault("claimed_exclusively", (capacity.claims[0].user or "someone",))
@@ -165,7 +181,7 @@ def name_largest_job(capacity: GpuCapacity) -> str:
             name_process(process.identity),
         )
         for process in capacity.gpu.processes or ()
-        if not process.graphics_only
+        if process.is_job
     ]
     jobs += [
         (claimed_bytes[claim.id], f"the job of {claim.user or 'someone'} with the claim {claim.id}")

@@ -21,6 +21,7 @@ from gpuroom_core.wire.report import (
     Gpu,
     Growth,
     Neighbour,
+    Process,
     Recording,
     Vitals,
     Xid,
@@ -54,6 +55,16 @@ def _share_spike(
         round(explained_bytes * swing / (sum(swings) or 1) + rest_bytes * size / (sum(sizes) or 1))
         for swing, size in zip(swings, sizes, strict=True)
     ]
+
+
+def _fit_into_report(gpu: Gpu, processes: list[Process]) -> None:
+    """A report names only the largest processes. The memory of the others counts as unlisted."""
+    if len(processes) <= MAX_PROCESSES_PER_GPU:
+        return
+    processes.sort(key=lambda process: -(process.peak_bytes or 0))
+    gpu.processes, others = processes[:MAX_PROCESSES_PER_GPU], processes[MAX_PROCESSES_PER_GPU:]
+    gpu.unlisted_bytes = (gpu.unlisted_bytes or 0) + sum(process.used_bytes or 0 for process in others)
+    gpu.unlisted_peak_bytes = (gpu.unlisted_peak_bytes or 0) + sum(each.expected_peak_bytes or 0 for each in others)
 
 
 class DeviceTrack(Struct):
@@ -92,8 +103,6 @@ class DeviceTrack(Struct):
             return
         if not had_list:
             self.unlisted.forget()
-        if len(listed) > MAX_PROCESSES_PER_GPU:
-            listed = sorted(listed, key=lambda entry: -(entry.used_bytes or 0))[:MAX_PROCESSES_PER_GPU]
         listed_bytes = sum(entry.used_bytes or 0 for entry in listed)
         unseen_bytes = high_bytes - max(used_bytes, self.listed_used_bytes, listed_bytes)
         if not had_list or unseen_bytes < _UNSEEN_SPIKE_BYTES:
@@ -170,6 +179,7 @@ class DeviceTrack(Struct):
         gpu.unlisted_growth = self.unlisted.trend.growth(now, spare_bytes)
         if self.listed_at is not None:
             gpu.processes = [track.describe(now, self._growth(now, track, spare_bytes)) for track in tracks]
+            _fit_into_report(gpu, gpu.processes)
         return gpu
 
     def _growth(self, now: float, track: ProcessTrack, spare_bytes: int) -> Growth | None:

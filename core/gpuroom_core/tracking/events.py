@@ -15,6 +15,7 @@ class ProcessSample(Struct):
     busy: bool | None = None
     graphics_only: bool = False
     age_s: float | None = None  # used only for a process that started before the tracker did
+    mps_server: bool = False
 
 
 class EventBase(Struct, tag=True, array_like=True, gc=False):
@@ -69,6 +70,18 @@ class DriverFault(EventBase):
     fault: Fault
 
 
+class DriverStarting(EventBase):
+    """The driver is slow to start, so no device has a reading. That is no fault. None means that the wait is over."""
+
+    reason: Fault | None
+
+
+class NewProcessFault(EventBase):
+    """The devices can still be read, but a new process cannot use the driver. None means that it can again."""
+
+    fault: Fault | None
+
+
 class DriverReleased(EventBase):
     """The source has stopped reading on request, so that a GPU can be reset."""
 
@@ -88,6 +101,8 @@ Event = (
     | XidEvent
     | DeviceUnreadable
     | DriverFault
+    | DriverStarting
+    | NewProcessFault
     | DriverReleased
     | SamplerHealth
 )

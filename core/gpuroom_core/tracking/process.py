@@ -28,10 +28,11 @@ class ProcessTrack(Struct):
     life: LifeCurve = field(default_factory=LifeCurve)
     trend: Trend = field(default_factory=Trend)
     gaps: list[tuple[float, float]] = []
+    mps_server: bool = False
 
     def observe(self, at: float, listed: ProcessSample, unseen_bytes: int) -> None:
         """`unseen_bytes` is its share of a spike that happened between two process lists."""
-        self.identity, self.graphics_only = listed.identity, listed.graphics_only
+        self.identity, self.graphics_only, self.mps_server = listed.identity, listed.graphics_only, listed.mps_server
         if at - self.seen_at > _GAP_S and self.is_after_gap(at):
             self.gaps = [*self.gaps[1 - MAX_GAPS :], (self.seen_at, at)]
         if listed.busy is None:
@@ -77,6 +78,7 @@ class ProcessTrack(Struct):
             idle_s=None if self.busy_at is None else round(max(0.0, self.seen_at - self.busy_at), 1),
             growth=growth,
             graphics_only=self.graphics_only,
+            mps_server=self.mps_server,
         )
 
     def without_history(self) -> "ProcessTrack":

@@ -19,7 +19,7 @@ class UsageMeter(Struct):
         elapsed_s = 0.0 if self.counted_at is None else now - self.counted_at
         hour = int(now // HOUR_S * HOUR_S)
         for gpu in self.previous if 0 < elapsed_s <= 2 * MINUTE_S else ():
-            jobs = [] if gpu.device.partitioned else [job for job in gpu.processes or () if not job.graphics_only]
+            jobs = [] if gpu.device.partitioned else [job for job in gpu.processes or () if job.is_job]
             held_bytes = sum(job.used_bytes or 0 for job in jobs)
             gpu_s = elapsed_s * _share_of_gpu(gpu.device, self.previous)
             for job in jobs:

@@ -19,6 +19,7 @@ class PlacementRequest(Struct, frozen=True, omit_defaults=True):
     uuids: frozenset[str] | None = None
     policy: AnyPlacementPolicy = "spread"  # an unknown policy from a newer version is treated as "spread"
     outside_allocation: bool = False  # the caller shows no sign that Slurm or Kubernetes gave it these UUIDs
+    user: str | None = None  # for GPUs under MPS, which serves one user at a time
 
 
 class Claim(Struct, omit_defaults=True, gc=False):

@@ -32,6 +32,11 @@ _SENTENCES = {
     "garbled_lists": "drivers 535.43 to 535.85 garble them; upgrade the driver",
     "driver_hangs": "the driver does not answer (a call blocks); reboot if it lasts",
     "driver_crashes": "the driver library crashes; reinstall the driver",
+    "new_process_fails": "new jobs cannot start: {}",
+    "slow_start": (
+        "{} is slow to start, and gpuroom is waiting for it; persistence mode (`sudo nvidia-smi -pm 1`) avoids this"
+    ),
+    "slow_lists": "the driver is slow, so they can be more than {} s old",
     "no_gpus": "the driver lists no GPU",
     # Why one GPU is unhealthy.
     "gpu_hangs": "it does not answer (a driver call blocks); reset it or reboot",
@@ -84,6 +89,10 @@ class MissingReading(NamedTuple):
     @property
     def sentence(self) -> str:
         return f"{self.reading}: {self.fault.sentence}"
+
+
+def no_readings_yet(reason: Fault) -> MissingReading:
+    return MissingReading("readings yet", reason)
 
 
 def code_of(fault: Fault | None) -> str | None:

@@ -19,6 +19,7 @@ WRONG_CLOCK_S = 5  # A node's clock is reported as wrong if it differs from the 
 ONE_END_S = 15  # Processes of one job that end within this time count as one ending of the job.
 # Listed sizes add up to as much as 73 MiB less than `used`; the smallest CUDA context is 107 MiB.
 NO_JOB_BYTES = 100 * MIB
+_MPS_SERVER_BYTES = 1024 * MIB  # Its own use is a CUDA context, which is smaller than this.
 
 MAX_GPUS = 256
 MAX_PROCESSES_PER_GPU = 256
@@ -65,6 +66,8 @@ class Device(Record):
     nvlink_group: Small | None = None  # GPUs of a node with the same value are connected by NVLink
     unified: bool = False  # shares the host's RAM, and the figures are the host's
     minor_number: Small | None = None  # the N of /dev/nvidiaN, which need not be the index
+    gpu_instance_id: Small | None = None  # the driver's id of a MIG instance, which its Xids carry
+    is_numa_node: bool = False  # the operating system manages its memory, and keeps pages there after a job has ended
 
     @property
     def label(self) -> str:
@@ -133,6 +136,12 @@ class Process(Record):
     idle_s: Seconds | None = None
     growth: Growth | None = None
     graphics_only: bool = False
+    mps_server: bool = False
+
+    @property
+    def is_job(self) -> bool:
+        """A desktop takes room but is no job. Nor is an MPS server, unless it holds the memory of unlisted clients."""
+        return not (self.graphics_only or (self.mps_server and (self.used_bytes or 0) <= _MPS_SERVER_BYTES))
 
 
 class Xid(Record):

@@ -5,7 +5,7 @@ import contextlib
 import psutil
 import pytest
 
-from gpuroom_agent.sampler.supervisor import MAX_STUCK_CHILDREN
+from gpuroom_agent.sampler.supervisor import MAX_CHILDREN
 from gpuroom_core.units import GIB, MIB
 from support.fakenvml import (
     CRASH,
@@ -24,15 +24,11 @@ from support.fakenvml import (
 from support.programs import eventually
 
 
-def wait_for(server, field, values):
-    return eventually(lambda: (gpus := server.gpus()) and [gpu[field] for gpu in gpus] == values and gpus)
-
-
 def samplers(server):
     running = []
     for child in psutil.Process(server.process.pid).children():
         with contextlib.suppress(psutil.NoSuchProcess):  # The agent may have reaped it since it was listed.
-            if child.status() != psutil.STATUS_ZOMBIE:
+            if child.status() != psutil.STATUS_ZOMBIE and "sampler" in " ".join(child.cmdline()):
                 running.append(child)
     return running
 
@@ -54,16 +50,16 @@ def test_one_gpu_fails_and_recovers_while_the_others_keep_reporting(lab, webhook
     server.gpus(4)
     lab.driver.set([Gpu(24576)] * 4, fault)
 
-    gpus = wait_for(server, "healthy", [True, True, False, True])
+    gpus = server.wait_for("healthy", [True, True, False, True])
     assert (gpus[2]["used_bytes"], gpus[2]["uuid"]) == (None, None if from_the_start else lab.driver.uuid(2))
     assert cause in eventually(webhook.alerts)[0]["annotations"]["summary"]
     assert lab.run("pick", "-n", "4").returncode == 4
     lab.driver.set([Gpu(24576, unlisted_mib=500)] * 4, fault)
-    wait_for(server, "used_bytes", [500 * MIB, 500 * MIB, None, 500 * MIB])
+    server.wait_for("used_bytes", [500 * MIB, 500 * MIB, None, 500 * MIB])
     assert len(samplers(server)) <= 2
 
     lab.driver.set([Gpu(24576)] * 4)
-    wait_for(server, "used_bytes", [0] * 4)
+    server.wait_for("used_bytes", [0] * 4)
     assert [alert["labels"]["gpu"] for alert in webhook.alerts() if alert["status"] == "firing"] == ["2"]
     assert eventually(lambda: len(samplers(server)) == 1)
 
@@ -84,11 +80,11 @@ def test_when_the_whole_driver_fails_no_job_ends_and_no_alert_resolves(lab, webh
     (process,) = server.gpus(1)[0]["processes"]
     lab.driver.set(busy, [fault])
 
-    assert cause in wait_for(server, "healthy", [False])[0]["unavailable"]
+    assert cause in server.wait_for("healthy", [False])[0]["unavailable"]
     assert "gpuroom_gpu_memory_used_bytes" not in server.get("/metrics")
-    assert len(samplers(server)) <= MAX_STUCK_CHILDREN + 1
+    assert len(samplers(server)) <= MAX_CHILDREN
     lab.driver.set(busy)
-    wait_for(server, "used_bytes", [9900 * MIB])
+    server.wait_for("used_bytes", [9900 * MIB])
     assert [(each["id"], each["ended_at"]) for each in server.get("processes")["processes"]] == [(process["id"], None)]
     assert eventually(lambda: webhook.story("near_oom")) == [("near_oom", "warning", "firing")]
 
@@ -104,7 +100,7 @@ def test_a_version_mismatch_is_reported_and_the_agent_recovers(lab):
     assert (doctor.returncode, "mismatch" in doctor.stdout, "reboot" in doctor.stdout) == (1, True, True)
     assert (pick.returncode, pick.stdout, "mismatch" in pick.stderr) == (4, "-1\n", True)
     lab.driver.set([Gpu(8192)])
-    wait_for(server, "healthy", [True])
+    server.wait_for("healthy", [True])
     assert server.get("alerts")["alerts"] == []
 
 
@@ -118,7 +114,7 @@ def test_an_old_driver_is_read_through_its_older_calls(lab):
     assert (gpu["processes"][0]["pid"], gpu["used_bytes"], gpu["reserved_bytes"]) == (job.pid, 30322 * MIB, None)
 
     lab.driver.set(gpus, [*old, Fault(FUNCTION_NOT_FOUND, "nvmlDeviceGetComputeRunningProcesses")])
-    (gpu,) = wait_for(server, "unlisted_bytes", [30322 * MIB])
+    (gpu,) = server.wait_for("unlisted_bytes", [30322 * MIB])
     assert (gpu["healthy"], gpu["processes"], lab.run("pick", "--exclusive").returncode) == (True, [], 4)
     assert eventually(lambda: "no process lists" in lab.run("status").stdout)
 
@@ -163,7 +159,7 @@ def test_a_pid_missing_from_proc_is_one_record_with_no_user(lab):
     server = lab.server("up")
     (first,) = server.gpus(1)[0]["processes"]
     lab.driver.set([Gpu(40960, [Proc(missing_pid, 33300, sm=100)], util=100)])
-    wait_for(server, "used_bytes", [33300 * MIB])
+    server.wait_for("used_bytes", [33300 * MIB])
 
     assert (first["user"], first["used_bytes"]) == (None, 33116 * MIB)
     assert [process["id"] for process in server.get("processes")["processes"]] == [first["id"]]
@@ -180,17 +176,20 @@ def test_the_metrics_of_ended_jobs_are_removed(lab):
         lab.driver.set([Gpu(24576)])
         eventually(lambda: "pid=" not in server.get("/metrics"))
         # The list can be a tick ahead of the memory.
-        assert wait_for(server, "used_bytes", [0])[0]["room_bytes"] > 23 * GIB
+        assert server.wait_for("used_bytes", [0])[0]["room_bytes"] > 23 * GIB
     assert len(server.get("processes?state=ended")["processes"]) == 50
 
 
 def test_only_a_fatal_xid_or_uncorrected_ecc_makes_a_gpu_unhealthy(lab):
-    lab.driver.set([Gpu(81559), Gpu(81559), Gpu(81559, uncorrected_ecc=2)], xids=[(0, 31), (1, 79)])
+    node = [Gpu(81559), Gpu(81559), Gpu(81559, uncorrected_ecc=2)]
+    lab.driver.set(node)
     server = lab.server("up")
+    server.gpus(3)
+    lab.driver.set(node, xids=[(0, 31), (1, 79)])
 
-    gpus = wait_for(server, "healthy", [True, False, False])
+    gpus = server.wait_for("healthy", [True, False, False])
     assert ("Xid 79" in gpus[1]["unavailable"], "ECC" in gpus[2]["unavailable"]) == (True, True)
-    assert [alert["gpu"] for alert in server.get("alerts")["alerts"]] == [1, 2]
+    assert sorted(alert["gpu"] for alert in server.get("alerts")["alerts"]) == [1, 2]
     assert lab.run("pick").stdout == "0\n"
 
 
@@ -211,12 +210,6 @@ def test_process_lists_are_ignored_on_a_driver_known_to_garble_them(lab):
     assert (gpu["processes"], gpu["unlisted_bytes"]) == ([], 5000 * MIB)
 
 
-def test_a_gpu_that_shares_the_hosts_ram_shows_the_hosts_figures(lab):
-    lab.driver.set([Gpu(8192, name="NVIDIA GB10")], [Fault(NOT_SUPPORTED, "nvmlDeviceGetMemoryInfo")])
-    (gpu,) = lab.server("up").gpus(1)
-    assert (gpu["healthy"], gpu["unified_memory"], gpu["total_bytes"]) == (True, True, psutil.virtual_memory().total)
-
-
 def test_gpus_and_mig_instances_appear_disappear_and_are_renumbered(lab):
     first, second = Gpu(81559, uuid="GPU-first"), Gpu(81559, unlisted_mib=2000, uuid="GPU-second")
     lab.driver.set([first, second])
@@ -224,7 +217,7 @@ def test_gpus_and_mig_instances_appear_disappear_and_are_renumbered(lab):
     server.gpus(2)
     lab.driver.set([second, first, Gpu(9984, mig_parent=1), Gpu(40448, [Proc(lab.job().pid, 900)], mig_parent=1)])
 
-    gpus = wait_for(server, "label", ["0", "1", "1:0", "1:1"])
+    gpus = server.wait_for("label", ["0", "1", "1:0", "1:1"])
     assert (gpus[0]["uuid"], len(server.get("processes")["processes"])) == ("GPU-second", 1)
     assert lab.run("pick", "--mem", "20G", "--pack").stdout == f"{lab.driver.uuid(3, 'MIG')}\n"
     lab.driver.set([second])
@@ -235,27 +228,21 @@ def test_gpus_and_mig_instances_appear_disappear_and_are_renumbered(lab):
     assert max(point["max_bytes"] for point in server.get("history?gpu=0")["points"]) == 2000 * MIB
 
 
-def test_a_slow_driver_is_read_less_often_and_is_reported(lab):
-    lab.driver.delays_us = {"nvmlDeviceGetMemoryInfo": 100_000}
-    lab.driver.set([Gpu(8192)] * 2)
-    server = lab.server("up")
-    assert eventually(lambda: "driver is slow" in str(server.get("nodes")))
-
-
 def test_drain_can_make_the_agent_release_the_driver(lab, webhook):
     lab.driver.set([Gpu(8192)] * 2)
     server = lab.server("up", "--webhook", webhook.url)
     server.gpus(2)
+    assert lab.driver.holders()
 
     assert lab.run("drain", "--release", "--reason", "reset").returncode == 0
-    wait_for(server, "used_bytes", [None, None])
-    assert (samplers(server), lab.run("pick").returncode) == ([], 4)
+    server.wait_for("used_bytes", [None, None])
+    assert (samplers(server), lab.driver.holders(), lab.run("pick").returncode) == ([], [], 4)
     lab.run("drain", "--undo")
-    wait_for(server, "used_bytes", [0, 0])
+    server.wait_for("used_bytes", [0, 0])
     assert (lab.run("pick").stdout, webhook.bodies) == ("1\n", [])
 
 
 def test_mig_instances_share_their_parents_health(lab):
     lab.driver.set([Gpu(81559, uncorrected_ecc=1), Gpu(40448, mig_parent=0)])
-    wait_for(lab.server("up"), "healthy", [False, False])
+    lab.server("up").wait_for("healthy", [False, False])
     assert lab.run("pick").returncode == 4

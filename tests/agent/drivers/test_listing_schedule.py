@@ -3,7 +3,7 @@
 import pytest
 
 from gpuroom_agent.sampler.listing_schedule import ListingSchedule
-from gpuroom_core.units import GIB
+from gpuroom_core.units import GIB, MIB
 
 
 def listed_at(used_bytes_at, *, follows_changes):
@@ -12,7 +12,7 @@ def listed_at(used_bytes_at, *, follows_changes):
     for tick in range(110):
         now = tick / 10
         schedule.memory_changed(used_bytes_at(tick))
-        if schedule.is_due(now):
+        if schedule.is_urgent() or (tick % 10 == 0 and schedule.is_due(now)):
             schedule.listed(now, used_bytes_at(tick), {100})
             times.append(now)
     return times
@@ -27,6 +27,18 @@ def test_a_job_that_opens_such_a_gpu_is_still_seen_at_once():
     assert listed_at(lambda tick: (8 if tick < 20 else 9) * GIB, follows_changes=False) == [0, 2, 7]
 
 
+@pytest.mark.parametrize("mib_per_s", [100, 500, 1000, 5000])
+def test_a_steady_rise_is_listed_about_once_a_second(mib_per_s):
+    times = listed_at(lambda tick: GIB + tick * mib_per_s * MIB // 10, follows_changes=True)
+    assert 8 <= len([at for at in times if at > 2]) <= 10
+
+
+@pytest.mark.parametrize("mib_per_s", [0, 500])
+def test_a_spike_is_listed_at_once_even_during_a_steady_rise(mib_per_s):
+    times = listed_at(lambda tick: GIB + tick * mib_per_s * MIB // 10 + (tick == 75) * 4 * GIB, follows_changes=True)
+    assert 7.5 in times
+
+
 @pytest.mark.parametrize(
     ("visible", "exits", "is_due"), [(True, True, True), (True, False, False), (False, True, False)]
 )
@@ -35,7 +47,7 @@ def test_a_fall_in_memory_is_listed_at_once_only_if_a_process_has_exited(visible
     schedule = ListingSchedule(pids.__contains__)
     schedule.listed(0.0, 8 * GIB, {100})
     schedule.memory_changed(0)
-    assert not schedule.is_due(0.1)
+    assert not schedule.is_urgent()
     if exits:
         pids.clear()
-    assert schedule.is_due(0.2) == is_due
+    assert schedule.is_urgent() == is_due

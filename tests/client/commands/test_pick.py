@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gpuroom.launch.visibility import VisibleGpu, allowed
-from support.fakenvml import HANG, Fault, Gpu
+from support.fakenvml import HANG, Delay, Fault, Gpu
 from support.programs import eventually
 
 
@@ -186,6 +186,6 @@ def test_gpus_that_are_all_slow_to_open_are_not_treated_as_blocked(lab):
     lab.driver.set([Gpu(8192)] * 2)
     lab.server("up").gpus(2)
     slow = lab.new_driver("slow")
-    slow.delays_us = {"nvmlDeviceGetHandleByIndex": 1_700_000}
+    slow.delays = [Delay(1_700_000, "nvmlDeviceGetHandleByIndex")]
     slow.set([Gpu(8192, uuid=lab.driver.uuid(index)) for index in range(2)])
     assert lab.run("pick", "-n", "2", env=slow.env | {"CUDA_VISIBLE_DEVICES": "0,1"}).stdout == "0,1\n"

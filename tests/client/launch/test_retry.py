@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from gpuroom_core.units import GIB
-from support.fakenvml import Gpu
+from support.fakenvml import Delay, Gpu
 from support.piped_run import PipedRun
 from support.programs import eventually
 
@@ -79,7 +79,7 @@ def test_the_wait_for_the_next_attempt_ends_on_a_signal_or_on_time(lab, neighbou
 
 
 def test_a_job_moves_to_a_larger_gpu_until_its_attempts_are_used_up(lab):
-    lab.driver.delays_us = {"nvmlInit": 500_000}  # So the job fails before its monitor has read the driver.
+    lab.driver.delays = [Delay(500_000, "nvmlInit")]  # So the job fails before its monitor has read the driver.
     lab.driver.set([Gpu(24576), Gpu(81920)])
     run = start_run(lab, "--mem", "20G", "--pack", "--retry", "1")
     run.tell(oom(8, own_gib=22, free_gib=2))

@@ -6,10 +6,11 @@ import pytest
 
 from gpuroom.config.schema import ConfigFile
 from gpuroom.launch import job_monitor as job_monitor_module
+from gpuroom.launch import visibility
 from gpuroom.launch.job_monitor import JobMonitor
 from gpuroom.launch.node_watch import NodeWatch
 from gpuroom.launch.selection import GpuSelector, SelectionOptions
-from gpuroom_agent.sources import nvml
+from gpuroom_agent.sampler import supervisor
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.wire.api import ClaimRequest
 from support.fakenvml import HANG, Fault, Gpu
@@ -30,20 +31,17 @@ def select():
     return selector.select(SelectionOptions(ClaimRequest(), None, claim=False))
 
 
-def test_a_launch_waits_for_a_slow_start_that_the_agent_would_report_as_a_hang(driver, monkeypatch):
-    real_uptime_s = nvml.uptime_s
-    clock = iter([real_uptime_s() - 7])  # The source started 7 s before the driver's first answer.
-    monkeypatch.setattr(nvml, "uptime_s", lambda: next(clock, None) or real_uptime_s())
-    driver.delays_us = {"nvmlInit": 300_000}
-    driver.set([Gpu(8192)])
-
-    assert select().answer.cuda_visible_devices == "0"
+def test_a_launch_gives_up_on_a_driver_that_never_starts(driver, monkeypatch):
+    monkeypatch.setattr(visibility, "START_S", 0.2)
+    monkeypatch.setattr(visibility, "SLOW_START_S", 0.1)
+    driver.set([Gpu(8192)], [Fault(HANG, "nvmlInit")])
+    assert visibility.VisibleGpuQuery().result()[1].code == "driver_hangs"
 
 
 def test_a_job_is_monitored_once_a_hung_driver_responds(driver, monkeypatch):
     selection, said = select(), []
     monkeypatch.setattr(job_monitor_module, "print_stderr", lambda *lines: said.extend(lines))
-    monkeypatch.setattr(nvml, "DRIVER_HANG_S", 0)
+    monkeypatch.setattr(supervisor, "START_S", 0.5)
     driver.set([Gpu(8192)], [Fault(HANG, "nvmlInit")])
     job_monitor = JobMonitor(
         watch := NodeWatch("node"), selection, os.getpid(), AlertPolicy(), lambda: None, lambda label: []

@@ -2,7 +2,7 @@
 
 from gpuroom_core.wire.faults import Fault
 
-NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND, DRIVER_NOT_LOADED, TIMEOUT = 3, 4, 6, 9, 10
+NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND, INSUFFICIENT_SIZE, DRIVER_NOT_LOADED = 3, 4, 6, 7, 9
 LIBRARY_NOT_FOUND, FUNCTION_NOT_FOUND, GPU_IS_LOST, VERSION_MISMATCH, UNKNOWN = 12, 13, 15, 18, 999
 
 _FAULT_CODES = {
@@ -35,7 +35,10 @@ def fault_of(error: Exception) -> Fault:
     return Fault(_FAULT_CODES[code]) if code in _FAULT_CODES else Fault("nvml_error", (f"{code} ({error})",))
 
 
-def fault_of_code(code: int) -> Fault:
+def fault_of_start(code: int) -> Fault:
+    """For an error of nvmlInit, which is about no single GPU."""
+    if code == UNKNOWN:
+        return Fault("driver_unreachable")
     return Fault(_FAULT_CODES[code]) if code in _FAULT_CODES else Fault("nvml_error", (str(code),))
 
 

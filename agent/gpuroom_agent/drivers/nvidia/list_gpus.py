@@ -4,7 +4,8 @@ It runs before every job, as a bare script without site-packages, since importin
 as long as all of this. The few calls that it makes take only integers and text.
 
 Prints `INDEX UUID NAME`, tab-separated, for each GPU and then its MIG instances. The UUID is empty for a GPU that does
-not answer. If the driver cannot be started, it prints `!` and NVML's error code.
+not answer. If the driver cannot be started, it prints `!` and NVML's error code. An empty line comes first for
+each step of a slow start, to show that it goes on.
 """
 
 import ctypes
@@ -12,7 +13,7 @@ import os
 import threading
 import time
 
-_TIMEOUT_S, _MAX_WAIT_S = 1.0, 6.0
+_HANG_S, _START_S = 6.0, 60.0  # as in limits.py
 _LIBRARY_NOT_FOUND = 12
 _TEXT_BYTES = 96
 
@@ -53,13 +54,14 @@ def main() -> None:
     for thread in threads:
         thread.start()
     # A GPU counts as blocked only if it is much slower than the others. Without persistence mode, all can be slow.
-    started, waiting, first_s = time.monotonic(), threads, None
-    deadline = started + _MAX_WAIT_S
-    while waiting and (now := time.monotonic()) < deadline:
+    waiting, limit_s, step_at, slowest_s = threads, _START_S, time.monotonic(), 0.0
+    print(flush=True)
+    while waiting and time.monotonic() - step_at < limit_s:
         waiting[0].join(0.02)
         if len(rest := [thread for thread in waiting if thread.is_alive()]) < len(waiting):
-            waiting, first_s = rest, first_s or now - started
-            deadline = min(started + _MAX_WAIT_S, now + max(_TIMEOUT_S, 2 * first_s))
+            slowest_s = max(slowest_s, time.monotonic() - step_at)
+            waiting, limit_s, step_at = rest, max(_HANG_S, 2 * slowest_s), time.monotonic()
+            print(flush=True)
     print("".join(line for own in lines for line in own), end="", flush=True)
     if not waiting:
         nvml.nvmlShutdown()

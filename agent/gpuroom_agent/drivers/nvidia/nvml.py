@@ -1,37 +1,50 @@
 """Take readings from NVML, and work around its quirks. A reading that fails is None, never 0."""
 
 import re
+import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pynvml
 
 from gpuroom_agent.drivers.nvidia import errors
-from gpuroom_agent.sampler.messages import NvmlProcess
+from gpuroom_agent.drivers.nvidia.frequent_calls import Memory, MemoryCall, ProcessListCall
 from gpuroom_core.text import printable
 from gpuroom_core.units import MAX_BYTES
 from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import MAX_NAME_CHARS, UNKNOWN_UUID, Device, Vitals
 
-_UNIFIED_MODELS = ("GB10",)
+T = TypeVar("T")
+
+# These have no memory of their own: DGX Spark and the Jetson boards.
+_UNIFIED_MODELS = re.compile(r"\b(GB10|nvgpu|Tegra|Jetson|Xavier|Orin|Thor)\b")
+# On these, the operating system manages the GPU's memory. They are named for drivers that do not give the NUMA node.
+_NUMA_MODELS = re.compile(r"\bG[HB][23]00\b")
 _COMPUTE_MODES = {1: "exclusive_process", 2: "prohibited", 3: "exclusive_process"}
 _RECOVERY_FIELD = 230
 _MAX_PID = 2**22
+_NO_INSTANCE = 2**32 - 1
+_MAX_CLOCK_ERROR_US = 2_000_000
 
 
-class Memory(NamedTuple):
-    total_bytes: int
-    reserved_bytes: int | None
-    used_bytes: int
+class RawXid(NamedTuple):
+    address: int  # of the GPU's handle. The GPU may be lost, so never call with that handle.
+    gpu_instance_id: int | None
+    code: int
 
 
 class Driver:
-    def __init__(self) -> None:
+    def __init__(self, before_call: Callable[[], None] = lambda: None) -> None:
+        """`before_call` lets the caller time single calls, so that many slow calls are not taken for one hang."""
         if not hasattr(pynvml, "nvmlMemory_v2"):
             raise errors.HiddenBinding
         pynvml.nvmlInit()
+        self._before_call = before_call
         self.missing_readings: dict[str, Fault] = {}
         self.version = _text(self.ask(None, pynvml.nvmlSystemGetDriverVersion))
+        # These drivers use a longer struct than the binding, so every entry after the first is garbage.
+        self.garbles_lists = bool((found := re.match(r"535\.(\d+)", self.version or "")) and 43 <= int(found[1]) < 86)
+        self.process_lists = ProcessListCall()
         self._events = self.ask("Xid events", pynvml.nvmlEventSetCreate)
 
     def close(self) -> None:
@@ -40,32 +53,37 @@ class Driver:
     def ask(self, reading: str | None, call: Callable[..., Any], *arguments: object) -> Any:
         """Make a call that may fail, and return None if it does. If `reading` is given, record the failure."""
         try:
-            return call(*arguments)
+            return self.call(call, *arguments)
         except Exception as error:  # The binding also raises other errors, for example on a garbled name.
             if reading:
                 self.missing_readings[reading] = errors.fault_of(error)
             return None
 
+    def call(self, call: Callable[..., T], *arguments: object) -> T:
+        self._before_call()
+        return call(*arguments)
+
     def count(self) -> int:
         return int(pynvml.nvmlDeviceGetCount())
 
     def open(self, index: int) -> "NvmlDevice":
-        return NvmlDevice(self, pynvml.nvmlDeviceGetHandleByIndex(index), index)
-
-    def lists_are_garbled(self) -> bool:
-        """These drivers use a longer struct than the binding, so every entry after the first is garbage."""
-        found = re.match(r"535\.(\d+)", self.version or "")
-        return found is not None and 43 <= int(found[1]) < 86
+        return NvmlDevice(self, self.call(pynvml.nvmlDeviceGetHandleByIndex, index), index)
 
     def listen_for_xids(self, gpu: "NvmlDevice") -> None:
         if self._events is not None:
             kind = pynvml.nvmlEventTypeXidCriticalError
             self.ask("Xid events", pynvml.nvmlDeviceRegisterEvents, gpu.handle, kind, self._events)
 
-    def next_xid(self) -> tuple[int, int] | None:
-        """The address of the GPU's handle, and the Xid code. The GPU may be lost, so never call with that handle."""
-        event = None if self._events is None else self.ask(None, pynvml.nvmlEventSetWait_v2, self._events, 0)
-        return None if event is None else (_address(event.device), int(event.eventData) % 2**31)
+    def next_xid(self) -> RawXid | None:
+        """It does not call `before_call`, so another thread can use it."""
+        if self._events is None:
+            return None
+        try:
+            event = pynvml.nvmlEventSetWait_v2(self._events, 0)
+        except Exception:
+            return None
+        instance_id = None if event.gpuInstanceId == _NO_INSTANCE else event.gpuInstanceId
+        return RawXid(_address(event.device), instance_id, int(event.eventData) % 2**31)
 
 
 class NvmlDevice:
@@ -73,10 +91,11 @@ class NvmlDevice:
 
     def __init__(self, driver: Driver, handle: Any, index: int, mig_index: int | None = None) -> None:
         self.handle, self.address, self._driver, self._ask = handle, _address(handle), driver, driver.ask
-        self._memory_version: int | None = pynvml.nvmlMemory_v2
+        self._memory_call = MemoryCall(handle, 2)
+        self._memory: Memory | None = None  # the last figures that were possible
         self._busy_since_us = 0
         try:
-            uuid = _text(pynvml.nvmlDeviceGetUUID(handle))
+            uuid = _text(driver.call(pynvml.nvmlDeviceGetUUID, handle))
         except Exception as error:
             if not errors.is_refusal(error):
                 raise
@@ -87,7 +106,9 @@ class NvmlDevice:
         """Read the properties that never change."""
         device = self.device
         device.name = _text(self._ask("names", pynvml.nvmlDeviceGetName, self.handle))
-        device.unified = any(model in (device.name or "") for model in _UNIFIED_MODELS)
+        device.unified = bool(_UNIFIED_MODELS.search(device.name or ""))
+        numa_node = self._ask(None, lambda: pynvml.nvmlDeviceGetNumaNodeId(self.handle))
+        device.is_numa_node = _if_in_range(numa_node, 2**20) is not None or bool(_NUMA_MODELS.search(device.name or ""))
         if device.mig_index is None:
             device.pci_bus_id = _text(self._ask(None, lambda: pynvml.nvmlDeviceGetPciInfo(self.handle).busId))
             device.minor_number = _if_in_range(self._ask(None, pynvml.nvmlDeviceGetMinorNumber, self.handle), 2**20)
@@ -109,8 +130,9 @@ class NvmlDevice:
         for position in range(min(self._ask("MIG", pynvml.nvmlDeviceGetMaxMigDeviceCount, self.handle) or 0, 64)):
             if handle := self._ask(None, pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self.handle, position):
                 # Compute instances of one GPU instance share its memory, which must count once.
-                gpu_instance_id = self._ask(None, pynvml.nvmlDeviceGetGpuInstanceId, handle)
+                gpu_instance_id = _if_in_range(self._ask(None, pynvml.nvmlDeviceGetGpuInstanceId, handle), 2**20)
                 if gpu := self._ask("MIG", NvmlDevice, self._driver, handle, self.device.index, position):
+                    gpu.device.gpu_instance_id = gpu_instance_id
                     found.setdefault(gpu.device.uuid if gpu_instance_id is None else gpu_instance_id, gpu)
         return list(found.values())
 
@@ -121,70 +143,66 @@ class NvmlDevice:
     def memory(self) -> Memory | None:
         """Raises if the GPU is broken. Returns None if the driver refuses the reading or gives impossible figures."""
         try:
-            info = pynvml.nvmlDeviceGetMemoryInfo(self.handle, self._memory_version)
+            memory = self._memory_call.read()
         except Exception as error:
-            if self._memory_version and errors.error_code(error) not in (errors.GPU_IS_LOST, errors.UNKNOWN):
-                return self._memory_v1()
-            if not errors.is_refusal(error):
-                raise
-            if self.device.unified:
-                return _host_memory()
-            if not self.device.partitioned:
-                self._driver.missing_readings["memory"] = errors.fault_of(error)
-            return None
-        total_bytes, used_bytes = info.total, info.used
-        reserved_bytes = info.reserved if self._memory_version else None
-        if not 0 < total_bytes <= MAX_BYTES or used_bytes > total_bytes or (reserved_bytes or 0) >= total_bytes:
-            self._driver.missing_readings["memory"] = Fault("impossible_figures")
-            return None
-        return Memory(total_bytes, reserved_bytes, used_bytes)
+            return self._memory_after(error)
+        if memory is not self._memory:
+            total_bytes, reserved_bytes, used_bytes = memory
+            if not 0 < total_bytes <= MAX_BYTES or used_bytes > total_bytes or (reserved_bytes or 0) >= total_bytes:
+                self._driver.missing_readings["memory"] = Fault("impossible_figures")
+                return None
+            self._memory = memory
+        return memory
+
+    def _memory_after(self, error: Exception) -> Memory | None:
+        # Some drivers for WSL2 always answer "unknown error" to version 2. If it has worked before, the GPU is broken.
+        code = errors.error_code(error)
+        is_broken = code == errors.GPU_IS_LOST or (code == errors.UNKNOWN and self._memory is not None)
+        if self._memory_call.version == 2 and not is_broken:
+            return self._memory_v1()
+        if not errors.is_refusal(error):
+            raise error
+        if self.device.unified:
+            return _host_memory()
+        if not self.device.partitioned:
+            self._driver.missing_readings["memory"] = errors.fault_of(error)
+        return None
 
     def _memory_v1(self) -> Memory | None:
         """Version 1 counts the driver's reserve as used, so keep using it only if it works and version 2 does not."""
-        self._memory_version, memory = None, None
+        newer, self._memory_call = self._memory_call, MemoryCall(self.handle, 1)
+        memory: Memory | None = None
         try:
-            memory = self.memory()
+            memory = self._driver.call(self.memory)
         finally:
             if memory is None:
-                self._memory_version = pynvml.nvmlMemory_v2
+                self._memory_call = newer
         return memory
 
-    def processes(self) -> list[NvmlProcess] | None:
-        """The three process lists, merged. Each entry is the process's whole use, so sizes are never added."""
-        if self._driver.lists_are_garbled():
+    def processes(self, kind: str) -> dict[int, int | None] | None:
+        """The size of each process in the list of this kind: "Compute", "MPSCompute" or "Graphics"."""
+        if self._driver.garbles_lists:
             self._driver.missing_readings["process lists"] = Fault("garbled_lists")
             return None
-        merged: dict[int, NvmlProcess] = {}
-        for kind in ("Compute", "MPSCompute", "Graphics"):
-            entries = self._read_process_list(kind)
-            if entries is None and kind == "Compute":
-                return None
-            for entry in entries or ():
-                if not 0 < entry.pid <= _MAX_PID:
-                    continue
-                process = merged.setdefault(entry.pid, NvmlProcess(entry.pid, None))
-                size_bytes = entry.usedGpuMemory
-                if size_bytes is not None and size_bytes <= (self.device.total_bytes or MAX_BYTES):
-                    process.used_bytes = max(process.used_bytes or 0, size_bytes)
-                process.compute |= kind != "Graphics"
-                process.graphics |= kind == "Graphics"
-        return list(merged.values())
-
-    def _read_process_list(self, kind: str) -> Any:
-        for version in ("v3", "v2"):
-            reading = "process lists" if (kind, version) == ("Compute", "v2") else None
-            call = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}", None)
-            if call and (entries := self._ask(reading, call, self.handle)) is not None:
-                return entries
+        max_bytes = self.device.total_bytes or MAX_BYTES
+        for version in (3, 2):
+            reading = "process lists" if (kind, version) == ("Compute", 2) else None
+            if (entries := self._ask(reading, self._driver.process_lists.read, self.handle, kind, version)) is not None:
+                # A process can have several entries, each with its whole use. Sorting keeps the largest.
+                known = {pid: size for pid, size in sorted(entries) if size <= max_bytes}
+                return {pid: known.get(pid) for pid, _ in entries if 0 < pid <= _MAX_PID}
         return None
 
     def busy_pids(self) -> set[int] | None:
         """The PIDs that used the GPU since the last call, or None if that is unknown."""
+        # The clock can have been set back since the last call.
+        since_us = self._busy_since_us if self._busy_since_us <= _latest_sample_us() else 0
         try:
-            samples = pynvml.nvmlDeviceGetProcessUtilization(self.handle, self._busy_since_us)
+            samples = self._driver.call(pynvml.nvmlDeviceGetProcessUtilization, self.handle, since_us)
         except Exception as error:
             return set() if errors.error_code(error) in (errors.NOT_FOUND, 0) else None
-        self._busy_since_us = max((sample.timeStamp for sample in samples), default=self._busy_since_us)
+        samples = [sample for sample in samples if is_possible_sample(sample)]
+        self._busy_since_us = max((sample.timeStamp for sample in samples), default=since_us)
         return {s.pid for s in samples if s.smUtil or s.memUtil or s.encUtil or s.decUtil}
 
     def vitals(self) -> Vitals:
@@ -213,6 +231,16 @@ class NvmlDevice:
             compute_mode=_COMPUTE_MODES.get(ask("compute mode", pynvml.nvmlDeviceGetComputeMode, handle)),
             needs_recovery=bool(fields[0].value.uiVal) if fields and fields[0].nvmlReturn == 0 else None,
         )
+
+
+def is_possible_sample(sample: Any) -> bool:
+    """Drivers return junk among the utilisation samples. One time in the future would hide all later samples."""
+    highest_percent = max(sample.smUtil, sample.memUtil, sample.encUtil, sample.decUtil)
+    return bool(0 < sample.pid <= _MAX_PID and highest_percent <= 100 and sample.timeStamp <= _latest_sample_us())
+
+
+def _latest_sample_us() -> int:
+    return time.time_ns() // 1000 + _MAX_CLOCK_ERROR_US
 
 
 def _if_in_range(value: int | None, maximum: int) -> int | None:
