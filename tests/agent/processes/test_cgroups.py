@@ -18,7 +18,25 @@ CASES = [
     ("0::/system.slice/node7_slurmstepd.scope/job_211/step_0/user/task_0", (None, None, "211")),
     ("0::/system.slice/slurmstepd.scope/s8G5M22WGXB100/step_0", (None, None, "s8G5M22WGXB100")),
     ("0::/system.slice/slurmstepd.scope/system", (None, None, None)),
+    (f"3:cpu:/system.slice/containerd.service/{POD_SLICE}:cri-containerd:{ID}", (ID[:12], UID, None)),
+    (f"4:memory:/docker/{'0' * 64}/kubepods/pod{UID}/{ID}", (ID[:12], UID, None)),
+    (f"0::/machine.slice/machine-libpod_pod_{'0' * 64}.slice/libpod-{ID}.scope", (ID[:12], None, None)),
+    (f"0::/user.slice/pod{UID}/job_211", (None, None, None)),
 ]
+RELATIVE_CASES = [
+    *((f"{qos}pod{UID}/{ID}", (ID[:12], UID, None)) for qos in ("", "burstable/", "besteffort/", "kubepods/")),
+    (f"burstable/pod{'5f' * 16}/crio-{ID}", (ID[:12], "5f" * 16, None)),
+    (f"{POD_SLICE}/crio-{ID}.scope", (ID[:12], UID, None)),
+    (f"pod{ID}", (None, None, None)),
+    (ID, (ID[:12], None, None)),
+    (f"docker-{ID}.scope", (ID[:12], None, None)),
+    ("job_211/step_0/user/task_0", (None, None, "211")),
+    ("uid_1000/job_211/step_batch", (None, None, "211")),
+    ("slurmstepd.scope/job_211/step_0", (None, None, "211")),
+    ("s8G5M22WGXB100/step_0/user/task_0", (None, None, "s8G5M22WGXB100")),
+    ("step_1/user/task_0", (None, None, None)),
+]
+CASES += [(f"0::/{'../' * depth}{path}\n", found) for path, found in RELATIVE_CASES for depth in (0, 1, 4)]
 
 
 @pytest.mark.parametrize(("text", "expected"), CASES)
