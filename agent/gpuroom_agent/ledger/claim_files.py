@@ -51,6 +51,15 @@ def read_claim_files(folder: ClaimsFolder, gpus: Sequence[Gpu] | None) -> ClaimF
     return result
 
 
+def read_claim_file(folder: ClaimsFolder, claim_id: str) -> ClaimFile | None:
+    """The file of this claim, whether it is live or not."""
+    name = claim_id + CLAIM_SUFFIX
+    for file in folder.read(name, ClaimFile, _MAX_FILE_BYTES):
+        if file.name == name and file.content.id == claim_id and is_well_formed(file.content):
+            return structs.replace(file.content, user=file.user(file.content.user))
+    return None
+
+
 def _is_live(claim: ClaimFile, gpus: Sequence[Gpu], now: float, *, is_locked: bool) -> bool:
     if not claim.uses_lock:
         return is_live_without_lock(claim, gpus, now)

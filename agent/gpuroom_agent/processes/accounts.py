@@ -14,15 +14,18 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
+def login_uid(pid: int) -> int | None:
+    """The uid of the login from which the process descends. None if a system service has started it."""
+    try:
+        login = int(Path(f"/proc/{pid}/loginuid").read_text())
+    except (OSError, ValueError):
+        return None
+    return None if login == _UNSET_LOGIN else login
+
+
 def owner_name(uid: int, pid: int) -> str:
     """For a root process, use the login UID. It survives sudo and Podman, so it names the user who started the job."""
-    if uid == 0:
-        try:
-            login = int(Path(f"/proc/{pid}/loginuid").read_text())
-        except (OSError, ValueError):
-            login = _UNSET_LOGIN
-        uid = 0 if login == _UNSET_LOGIN else login
-    return user_name(uid)
+    return user_name(uid or login_uid(pid) or 0)
 
 
 def my_name() -> str:

@@ -1,33 +1,24 @@
-"""Look up the owner, command and container of a process."""
+"""Remember who each listed process is, and notice when another process gets its PID."""
 
-import contextlib
 import os
-import re
-import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-import psutil
 from msgspec import Struct
 
-from gpuroom_agent.processes.accounts import owner_name
-from gpuroom_agent.processes.cgroups import parse_cgroup
-from gpuroom_agent.processes.redaction import redact_command
-from gpuroom_agent.processes.stderr_file import find_stderr_file
+from gpuroom_agent.processes.description import Description, describe
+from gpuroom_agent.processes.proc_files import has_gpu_open, read_stat
+from gpuroom_agent.processes.timed_reader import TimedReader
 from gpuroom_agent.sampler.messages import NvmlProcess
-from gpuroom_core.placement.claims import CLAIM_VARIABLE
-from gpuroom_core.text import printable
 from gpuroom_core.tracking.events import ProcessSample
-from gpuroom_core.wire.report import MAX_NAME_CHARS, Identity
-
-T = TypeVar("T")
+from gpuroom_core.units import HOUR_S, MINUTE_S
+from gpuroom_core.wire.report import Identity
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
-_MAX_ANCESTORS = 32
-_TIMEOUT_S, _MAX_STUCK_READERS = 1.0, 4
-_FORGET_AFTER_S = 3600
+_TIMEOUT_S = 1.0
+_FORGET_AFTER_S = HOUR_S
+# Programs exec and rename themselves, mostly at the start. So they are read again at doubling intervals in this range.
+_MIN_REREAD_S, _MAX_REREAD_S = 2, 5 * MINUTE_S
 # Desktop programs that also open a compute context. They use room, but do not make a GPU busy.
 _DESKTOP_PROGRAMS = (
     "Xorg",
@@ -42,13 +33,16 @@ _DESKTOP_PROGRAMS = (
 )
 
 
-class _CachedProcess(Struct):
+class _CachedProcess(Struct, gc=False):
     key: str
-    identity: Identity
-    process: psutil.Process | None
+    description: Description
+    folder: str  # in /proc
+    folder_inode: int | None
+    started_s: float | None  # since boot, of the process that has this PID in /proc
+    is_visible: bool  # the process in /proc is the one that the driver means
     first_at: float
-    described_at: float
     seen_at: float
+    describe_at: float = float("inf")
 
 
 def in_host_pid_namespace() -> bool:
@@ -63,112 +57,64 @@ class Attribution:
         self._pod_logs = pod_logs
         self._on_host = in_host_pid_namespace()
         self._cache: dict[int, _CachedProcess] = {}
-        self._readers: dict[int, threading.Thread] = {}
+        self._pruned_at = float("-inf")
+        self._reader = TimedReader()
 
     def identify(self, entry: NvmlProcess, now: float) -> ProcessSample:
+        """This runs for every process of every list. For a known process, its only system call is one `stat`."""
         cached = self._cache.get(entry.pid)
-        if cached is None or (cached.seen_at != now and self._was_reused(cached)):
+        if cached is None or (cached.seen_at != now and _was_reused(cached)):
             cached = self._add_process(entry.pid, now)
-        # Programs exec and rename themselves, mostly at the start. Read again at doubling intervals, up to 5 minutes.
-        elif cached.process and now - cached.described_at > min(300, max(2, cached.described_at - cached.first_at)):
-            updated = self._describe_with_timeout(cached.process)
-            if updated.error_file == cached.identity.error_file:
-                updated.error_file_start = cached.identity.error_file_start
-            cached.identity = updated if updated.command else cached.identity  # An exiting process has no command.
-            cached.described_at = now
+        elif now > cached.describe_at:
+            self._describe(cached, now)
         cached.seen_at = now
-        desktop = entry.graphics and (cached.identity.name or "").startswith(_DESKTOP_PROGRAMS)
-        age_s = max(0.0, time.time() - cached.process.create_time()) if cached.process else None
-        return ProcessSample(
-            cached.key, cached.identity, entry.used_bytes, entry.busy, desktop or not entry.compute, age_s
-        )
-
-    def _was_reused(self, cached: _CachedProcess) -> bool:
-        """Whether another process has this PID. A process that has only exited does not count as reused."""
-        if cached.process is None:
-            return False
-        current = _try_read(lambda: psutil.Process(cached.identity.pid))
-        return current is not None and current != cached.process
+        identity, started_s = cached.description.identity, cached.started_s if cached.is_visible else None
+        desktop = entry.graphics and (identity.name or "").startswith(_DESKTOP_PROGRAMS)
+        age_s = None if started_s is None else max(0.0, time.clock_gettime(time.CLOCK_BOOTTIME) - started_s)
+        return ProcessSample(cached.key, identity, entry.used_bytes, entry.busy, desktop or not entry.compute, age_s)
 
     def _add_process(self, pid: int, now: float) -> _CachedProcess:
-        self._cache = {old: cached for old, cached in self._cache.items() if now - cached.seen_at < _FORGET_AFTER_S}
-        process = _try_read(lambda: psutil.Process(pid))
-        started_at = _try_read(process.create_time) if process else None
-        if process is None or started_at is None or not (self._on_host or _uses_gpu(pid)):
-            cached = _CachedProcess(f"{pid}/unknown", Identity(pid), None, now, now, now)
-        else:
-            key = f"{pid}/{started_at - psutil.boot_time():.2f}"
-            cached = _CachedProcess(key, self._describe_with_timeout(process), process, now, now, now)
+        if now - self._pruned_at > MINUTE_S:
+            self._cache = {old: cached for old, cached in self._cache.items() if now - cached.seen_at < _FORGET_AFTER_S}
+            self._pruned_at = now
+        folder = f"/proc/{pid}"
+        inode, stat = _inode(folder), read_stat(pid)
+        started_s = stat.started_s if stat else None
+        # In a container, NVML gives either the container's PIDs or the host's. A host PID can belong to an unrelated
+        # process here, which has no GPU open.
+        is_visible = started_s is not None and (self._on_host or has_gpu_open(pid))
+        key = f"{pid}/{started_s:.2f}" if is_visible else f"{pid}/unknown"
+        cached = _CachedProcess(key, Description(Identity(pid), {}), folder, inode, started_s, is_visible, now, now)
+        if is_visible:
+            self._describe(cached, now)
         self._cache[pid] = cached
         return cached
 
-    def _describe_with_timeout(self, process: psutil.Process) -> Identity:
+    def _describe(self, cached: _CachedProcess, now: float) -> None:
         """Reading a process that is stuck in the driver can block, and so can a user's name if LDAP is down."""
-        self._readers = {pid: reader for pid, reader in self._readers.items() if reader.is_alive()}
-        found = [Identity(process.pid)]
-        if process.pid not in self._readers and len(self._readers) < _MAX_STUCK_READERS:
-            reader = threading.Thread(target=lambda: found.append(self._describe(process)), daemon=True)
-            reader.start()
-            reader.join(_TIMEOUT_S)
-            self._readers[process.pid] = reader
-        return found[-1]
-
-    def _describe(self, process: psutil.Process) -> Identity:
-        cgroup = Path(f"/proc/{process.pid}/cgroup")
-        cgroup_info = parse_cgroup(_try_read(lambda: cgroup.read_text(errors="replace")) or "")
-        environment = _try_read(process.environ) or {}
-        arguments = _try_read(process.cmdline)
-        namespace, pod = self._pod(cgroup_info.pod_uid)
-        slurm_job = cgroup_info.slurm_job
-        if slurm_job is None or not slurm_job.isdigit():
-            slurm_job = environment.get("SLURM_JOB_ID") or slurm_job
-        name, uids = _try_read(process.name), _try_read(process.uids)
-        error_file, error_file_start = _try_read(lambda: find_stderr_file(process.pid)) or (None, 0)
-        return Identity(
-            process.pid,
-            user=_name(owner_name(uids.real, process.pid)) if uids else None,
-            name=_name(name and redact_command([name])),
-            command=redact_command(arguments) if arguments else None,
-            container=cgroup_info.container,
-            namespace=_name(namespace),
-            pod=_name(pod),
-            slurm_job=_name(slurm_job),
-            claim_id=_name(environment.get(CLAIM_VARIABLE)),
-            ancestors=tuple(parent.pid for parent in _try_read(process.parents) or () if parent.pid > 1)[
-                :_MAX_ANCESTORS
-            ],
-            local_rank=int(rank) if re.fullmatch("[0-9]{1,6}", rank := environment.get("LOCAL_RANK", "")) else None,
-            error_file=error_file and redact_command([error_file]),
-            error_file_start=error_file_start,
-        )
-
-    def _pod(self, uid: str | None) -> tuple[str | None, str | None]:
-        """The kubelet names its log folders NAMESPACE_POD_UID, so no access to the Kubernetes API is needed."""
-        if uid is not None:
-            for folder in _try_read(lambda: os.listdir(self._pod_logs)) or ():
-                if folder.endswith(f"_{uid}") and folder.count("_") == 2:
-                    namespace, pod, _ = folder.split("_")
-                    return namespace, pod
-        return None, uid
+        earlier, pod_logs = cached.description, self._pod_logs
+        found = self._reader.read(earlier.identity.pid, lambda: describe(earlier, pod_logs), _TIMEOUT_S)
+        cached.description = found or earlier
+        cached.describe_at = now + min(_MAX_REREAD_S, max(_MIN_REREAD_S, now - cached.first_at))
 
 
-def _uses_gpu(pid: int) -> bool:
-    """Whether the process has a GPU device file open.
+def _was_reused(cached: _CachedProcess) -> bool:
+    """Whether another process has this PID. A process that has only exited does not count as reused.
 
-    In a container, NVML gives either the container's PIDs or the host's. A host PID may belong to an unrelated process
-    here, and this check rules that out.
+    The kernel gives the folder of each new process a new inode number. It also does so for the same process after it
+    has dropped the folder from its cache, so the start time decides when the number has changed.
     """
-    descriptors = Path(f"/proc/{pid}/fd")
-    links = (_try_read(link.readlink) for link in _try_read(lambda: list(descriptors.iterdir())) or ())
-    return any(str(link).startswith(("/dev/nvidia", "/dev/dxg")) for link in links)
+    inode = _inode(cached.folder)
+    if inode is None or inode == cached.folder_inode:
+        return False
+    if (stat := read_stat(cached.description.identity.pid)) is None:
+        return False
+    cached.folder_inode = inode
+    return stat.started_s != cached.started_s
 
 
-def _name(text: str | None) -> str | None:
-    return printable(text, MAX_NAME_CHARS) if text else None
-
-
-def _try_read(read: Callable[[], T]) -> T | None:
-    """Return None on failure, because a listed process can exit or become unreadable at any time."""
-    with contextlib.suppress(psutil.Error, OSError, ValueError):
-        return read()
-    return None
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None

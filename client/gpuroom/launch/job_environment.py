@@ -17,6 +17,8 @@ _EMPTY_PATH_VARIABLE = "GPUROOM_PROBE_PYTHONPATH_WAS_EMPTY"  # `sitecustomize.py
 _PROBE_VARIABLES = (FOLDER_VARIABLE, SNAPSHOT_VARIABLE, LIMITS_VARIABLE)
 # Without these, JAX takes 75% of the GPU at its start, and TensorFlow nearly all of it.
 _GROW_AS_NEEDED = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+# Without this, `setproctitle` overwrites /proc/PID/environ, where the agent reads the job's claim and Slurm id.
+_KEEP_ENVIRONMENT = {"SPT_NOENV": "1"}
 
 
 def caller_environment() -> dict[str, str]:
@@ -44,7 +46,7 @@ def job_environment(
     """`limits` is empty if the job is not to be capped."""
     # If `run` is itself started by a job, the probe of that outer job must not load.
     environment = {name: value for name, value in launch.environment.items() if name not in _PROBE_VARIABLES}
-    environment |= selection.environment()
+    environment = _KEEP_ENVIRONMENT | environment | selection.environment()
     if launch.options.retries is not None:
         environment[_ATTEMPT_VARIABLE] = str(attempt)
     if has_size:

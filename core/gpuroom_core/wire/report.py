@@ -114,6 +114,14 @@ class Identity(Record):
     local_rank: Small | None = None  # LOCAL_RANK in its environment, which torchrun and others set
     error_file: Text | None = None  # the path of its stderr, if that is a regular file
     error_file_start: Bytes = 0  # what the file held before, if the process appends to it
+    user_is_uncertain: bool = False  # `user` is only the host's name for a uid that a container may have chosen
+    pod_container: Name | None = None  # the container's name in its pod
+    slurm_alias: Name | None = None  # `36_2` for a task of an array, `36+1` for a component of a heterogeneous job
+
+    @property
+    def certain_user(self) -> str | None:
+        """Alerts go by this, so that nobody is told, blamed or silenced because of a guess."""
+        return None if self.user_is_uncertain else self.user
 
 
 class Growth(Record):

@@ -15,13 +15,13 @@ from support.lab import GPUROOM
 from support.programs import eventually
 
 DOCS = Path(__file__).parents[3] / "docs"
-ALWAYS = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GPUROOM_CLAIM"}
+ALWAYS = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GPUROOM_CLAIM", "SPT_NOENV"}
 
 
 @pytest.fixture
 def lab(lab):
     lab.driver.set([Gpu(24576)])
-    lab.env |= dict.fromkeys(["LANG", "LC_ALL", "LC_CTYPE", "PYTHONPATH"])
+    lab.env |= dict.fromkeys(["LANG", "LC_ALL", "LC_CTYPE", "PYTHONPATH", "SPT_NOENV"])
     return lab
 
 
