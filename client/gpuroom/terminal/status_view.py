@@ -106,9 +106,14 @@ def _gpu_lines(gpu: api.GpuView) -> Iterator[Text]:
         yield Text(f"    {format_bytes(share.held_back_bytes):>10}  {reason}", "blue", no_wrap=True)
 
 
+def owner_label(process: api.ProcessView) -> str:
+    return printable(process.user or "unknown user") + ("?" if process.user_is_uncertain else "")
+
+
 def _process_line(process: api.ProcessView) -> Text:
     notes = [
-        f"Slurm {process.slurm_job}" if process.slurm_job else None,
+        "user uncertain" if process.user_is_uncertain else None,
+        f"Slurm {process.slurm_alias or process.slurm_job}" if process.slurm_job else None,
         f"pod {process.pod}" if process.pod else f"container {process.container}" if process.container else None,
         f"full in {format_duration(process.oom_in_seconds)}" if process.oom_in_seconds is not None else None,
         f"idle {format_duration(process.idle_seconds)}"
@@ -117,7 +122,7 @@ def _process_line(process: api.ProcessView) -> Text:
     ]
     return Text.assemble(
         f"    {format_bytes(process.used_bytes):>10}  ",
-        (f"{printable(process.user or 'unknown user'):<12}", "cyan"),
+        (f"{owner_label(process):<12}", "cyan"),
         f" {process.pid:>7}  ",
         ("".join(f"[{printable(note)}] " for note in notes if note), "yellow"),
         printable(process.command or process.name or ""),

@@ -104,7 +104,7 @@ def _harmed_by(use: ClaimUse, claims: GpuClaims, gpu: Gpu) -> list[ClaimUse]:
 
 
 def _concerning(finding: Finding, uses: list[ClaimUse]) -> Finding:
-    owners = [use.claim.user or (use.largest.identity.user if use.processes else None) for use in uses]
+    owners = [use.claim.user or (use.largest.identity.certain_user if use.processes else None) for use in uses]
     finding.users = tuple(dict.fromkeys(filter(None, owners)))
     finding.claimed_bytes = {use.claim.id: use.claimed_bytes for use in uses}
     return finding

@@ -107,7 +107,7 @@ def _updated_alert(old: Alert, finding: Finding, gpu: Gpu | None, now: float) ->
     # Severity and user are labels, so keep the values that were sent. The PID must then also be one of that user's.
     updated = structs.replace(finding, severity=previous.severity, user=previous.user)
     if gpu is not None and previous.user not in (None, finding.user) and finding.process_id != previous.process_id:
-        own = (process for process in gpu.processes or () if process.identity.user == previous.user)
+        own = (process for process in gpu.processes or () if process.identity.certain_user == previous.user)
         if largest := max(own, key=lambda process: process.peak_bytes or 0, default=None):
             updated.pid, updated.process_id = largest.identity.pid, largest.id
     return Alert(updated, old.started_at, seen_at=now, severe_at=old.severe_at if severity_change else now)

@@ -77,8 +77,8 @@ def gpu_finding(
     concerns_all: bool = False,
 ) -> Finding:
     """A finding on `gpu` that names `process`. With `concerns_all`, every user of the GPU is notified."""
-    user = process.identity.user if process else None
-    others = [other.identity.user for other in gpu.processes or () if concerns_all and other.is_job]
+    user = process.identity.certain_user if process else None
+    others = [each.identity.certain_user for each in gpu.processes or () if concerns_all and each.is_job]
     return Finding(
         kind,
         severity,
@@ -97,9 +97,10 @@ def gpu_finding(
 
 
 def name_process(identity: Identity) -> str:
-    details = [f"PID {identity.pid}", f"user {identity.user or 'unknown'}"]
+    user = f"uncertain user {identity.user}" if identity.user_is_uncertain else f"user {identity.user or 'unknown'}"
+    details = [f"PID {identity.pid}", user]
     if identity.slurm_job:
-        details.append(f"Slurm job {identity.slurm_job}")
+        details.append(f"Slurm job {identity.slurm_alias or identity.slurm_job}")
     elif identity.pod:
         details.append(f"pod {identity.namespace}/{identity.pod}" if identity.namespace else f"pod {identity.pod}")
     elif identity.container:

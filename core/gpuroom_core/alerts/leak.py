@@ -27,7 +27,7 @@ def leak(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
 
 
 def _leak_finding(inputs: RuleInput, gpu: Gpu, process: Process | None, growth: Growth) -> Iterator[Finding]:
-    limits = inputs.policy.thresholds(inputs.node, process.identity.user if process else None)
+    limits = inputs.policy.thresholds(inputs.node, process.identity.certain_user if process else None)
     firing = inputs.firing.get(alert_key("leak", gpu.device.uuid, process.id if process else None))
     factor = _RESOLVE_FACTOR if firing else 1
     if growth.oom_in_s > limits.leak_horizon_s * factor or not within_reach(growth, REACH * factor):

@@ -25,7 +25,7 @@ def near_oom(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
         return
     processes_by_peak = sorted(gpu.processes or (), key=lambda process: -(process.peak_bytes or 0))
     largest = _main_process(processes_by_peak, gpu)
-    limits = inputs.policy.thresholds(inputs.node, largest.identity.user if largest else None)
+    limits = inputs.policy.thresholds(inputs.node, largest.identity.certain_user if largest else None)
     firing = alert_key("near_oom", gpu.device.uuid) in inputs.firing
     # Ignore the part of the GPU's peak that came from a job that has ended.
     possible_bytes = sum(process.peak_bytes or 0 for process in processes_by_peak) + (gpu.unlisted_peak_bytes or 0)

@@ -21,7 +21,7 @@ def idle_holder(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     for process in gpu.processes or ():
         if not process.idle_s or not process.is_job:
             continue
-        limits = inputs.policy.thresholds(inputs.node, process.identity.user)
+        limits = inputs.policy.thresholds(inputs.node, process.identity.certain_user)
         firing = alert_key("idle_holder", gpu.device.uuid, process.id) in inputs.firing
         min_bytes = limits.idle_holder_bytes // 2 if firing else limits.idle_holder_bytes
         if process.idle_s >= limits.idle_holder_s and (process.used_bytes or 0) >= min_bytes:
@@ -40,7 +40,7 @@ def stray_context(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     for process in gpu.processes or ():
         if process.used_bytes is None or not process.idle_s or not process.is_job:
             continue
-        limits = inputs.policy.thresholds(inputs.node, process.identity.user)
+        limits = inputs.policy.thresholds(inputs.node, process.identity.certain_user)
         if process.idle_s < limits.stray_context_s or process.used_bytes > limits.stray_context_bytes:
             continue
         # Once the alert fires, it continues even if the job pauses on its other GPUs.
@@ -77,7 +77,7 @@ def keep_if_data_missing(alert: Alert, inputs: RuleInput, gpu: Gpu, now: float) 
     process = next((process for process in gpu.processes or () if process.id == alert.finding.process_id), None)
     if process is None:
         return None
-    limits = inputs.policy.thresholds(inputs.node, process.identity.user)
+    limits = inputs.policy.thresholds(inputs.node, process.identity.certain_user)
     stray, used_bytes = alert.finding.kind == "stray_context", process.used_bytes
     if used_bytes is not None and (
         used_bytes > limits.stray_context_bytes if stray else used_bytes < limits.idle_holder_bytes // 2

@@ -87,6 +87,8 @@ class ProcessView(Struct):
     growth_bytes_per_second: float | None
     oom_in_seconds: float | None
     simulated: bool
+    user_is_uncertain: bool = False  # `user` is only the host's name for a uid that a container may have chosen
+    slurm_alias: str | None = None  # `36_2` for a task of an array, `36+1` for a component of a heterogeneous job
 
 
 class Processes(Struct):
@@ -320,6 +322,7 @@ class EndedJob(Struct):
     cause: str | None = None  # as in `why`
     outcome: str = ""  # the cause in a few words
     simulated: bool = False
+    user_is_uncertain: bool = False  # as for a process
 
 
 class EndedJobs(Struct):

@@ -54,10 +54,13 @@ class JobEnd(Struct):
         job = api.EndedJob(state=state, cause=cause, exit_status=status, process=process, simulated=self.simulated)
         if process:
             job.user, job.command, job.node = process.user, process.command, process.node
+            job.user_is_uncertain = process.user_is_uncertain
             job.gpu_labels, job.peak_bytes, job.ended_at = [process.gpu_label], process.peak_bytes, process.ended_at
             job.duration_seconds = case.ending.process.age_s if case.ending else None
         if self.stored:
             run, label = self.stored.run, self.stored.label
+            if job.user_is_uncertain and run.user and run.user != job.user:
+                job.user, job.user_is_uncertain = run.user, False
             job.run_id, job.user, job.node = run.id, job.user or run.user, job.node or self.stored.node
             job.peak_bytes, job.ended_at = run.peak_bytes or job.peak_bytes, run.ended_at
             job.duration_seconds = run.duration_seconds

@@ -39,7 +39,7 @@ def mark_down(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, down:
     changed, changes = [], []
     for node in down:
         processes = (process for gpu in node.state.reading.gpus for process in gpu.processes or ())
-        users = tuple(sorted({process.identity.user for process in processes if process.identity.user}))
+        users = tuple(sorted({user for process in processes if (user := process.identity.certain_user)}))
         finding = node_down(node.name, now - node.state.last_seen, users)
         if WHOLE_NODE in node.state.drains:
             finding.severity = "info"

@@ -39,7 +39,7 @@ def death_in_recording(ended: Ended, now: float, *, is_wrapped: bool) -> Death |
         return None
     is_rank = identity.local_rank is not None and identity.ancestors and not identity.slurm_job
     key = f"launcher {identity.ancestors[0]}" if is_rank else job_key(identity)
-    alert = _alert(identity.claim_id or f"{ended.node}/{key}", ended.node, identity.user, ending.ended_at)
+    alert = _alert(identity.claim_id or f"{ended.node}/{key}", ended.node, identity.certain_user, ending.ended_at)
     alert.process_id, alert.gpu, alert.simulated = ending.process.id, ending.device.index, ended.simulated
     return Death(alert, _OUTCOME_LATE_S if is_wrapped else _OTHER_REPORTS_S)
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from gpuroom.backends.backend import Snapshot
 from gpuroom.terminal.charts import sparkline
-from gpuroom.terminal.status_view import gibibytes, memory_bar, severity_style, short_model
+from gpuroom.terminal.status_view import gibibytes, memory_bar, owner_label, severity_style, short_model
 from gpuroom.terminal.top.keyboard import Key
 from gpuroom.terminal.top.poller import HISTORY_STEP_S, MAX_HISTORY_STEPS, TopPoller
 from gpuroom_core.text import counted, printable
@@ -82,7 +82,7 @@ class TopScreen:
         if isinstance(row, Text):
             return row
         if isinstance(row, api.ProcessView):
-            owner = (f"{printable(row.user or 'unknown user'):<12}", "cyan")
+            owner = (f"{owner_label(row):<12}", "cyan")
             command = printable(row.command or row.name or "")
             return Text.assemble(f"    {format_bytes(row.used_bytes):>10}  ", owner, f" {row.pid:>7}  {command}")
         cells, steps = _widths(width)
@@ -156,7 +156,7 @@ def _users_column(gpu: api.GpuView) -> Text:
         return Text(printable(gpu.unavailable), "yellow" if gpu.healthy else "bold red")
     held_bytes: Counter[str] = Counter()
     for process in gpu.processes:
-        held_bytes[process.user or "unknown user"] += process.used_bytes or 0
+        held_bytes[owner_label(process)] += process.used_bytes or 0
     if (gpu.unlisted_bytes or 0) > GIB:
         held_bytes["(unlisted)"] = gpu.unlisted_bytes or 0
     names = [name for name, _ in held_bytes.most_common()]

@@ -36,6 +36,7 @@ class Holder(Struct, omit_defaults=True, gc=False):
     user: str | None
     used_bytes: int | None
     claimed_bytes: int = 0  # claimed by this user, and not yet in use
+    user_is_uncertain: bool = False
 
 
 class OverviewGpu(Struct, omit_defaults=True, gc=False):
@@ -144,11 +145,11 @@ def _gpu(capacity: GpuCapacity, up: bool) -> OverviewGpu:
 
 
 def _holders(capacity: GpuCapacity) -> list[Holder]:
-    holders: dict[str | None, Holder] = {}
+    holders: dict[tuple[str | None, bool], Holder] = {}
     processes = capacity.gpu.processes or ()
     for process in processes:
-        user = process.identity.user
-        holder = holders.setdefault(user, Holder(user, None))
+        user, is_uncertain = process.identity.user, process.identity.user_is_uncertain
+        holder = holders.setdefault((user, is_uncertain), Holder(user, None, user_is_uncertain=is_uncertain))
         if process.used_bytes is not None:
             holder.used_bytes = (holder.used_bytes or 0) + process.used_bytes
     if capacity.claims:
@@ -156,6 +157,6 @@ def _holders(capacity: GpuCapacity) -> list[Holder]:
         for process in processes:
             used_by_claim[(capacity.matches or {}).get(process.id)] += process.used_bytes or 0
         for claim in capacity.claims:
-            holder = holders.setdefault(claim.user, Holder(claim.user, 0))
+            holder = holders.setdefault((claim.user, False), Holder(claim.user, 0))
             holder.claimed_bytes += max(0, claim.held_bytes[capacity.gpu.device.uuid] - used_by_claim[claim.id])
     return list(holders.values())

@@ -4,7 +4,7 @@ import { noteInAddress } from "./address.js";
 import { alertLine } from "./alert-list.js";
 import { html, show } from "./dom.js";
 import { finder, shellWord } from "./finder.js";
-import { counted, duration, epochS, model, percent, size, total, userName, whole } from "./format.js";
+import { counted, duration, epochS, model, ownerName, percent, size, total, userName, whole } from "./format.js";
 import { barLegend, swatch } from "./memory-bar.js";
 import { isFree, nodeCards, roomBytes } from "./node-cards.js";
 import { mapLegend, nodeMap } from "./node-map.js";
@@ -152,6 +152,8 @@ function heldBytes(gpus) {
 
 function userChips(gpus, chosen, choose) {
   const largest = [...heldBytes(gpus)].sort((a, b) => b[1] - a[1]).slice(0, MAX_USER_CHIPS);
+  const holders = gpus.flatMap((gpu) => gpu.holders ?? []);
+  const certain = new Set(holders.filter((holder) => !holder.user_is_uncertain).map((holder) => holder.user));
   // Sort by name, so that a chip does not move while the user points at it.
   return largest
     .sort((a, b) => a[0].localeCompare(b[0]))
@@ -161,7 +163,8 @@ function userChips(gpus, chosen, choose) {
         "aria-pressed": String(user === chosen),
         onclick: () => choose(user === chosen ? "" : user),
       };
-      return html("button", attributes, swatch(user), html("span", {}, user), html("small", {}, size(bytes)));
+      const name = ownerName({ user, user_is_uncertain: !certain.has(user) });
+      return html("button", attributes, swatch(user), html("span", {}, name), html("small", {}, size(bytes)));
     });
 }
 

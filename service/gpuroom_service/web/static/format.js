@@ -44,6 +44,8 @@ export const moment = timeFormat({ ...DATE, year: "numeric", ...TIME, second: "2
 
 export const model = (name) => (name ?? "unknown model").replace(/^NVIDIA /, "").replace(/^GeForce /, "");
 export const userName = (user) => user ?? "unknown user";
+/** For anything that has `user` and may have `user_is_uncertain`. */
+export const ownerName = ({ user, user_is_uncertain: isUncertain }) => `${userName(user)}${isUncertain ? "?" : ""}`;
 
 /** The sum of what is known, or null if nothing is. */
 export function total(items, read) {

@@ -1,7 +1,7 @@
 // One GPU's memory as a bar: a piece for each user, then its recent peak and its claims.
 
 import { html } from "./dom.js";
-import { size, total, userName } from "./format.js";
+import { ownerName, size, total, userName } from "./format.js";
 
 const COLOURS = 8;
 const colourOf = new Map();
@@ -38,8 +38,11 @@ export function memoryBar(gpu, holders, onlyUser) {
     return html("span", { class: [kind, faint], style, title }, text && html("span", {}, text));
   }
 
-  const held = ({ user, used_bytes: bytes }) =>
-    piece("held", bytes * scale, `${userName(user)} holds ${size(bytes)}`, { user, text: userName(user) });
+  function held(holder) {
+    const [bytes, text] = [holder.used_bytes, ownerName(holder)];
+    return piece("held", bytes * scale, `${text} holds ${size(bytes)}`, { user: holder.user, text });
+  }
+
   const claimed = ({ user, claimed_bytes: bytes }) =>
     piece("claimed", bytes, `${size(bytes)} more is claimed by ${userName(user)}`, { user, text: userName(user) });
   const unlistedBytes = gpu.used_bytes - listedBytes;

@@ -2,7 +2,7 @@
 
 import { gpuAddress } from "./address.js";
 import { html } from "./dom.js";
-import { duration, epochS, gibibytes, model, percent, size, userName } from "./format.js";
+import { duration, epochS, gibibytes, model, ownerName, percent, size, userName } from "./format.js";
 import { memoryBar } from "./memory-bar.js";
 import { nowS } from "./server.js";
 import { pill, prose } from "./widgets.js";
@@ -52,7 +52,7 @@ function nodeCard(node, onlyUser, advice) {
 
 function gpuRow(node, gpu, onlyUser, chosen) {
   const holders = gpu.holders ?? [];
-  const users = holders.map((holder) => userName(holder.user)).join(", ");
+  const users = holders.map(ownerName).join(", ");
   const spoken = `GPU ${gpu.label}: ${size(gpu.used_bytes)} of ${size(gpu.total_bytes)} used, room ${size(roomBytes(gpu))}`;
   const remarks = [
     gpu.unavailable && pill(gpu.unavailable, gpu.unhealthy ? "critical" : null),

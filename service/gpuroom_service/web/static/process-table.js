@@ -2,7 +2,7 @@
 
 import { gpuAddress, processAddress } from "./address.js";
 import { html } from "./dom.js";
-import { MINUTE_S, UNKNOWN, duration, epochS, size, userName } from "./format.js";
+import { MINUTE_S, UNKNOWN, duration, epochS, ownerName, size } from "./format.js";
 import { swatch } from "./memory-bar.js";
 import { nowS } from "./server.js";
 import { pill, table } from "./widgets.js";
@@ -17,10 +17,15 @@ export const gpuLink = (process) =>
     `${process.node} GPU ${process.gpu_label}`,
   );
 
-export const owner = ({ user }) => html("span", { class: "owner" }, swatch(user), userName(user));
+const UNCERTAIN_USER = "This name comes from a uid inside a container. Someone else may have started the job.";
+
+export function owner(job) {
+  const title = job.user_is_uncertain ? UNCERTAIN_USER : null;
+  return html("span", { class: "owner", title }, swatch(job.user), ownerName(job));
+}
 
 export const tags = (process) => [
-  process.slurm_job && pill(`Slurm ${process.slurm_job}`),
+  process.slurm_job && pill(`Slurm ${process.slurm_alias ?? process.slurm_job}`),
   process.pod
     ? pill(`pod ${[process.namespace, process.pod].filter(Boolean).join("/")}`)
     : process.container && pill(`container ${process.container}`),
