@@ -9,6 +9,16 @@ def job_key(process: Identity | ProcessView) -> str:
     return process.claim_id or process.slurm_job or process.pod or f"pid {process.pid}"
 
 
+def is_part_of_slurm_job(alias: str | None, wanted: str) -> bool:
+    """Whether `wanted` names the whole array or heterogeneous job, as `36` does for `36_2` and for `36+1`."""
+    return alias is not None and alias.startswith((f"{wanted}_", f"{wanted}+"))
+
+
+def is_slurm_job(job: str | None, alias: str | None, wanted: str) -> bool:
+    """Whether `squeue --jobs WANTED` would list the job that has this id and this alias."""
+    return wanted in (job, alias) or is_part_of_slurm_job(alias, wanted)
+
+
 def is_in_process_tree(process: Identity, root_pid: int | None) -> bool:
     """Whether this is the process `root_pid`, or one that it started."""
     return process.pid == root_pid or root_pid in process.ancestors

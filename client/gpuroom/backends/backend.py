@@ -45,6 +45,8 @@ class JobRecord(Struct):
     simulated: bool = False
     running: api.Postmortem | None = None  # what the server says about a process that has not ended
     facts: RunFacts | None = None
+    slurm_alias: str | None = None
+    other_aliases: list[str] = []  # the other tasks on record, if a whole Slurm array was asked for
 
 
 class Backend(Protocol):

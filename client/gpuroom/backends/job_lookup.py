@@ -2,11 +2,15 @@
 
 import time
 
+from msgspec import structs
+
 from gpuroom.backends.api_client import is_outage
 from gpuroom.backends.backend import Backend, JobQuery, JobRecord
 from gpuroom.backends.chooser import BackendChooser
+from gpuroom.backends.slurm_arrays import choose_task
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import GpuroomError, unknown_node
+from gpuroom_core.jobs import is_part_of_slurm_job
 from gpuroom_core.postmortem.log_match import figures_agree
 from gpuroom_core.wire import api
 from gpuroom_core.wire.failure import Failure
@@ -26,7 +30,13 @@ def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
         raise GpuroomError(message + _hint_at_id(query)) from None
     if own and on_server and _is_same_job(own, on_server):
         own.ending = own.ending or on_server.ending
+        own.other_aliases = max(own.other_aliases, on_server.other_aliases, key=len)
         return own
+    # The tasks of an array run on many nodes, so this node's records need not have the one that failed.
+    if own and on_server and all(is_part_of_slurm_job(each.slurm_alias, query.job or "") for each in (own, on_server)):
+        if own.slurm_alias == on_server.slurm_alias:
+            on_server = structs.replace(own, other_aliases=on_server.other_aliases)
+        return choose_task([own, on_server])
     if own and query.job and not (on_server and on_server.running):
         return own
     records = [record for record in (own, on_server) if record]
@@ -98,5 +108,10 @@ def current_gpus(chooser: BackendChooser, node: str) -> list[Gpu]:
 
 def _as_gpu(view: api.GpuView) -> Gpu:
     device = Device(view.uuid or "", view.index, view.name, view.total_bytes, view.reserved_bytes, None, view.mig_index)
-    processes = [Process(p.id, Identity(p.pid, p.user, p.name), 0, p.used_bytes, p.peak_bytes) for p in view.processes]
+    processes = [
+        Process(
+            p.id, Identity(p.pid, p.user, p.name, user_is_uncertain=p.user_is_uncertain), 0, p.used_bytes, p.peak_bytes
+        )
+        for p in view.processes
+    ]
     return Gpu(device, used_bytes=view.used_bytes, peak_bytes=view.peak_bytes, processes=processes)

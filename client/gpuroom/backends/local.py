@@ -11,6 +11,7 @@ from gpuroom.backends.backend import DriverReader, JobQuery, JobRecord, Snapshot
 from gpuroom.backends.file_claim_store import FileClaimStore
 from gpuroom.backends.own_claim import OwnClaim
 from gpuroom.backends.run_records import RunRecord, RunRecords
+from gpuroom.backends.slurm_arrays import choose_task
 from gpuroom.config.loading import node_name, user_data_folder
 from gpuroom.config.schema import ConfigFile
 from gpuroom.config.thresholds import build_policy
@@ -20,6 +21,7 @@ from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.alerts.claim_use import measure_claims
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import Alert, RuleInput
+from gpuroom_core.jobs import is_part_of_slurm_job, is_slurm_job
 from gpuroom_core.placement import life_cycle
 from gpuroom_core.placement.claims import parse_request
 from gpuroom_core.placement.queue import Queue
@@ -89,10 +91,13 @@ class LocalBackend:
     def find_job(self, query: JobQuery) -> JobRecord | None:
         if query.user not in (None, my_name()):
             return None
-        for record in self._run_records().newest_first():
-            if query.job is None or _is_named(record, query.job):
-                return _as_job_record(record)
-        return None
+        named = (each for each in self._run_records().newest_first() if not query.job or _is_named(each, query.job))
+        if (newest := next(named, None)) is None:
+            return None
+        if query.job and is_part_of_slurm_job(newest.slurm_alias, query.job):
+            tasks = [each for each in (newest, *named) if is_part_of_slurm_job(each.slurm_alias, query.job)]
+            return choose_task([_as_job_record(task) for task in tasks])
+        return _as_job_record(newest)
 
     def jobs_ended_between(self, start: float, end: float, node: str | None) -> list[JobRecord]:
         records = takewhile(lambda job: job.ended_at >= start, map(_as_job_record, self._run_records().newest_first()))
@@ -130,9 +135,18 @@ def _for_this_node(request: api.ClaimRequest) -> PlacementRequest:
 
 def _as_job_record(record: RunRecord) -> JobRecord:
     run = record.run
-    return JobRecord(run.ended_at.timestamp(), record.ending, run.exit_status, run.id, record.gpus, facts=record.facts)
+    return JobRecord(
+        run.ended_at.timestamp(),
+        record.ending,
+        run.exit_status,
+        run.id,
+        record.gpus,
+        facts=record.facts,
+        slurm_alias=record.slurm_alias,
+    )
 
 
 def _is_named(record: RunRecord, job: str) -> bool:
     pod = record.ending.process.identity.pod if record.ending else None
-    return job in (record.run.id, record.slurm_job, pod, *map(str, record.pids))
+    is_slurm_id = is_slurm_job(record.slurm_job, record.slurm_alias, job)
+    return is_slurm_id or job in (record.run.id, pod, *map(str, record.pids))

@@ -27,6 +27,7 @@ class RunRecord(msgspec.Struct):
     ending: Ending | None
     gpus: list[Gpu]  # their state when the job ended
     facts: RunFacts | None = None
+    slurm_alias: str | None = None
 
 
 def current_folder() -> str:

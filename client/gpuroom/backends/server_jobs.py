@@ -2,18 +2,20 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpuroom.backends.api_client import ApiClient
 from gpuroom.backends.backend import JobQuery, JobRecord
+from gpuroom.backends.slurm_arrays import choose_task
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.jobs import job_key
+from gpuroom_core.jobs import is_part_of_slurm_job, job_key
 from gpuroom_core.wire import api
 from gpuroom_core.wire.api import Postmortem
 from gpuroom_core.wire.report import ONE_END_S
 
 _MAX_CANDIDATES = 16  # Each costs one request.
+_MAX_TASKS = 64  # Each costs one request too.
 
 
 def find_job_on_server(client: ApiClient, wanted: JobQuery) -> JobRecord | None:
@@ -36,8 +38,29 @@ def find_job_on_server(client: ApiClient, wanted: JobQuery) -> JobRecord | None:
     found = [process for process in found if preference(process) == best]
     if len(nodes := sorted({process.node for process in found if str(process.pid) == job})) > 1:
         raise GpuroomError(f"PID {job} is on record for several nodes: {', '.join(nodes[:8])}. Name one with --node.")
-    # For a PID, prefer a running process. For a Slurm job or a pod, prefer a process that has ended.
-    ends = [p.ended_at.timestamp() if p.ended_at else math.inf if str(p.pid) == job else 0.0 for p in found]
+    found.sort(key=lambda process: -_end_for_order(process, job))
+    if job and is_part_of_slurm_job(found[0].slurm_alias, job):
+        return _find_task(client, found, job)
+    return _last_record(client, found, job)
+
+
+def _end_for_order(process: api.ProcessView, job: str | None) -> float:
+    """For a PID, prefer a running process. For a Slurm job or a pod, prefer a process that has ended."""
+    return process.ended_at.timestamp() if process.ended_at else math.inf if str(process.pid) == job else 0.0
+
+
+def _find_task(client: ApiClient, newest_first: Sequence[api.ProcessView], job: str) -> JobRecord:
+    tasks: dict[str, list[api.ProcessView]] = {}
+    for process in newest_first:
+        if process.slurm_alias and is_part_of_slurm_job(process.slurm_alias, job):
+            tasks.setdefault(process.slurm_alias, []).append(process)
+    records = [_last_record(client, processes, job) for processes in list(tasks.values())[:_MAX_TASKS]]
+    records[0].other_aliases = list(tasks)
+    return choose_task(records)
+
+
+def _last_record(client: ApiClient, found: Sequence[api.ProcessView], job: str | None) -> JobRecord:
+    ends = [_end_for_order(process, job) for process in found]
     last = [process for process, end in zip(found, ends, strict=True) if end >= max(ends) - ONE_END_S]
     # If no job was named, processes that ended at the same time may belong to different jobs.
     if job is None:
@@ -60,7 +83,17 @@ def jobs_on_server(client: ApiClient, start: float, end: float, node: str | None
 def _record_of(client: ApiClient, process: api.ProcessView, ended_at: float) -> JobRecord:
     why = client.call("GET", f"processes/{process.id}/why", api.Why)
     running = None if why.ending else Postmortem(why.verdict, why.confidence, why.summary, why.evidence)
-    return JobRecord(ended_at, why.ending, why.exit_status, process.claim_id, [], process.simulated, running, why.facts)
+    return JobRecord(
+        ended_at,
+        why.ending,
+        why.exit_status,
+        process.claim_id,
+        [],
+        process.simulated,
+        running,
+        why.facts,
+        process.slurm_alias,
+    )
 
 
 def _queries(job: str | None) -> Iterator[dict[str, object]]:

@@ -13,6 +13,7 @@ import msgspec
 from gpuroom.backends.backend import JobQuery, JobRecord
 from gpuroom.backends.chooser import BackendChooser
 from gpuroom.backends.job_lookup import current_gpus, find_job, find_job_of_log
+from gpuroom.backends.slurm_arrays import describe_choice
 from gpuroom.commands.options import NAME, config_option, json_option, notify_options, url_option
 from gpuroom.config.loading import load_config, node_name
 from gpuroom.config.schema import ConfigFile
@@ -140,6 +141,8 @@ def _follow(
 
 
 def _print(postmortem: Postmortem, record: JobRecord | None, *, as_json: bool) -> None:
+    if record and record.other_aliases:
+        print_stderr(describe_choice(record))
     if record and record.simulated:
         postmortem.summary = f"[simulated] {postmortem.summary}"
     ending = record.ending if record else None

@@ -29,6 +29,7 @@ from gpuroom.terminal.job_result import print_job_result
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_agent.processes.error_file import ErrorFile
+from gpuroom_agent.processes.slurm import slurm_ids
 from gpuroom_core.placement.sizing import shows_need
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
 from gpuroom_core.postmortem.outcome import state_after
@@ -211,10 +212,9 @@ class Attempt:
         pids, gpus = ({*self._monitor.pids}, self._monitor.gpus) if self._monitor else (set(), [])
         if outcome.facts and outcome.facts.allocator:
             pids.add(outcome.facts.allocator.pid)
-        slurm_job, ending = self._launch.environment.get("SLURM_JOB_ID"), end.case.ending if end else None
-        save_run_record(
-            self._launch.config, RunRecord(run, sorted({self._pid, *pids}), slurm_job, ending, gpus, outcome.facts)
-        )
+        slurm, ending = slurm_ids(self._launch.environment), end.case.ending if end else None
+        record = RunRecord(run, sorted({self._pid, *pids}), slurm.job, ending, gpus, outcome.facts, slurm.alias)
+        save_run_record(self._launch.config, record)
 
     def _on_record(self, record: ProbeRecord) -> None:
         if not isinstance(record, LoadedRecord | CapRecord):

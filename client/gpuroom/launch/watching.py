@@ -16,6 +16,7 @@ from gpuroom.config.thresholds import build_policy
 from gpuroom.launch.job_inspector import JobInspector, redacted
 from gpuroom.terminal.job_result import print_failure
 from gpuroom_agent.processes.accounts import my_name
+from gpuroom_agent.processes.slurm import slurm_ids
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
 from gpuroom_core.postmortem.diagnosis import diagnose
@@ -100,4 +101,5 @@ class _Watcher:
                 return
             duration_s, now = time.monotonic() - self._started_at, api.to_datetime(time.time())
             run = api.Run(os.urandom(8).hex(), my_name(), "watch", 1, duration_s, None, verdict in MEMORY_VERDICTS, now)
-            save_run_record(self._config, RunRecord(run, [self._pid], os.environ.get("SLURM_JOB_ID"), None, [], facts))
+            slurm = slurm_ids(os.environ)
+            save_run_record(self._config, RunRecord(run, [self._pid], slurm.job, None, [], facts, slurm.alias))

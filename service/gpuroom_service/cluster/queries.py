@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 
 from gpuroom_core.errors import RequestError
+from gpuroom_core.jobs import is_slurm_job
 from gpuroom_core.placement.room import WHOLE_NODE
 from gpuroom_core.units import MINUTE_S, format_duration
 from gpuroom_core.views import alert_view, process_view
 from gpuroom_core.wire.api import AlertView, NodeView, ProcessView, Silence, to_datetime
 from gpuroom_core.wire.faults import Fault
-from gpuroom_core.wire.report import WRONG_CLOCK_S, Device
+from gpuroom_core.wire.report import WRONG_CLOCK_S, Device, Process
 from gpuroom_core.wire.values import severity_rank
 from gpuroom_service.store.nodes import Node
 from gpuroom_service.store.silences import is_silenced
@@ -92,9 +93,14 @@ def living_processes(nodes: Iterable[Node], now: float, wanted: dict[str, object
         state = node.state
         for gpu in state.reading.gpus if node.is_up(now) else ():
             for process in () if gpu.device.partitioned else gpu.processes or ():
-                fields = ((process if name == "id" else process.identity, name) for name in wanted)
-                if all(getattr(holder, name) == wanted[name] for holder, name in fields):
+                if all(_has_value(process, name, value) for name, value in wanted.items()):
                     claim_id = state.matches.get(process.id)
                     yield process_view(
                         node.name, gpu.device, process, state.taken_at, simulated=state.simulated, claim_id=claim_id
                     )
+
+
+def _has_value(process: Process, name: str, value: object) -> bool:
+    if name == "slurm_job":
+        return is_slurm_job(process.identity.slurm_job, process.identity.slurm_alias, str(value))
+    return bool(getattr(process if name == "id" else process.identity, name) == value)

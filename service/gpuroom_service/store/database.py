@@ -109,6 +109,13 @@ def _upsert(dialect: str, table: sa.Table, changing: tuple[str, ...], if_rising:
     )
 
 
+def contains_bytes(connection: sa.Connection, column: sa.Column[bytes], part: bytes) -> sa.ColumnElement[bool]:
+    value = sa.literal(part, sa.LargeBinary)
+    if connection.dialect.name == "sqlite":
+        return sa.func.instr(column, value) > 0
+    return sa.func.pg_catalog.position(column, value) > 0
+
+
 def cause_of(error: Exception) -> str:
     """The database driver's error message, without the statement and its values."""
     return printable(str(getattr(error, "orig", None) or type(error).__name__).strip().partition("\n")[0], 300)

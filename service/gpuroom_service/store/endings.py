@@ -1,16 +1,19 @@
 """Ended processes with their memory recordings, and the outcomes of the runs that started them."""
 
+import re
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
+from gpuroom_core.jobs import is_slurm_job
 from gpuroom_core.wire.api import JobLabel, Outcome, Run, to_datetime
 from gpuroom_core.wire.report import Ending, Recording
 from gpuroom_core.wire.run_facts import RunFacts
-from gpuroom_service.store.database import upsert
+from gpuroom_service.store.database import contains_bytes, upsert
 from gpuroom_service.store.schema import endings, runs
 
 # A script may run several programs under one claim. Its exit status applies only to those that end this close to it.
@@ -58,9 +61,30 @@ def record_endings(connection: sa.Connection, ended: Sequence[Ended]) -> None:
 
 def find_endings(connection: sa.Connection, wanted: Mapping[str, object], offset: int, limit: int) -> list[Ended]:
     """Newest first, without their recordings. `wanted` maps column names to values."""
-    query = sa.select(endings.c.node, endings.c.summary, endings.c.simulated).filter_by(**wanted)
-    rows = connection.execute(query.order_by(endings.c.ended_at.desc(), endings.c.id).offset(offset).limit(limit))
-    return [Ended(row.node, msgspec.msgpack.decode(row.summary, type=Ending), row.simulated) for row in rows]
+    columns = {name: value for name, value in wanted.items() if name != "slurm_job"}
+    query = sa.select(endings.c.node, endings.c.summary, endings.c.simulated).filter_by(**columns)
+    query = query.order_by(endings.c.ended_at.desc(), endings.c.id)
+    if "slurm_job" not in wanted:
+        return [_as_ended(row) for row in connection.execute(query.offset(offset).limit(limit))]
+    job = str(wanted["slurm_job"])
+    with connection.execute(query.where(_may_be_slurm_job(connection, job))) as rows:
+        candidates = ((ended, ended.ending.process.identity) for ended in map(_as_ended, rows))
+        found = (ended for ended, identity in candidates if is_slurm_job(identity.slurm_job, identity.slurm_alias, job))
+        return list(islice(found, offset, offset + limit))
+
+
+def _may_be_slurm_job(connection: sa.Connection, job: str) -> sa.ColumnElement[bool]:
+    """An alias such as `36_2` has no column. It is searched as text in the summaries, which can give false matches."""
+    if not re.fullmatch("[0-9]+(?:[_+][0-9]+)?", job):
+        return endings.c.slurm_job == job
+    texts = [f"{job}_", f"{job}+"] if job.isdecimal() else [job]
+    has_text = sa.or_(*(contains_bytes(connection, endings.c.summary, text.encode()) for text in texts))
+    # Every id is greater than "". This lets the index skip the processes that Slurm did not start.
+    return (endings.c.slurm_job > "") & ((endings.c.slurm_job == job) | has_text)
+
+
+def _as_ended(row: "sa.Row[Any, Any, Any]") -> Ended:
+    return Ended(row.node, msgspec.msgpack.decode(row.summary, type=Ending), row.simulated)
 
 
 def load_ending(connection: sa.Connection, process_id: str) -> Ended | None:
