@@ -46,6 +46,14 @@ class Service:
         self.settings, self.clock = settings, clock
         self.outbox = Outbox(settings.routes, settings.owners)
         self.database = Database.open(settings.database_url, settings.data_folder, upgrade=True)
+        if self.database.network_file_system:
+            log.warning(
+                "The database %s is on a network file system (%s). SQLite's WAL mode is not safe there, so gpuroom "
+                "uses a slower mode, and a network fault can still damage the file. Stop the server, move the data "
+                "folder to a local disk, and name it with --data. Or use PostgreSQL with --db.",
+                self.database.name,
+                self.database.network_file_system,
+            )
         self.writer, self.nodes, self.metrics = Writer(self.database), NodeStore(), ServerMetrics()
         deaths = DeathOutbox(self.outbox, settings.policy)
         self.ingest = Ingest(settings, self.database, self.nodes, self.outbox, deaths, self.metrics, clock)

@@ -18,6 +18,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
+from gpuroom_service.file_systems import file_system_of
 
 FILE_NAME = "gpuroom.db"
 _MIGRATIONS = Path(__file__).with_name("migrations")
@@ -30,6 +31,8 @@ class Database:
         self.is_sqlite = address.get_backend_name() == "sqlite"
         self.name = address.database if self.is_sqlite else f"{address.host or 'PostgreSQL'}/{address.database}"
         self.engine = _sqlite_engine(address) if self.is_sqlite else _postgres_engine(address)
+        found = file_system_of(Path(address.database or "")) if self.is_sqlite else None
+        self.network_file_system = found.type if found and found.is_network else None
 
     @classmethod
     def open(cls, url: str | None, data_folder: Path, *, create: bool = True, upgrade: bool = False) -> "Database":
@@ -82,8 +85,11 @@ class Database:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
         if self.is_sqlite:
+            # WAL needs memory that all users of the file share, and two machines cannot share it. The mode is stored in
+            # the file, so a database that was in WAL mode before is changed back.
+            mode = "DELETE" if self.network_file_system else "WAL"
             with self.read() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                connection.exec_driver_sql(f"PRAGMA journal_mode={mode}")
 
 
 def lock(connection: sa.Connection, name: str) -> None:
