@@ -21,17 +21,33 @@ HELPS = {
 }
 
 
-def render_dcgm(nodes: Iterable[Node], now: float) -> list[bytes]:
+def render_dcgm(nodes: Iterable[Node], now: float, *, with_pods: bool) -> list[bytes]:
     gauges = Gauges("DCGM_FI_DEV_", HELPS)
     for node in nodes:
         # Skip MIG instances: the parent's figures include them, and the dashboards have only a `gpu` label.
         for gpu in node.state.reading.gpus if node.is_up(now) else ():
             if gpu.device.mig_index is None:
-                _add_gpu(gauges, node, gpu)
+                _add_gpu(gauges, node, gpu, _pod_labels(node, gpu) if with_pods else {})
     return gauges.render()
 
 
-def _add_gpu(gauges: Gauges, node: Node, gpu: Gpu) -> None:
+def _pod_labels(node: Node, gpu: Gpu) -> dict[str, str | None]:
+    """Only if one pod has the GPU to itself, because the figures are those of the whole GPU.
+
+    A series for each of several pods would count the GPU several times in every sum.
+    """
+    parts = [gpu]
+    if gpu.device.partitioned:  # The driver may list the processes only on the MIG instances.
+        parts = [each for each in node.state.reading.gpus if each.device.index == gpu.device.index]
+    processes = (process for part in parts for process in part.processes or ())
+    jobs = [process.identity for process in processes if process.identity.pod or not process.graphics_only]
+    if len({(job.namespace, job.pod) for job in jobs}) != 1:
+        return {}
+    container = jobs[0].pod_container if len({job.pod_container for job in jobs}) == 1 else None
+    return {"namespace": jobs[0].namespace, "pod": jobs[0].pod, "container": container}
+
+
+def _add_gpu(gauges: Gauges, node: Node, gpu: Gpu, pod_labels: dict[str, str | None]) -> None:
     device, vitals = gpu.device, gpu.vitals or Vitals()
     labels = label_text(
         instance=node.name,  # The dashboards identify nodes only by this label. It needs `honor_labels`.
@@ -40,10 +56,12 @@ def _add_gpu(gauges: Gauges, node: Node, gpu: Gpu) -> None:
         gpu=device.index,
         UUID=device.known_uuid,
         pci_bus_id=device.pci_bus_id,
-        device=f"nvidia{device.index}",
+        # An older agent sends no minor number. The label then keeps the value that it has always had.
+        device=f"nvidia{device.index if device.minor_number is None else device.minor_number}",
         modelName=device.name,
         DCGM_FI_DRIVER_VERSION=node.state.reading.driver_version,
         simulated="true" if node.state.simulated else None,
+        **pod_labels,
     )
     free_bytes = None if gpu.used_bytes is None or device.usable_bytes is None else device.usable_bytes - gpu.used_bytes
     gauges.add(

@@ -67,7 +67,10 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", "/metrics/dcgm", "user", {200: str})
     def get_dcgm_metrics(request: Request, node: OptionalWord = None, shard: Shard = 0, shards: Shards = 1) -> Response:
-        return scrape(request, node, shard, shards, lambda nodes: render_dcgm(nodes, service.clock()))
+        with_pods = service.settings.process_metrics_per_gpu > 0
+        return scrape(
+            request, node, shard, shards, lambda nodes: render_dcgm(nodes, service.clock(), with_pods=with_pods)
+        )
 
     @routes.add("GET", "/metrics/targets", "user", {200: list})
     def list_targets(request: Request) -> Response:
