@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Most tests wait on real processes, so more workers than cores pay off.
 TEST_WORKERS ?= 4
 
-.PHONY: run test lint bench torch-venv test-oldest-torch
+.PHONY: run test lint bench manifests torch-venv test-oldest-torch
 
 run: .venv/installed
 	@if $(BIN)/gpuroom doctor --has-driver; then exec $(BIN)/gpuroom up $(ARGS); \
@@ -21,6 +21,10 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev .bench-venv/installed
 	$(BIN)/python bench $(ARGS)
+
+# Run this after you change the Helm chart. A test fails until you do.
+manifests:
+	PATH="$(CURDIR)/.ci-tools/bin:$$PATH" deploy/make-manifests.sh
 
 # The tests in tests/pytorch skip without this. It takes about 6 GB, so `make test` does not install it.
 torch-venv: .torch-venv/installed
