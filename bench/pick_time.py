@@ -12,24 +12,31 @@ from support.lab import GPUROOM
 _REPEATS = 40
 
 
+def median_times_ms(lab):
+    commands = {
+        "pick": [GPUROOM, "pick", "--mem", "1G"],
+        "nvisel": [PEERS / "nvisel", "-n", "1"],
+        "python": [sys.executable, "-c", "pass"],
+    }
+    times_ms = {name: [] for name in commands}
+    for _ in range(_REPEATS):
+        for name, command in commands.items():
+            started = time.perf_counter()
+            subprocess.run(command, env=lab.env, check=True, capture_output=True)
+            times_ms[name].append(1000 * (time.perf_counter() - started))
+    return map(statistics.median, times_ms.values())
+
+
 def main():
-    with open_lab() as lab:
-        busy_node(lab)
-        lab.server("up").gpus(8)
-        commands = {
-            "pick": [GPUROOM, "pick", "--mem", "1G"],
-            "nvisel": [PEERS / "nvisel", "-n", "1"],
-            "python": [sys.executable, "-c", "pass"],
-        }
-        times_ms = {name: [] for name in commands}
-        for _ in range(_REPEATS):
-            for name, command in commands.items():
-                started = time.perf_counter()
-                subprocess.run(command, env=lab.env, check=True, capture_output=True)
-                times_ms[name].append(1000 * (time.perf_counter() - started))
-    ours, theirs, bare = map(statistics.median, times_ms.values())
     table = Table()
-    table.ratio("`gpuroom pick`, with a claim", ours, theirs, f"bare Python {bare:.0f} ms; nvisel", "ms", 1)
+    for has_server in (True, False):
+        with open_lab() as lab:
+            busy_node(lab)
+            if has_server:
+                lab.server("up").gpus(8)
+            ours, theirs, bare = median_times_ms(lab)
+        what, most = ("with a server", 0.8) if has_server else ("without a server", None)
+        table.ratio(f"`gpuroom pick` {what}", ours, theirs, f"bare Python {bare:.0f} ms; nvisel", "ms", most)
     table.finish()
 
 

@@ -30,6 +30,7 @@ from gpuroom_core.wire.scrubbing import without_commands
 log = logging.getLogger(__name__)
 
 _SAVE_EVERY_S = 60.0
+_SAVE_PEAK_RATIO = 1.05
 _POLL_S = 1.2  # The sampler writes every second, so an idle agent wakes only for those writes.
 
 
@@ -66,6 +67,7 @@ class Agent:
         self._ledger = LedgerSync(ClaimsFolder(), copy_name, send_run)
         self._oom_check, self._saved_at = OomCheck(), 0.0
         self._saved_essentials: object = None
+        self._saved_peaks_bytes: dict[str, int] = {}
         self._problems: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
@@ -101,13 +103,22 @@ class Agent:
         sender.post(without_commands(report) if self._hides_commands() else report)
         self._log_problems(reading)
 
-        # Saving is more expensive than a report, so save at once only if something changed that a restart would lose.
-        peaks = [(process.id, process.peak_bytes) for gpu in reading.gpus for process in gpu.processes or ()]
-        essentials = peaks, [gpu.fault for gpu in reading.gpus], sender.clock_offset_s
-        if last or essentials != self._saved_essentials or now - self._saved_at >= _SAVE_EVERY_S:
-            self._state.clock_offset_s, self._state.dropped_reports = sender.clock_offset_s, self._spool.dropped
+        self._save_if_needed(observation, last=last)
+
+    def _save_if_needed(self, observation: Observation, *, last: bool) -> None:
+        """Saving costs more than a report, so save at once only if a restart would lose something that matters."""
+        gpus, offset_s = observation.reading.gpus, self._sender.clock_offset_s
+        peaks_bytes = {process.id: process.peak_bytes or 0 for gpu in gpus for process in gpu.processes or ()}
+        essentials = set(peaks_bytes), [gpu.fault for gpu in gpus], offset_s
+        if (
+            last
+            or essentials != self._saved_essentials
+            or observation.at - self._saved_at >= _SAVE_EVERY_S
+            or any(peak > _SAVE_PEAK_RATIO * self._saved_peaks_bytes[key] for key, peak in peaks_bytes.items())
+        ):
+            self._state.clock_offset_s, self._state.dropped_reports = offset_s, self._spool.dropped
             save_state(self._state_path, self._state)
-            self._saved_at, self._saved_essentials = now, essentials
+            self._saved_at, self._saved_essentials, self._saved_peaks_bytes = observation.at, essentials, peaks_bytes
 
     def _log_problems(self, reading: Reading) -> None:
         problems = {f"GPU {gpu.device.label} is unhealthy: {gpu.fault}." for gpu in reading.gpus if gpu.fault}

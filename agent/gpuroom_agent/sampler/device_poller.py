@@ -21,7 +21,7 @@ class DevicePoller:
         self.schedule = ListingSchedule()
         self._lister = ProcessLister(gpu) if gpu else None
         self._memory: Memory | None = None
-        self._has_jumped = False  # since the device's identity was checked
+        self.has_jumped = False  # since the device's identity was checked
         self._vitals_read_at = -_VITALS_EVERY_S
 
     @staticmethod
@@ -51,7 +51,7 @@ class DevicePoller:
         total_bytes, reserved_bytes, used_bytes = memory
         if used_bytes != self.used_bytes:
             if self.used_bytes is not None and abs(used_bytes - self.used_bytes) > JUMP_BYTES:
-                self._has_jumped = True
+                self.has_jumped = True
             self.used_bytes = used_bytes
             self.schedule.memory_changed(used_bytes)
         device = self.device
@@ -62,8 +62,8 @@ class DevicePoller:
 
     def was_replaced(self) -> bool:
         """Whether a jump in memory came from a handle that now means another device."""
-        has_jumped, self._has_jumped = self._has_jumped, False
-        if not has_jumped or self.gpu is None or self.gpu.is_unchanged():
+        self.has_jumped = False
+        if self.gpu is None or self.gpu.is_unchanged():
             return False
         self.gpu, self.used_bytes = None, None
         return True
@@ -98,6 +98,8 @@ class DevicePoller:
             events.append(VitalsSample(now, position, vitals))
         # Memory can change while the lists are read. Use the lower figure, to avoid false unlisted memory.
         events.append(NvmlProcessList(now, position, min(before_bytes, after.used_bytes), processes))
+        if pids and pids == self.schedule.pids:
+            self.has_jumped = False  # The same processes show that it is the same device.
         urgent = self.schedule.urgent or pids != self.schedule.pids
         self.schedule.listed(now, before_bytes, pids)
         if after.used_bytes != before_bytes:

@@ -15,7 +15,13 @@ _JUMPS_IN_A_ROW = 3
 
 
 def _exists(pid: int) -> bool:
-    return os.access(f"/proc/{pid}", os.F_OK)
+    try:
+        os.getpgid(pid)  # It needs no permission, and is cheaper than a look into /proc.
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # A security module can refuse it.
+        pass
+    return True
 
 
 class ListingSchedule:

@@ -26,7 +26,7 @@ from gpuroom_core.wire.faults import Fault, MissingReading
 
 # Routine work is done together, once a second, because much of its cost is in waking up.
 _ROUTINE_EVERY_S = 0.95
-_DISCOVER_EVERY_S = 3.9
+_DISCOVER_EVERY_S, _RETRY_FAILED_GPU_S = 9.9, 2.9
 _OLD_LIST_S = 15
 _REPORT_OLD_LISTS_S = 60.0
 _sending = threading.Lock()
@@ -49,7 +49,7 @@ class Sampler:
         self._batch: list[SamplerEvent] = []
         self._must_send = False  # the batch must not wait for the next routine
         self._must_discover = False
-        self._discovered_at = self._ticked_at = self._tick_due_at = self._sent_at = self._paid_until = 0.0
+        self._discover_at = self._ticked_at = self._tick_due_at = self._sent_at = self._paid_until = 0.0
         self._lists_old_until = 0.0
 
     def run(self) -> None:
@@ -70,7 +70,7 @@ class Sampler:
             if is_routine:
                 routine_at, self._must_send = now, True
                 self._budget.adjust()
-                self._must_discover |= now - self._discovered_at >= _DISCOVER_EVERY_S and self._is_allowed(urgent=True)
+                self._must_discover |= now >= self._discover_at and self._is_allowed(urgent=True)
             if self._must_discover:
                 self._discover()  # A handle that fails may only mean that a MIG instance was removed.
             self._list_where_due(now, is_routine=is_routine)
@@ -91,8 +91,8 @@ class Sampler:
     def _discover(self) -> None:
         self._drop_readings_of_replaced_devices()
         device_list = self._discovery.refresh()
-        self._pollers, self._must_discover, self._discovered_at = self._discovery.pollers, False, uptime_s()
-        self._pay()
+        self._pollers, self._must_discover = self._discovery.pollers, False
+        self._discover_at = self._pay() + (_RETRY_FAILED_GPU_S if any(device_list.faults) else _DISCOVER_EVERY_S)
         if device_list != self._device_list:
             self._device_list, self._must_send = device_list, True
             self._batch.append(msgspec.structs.replace(device_list, at=uptime_s()))
@@ -130,7 +130,10 @@ class Sampler:
         # The list goes before the memory read during it. Otherwise a rise in that time would count as a spike.
         place = len(self._batch)
         self._batch[place:place], urgent = poller.list_processes(self._ticked_at, position, after_list_call)
-        self._must_send |= urgent
+        if urgent:
+            self._must_send = True
+            self._status.enter(WHOLE_DRIVER)
+            self._xids.read_now()
         self._pay()
 
     def _is_allowed(self, *, urgent: bool) -> bool:
@@ -146,6 +149,8 @@ class Sampler:
     def _drop_readings_of_replaced_devices(self) -> None:
         """Nobody knows when the replacement happened, so all unsent readings are dropped."""
         for poller in self._pollers:
+            if not poller.has_jumped:
+                continue
             self._status.enter(poller.device.index)
             if poller.was_replaced():
                 self._batch = [event for event in self._batch if isinstance(event, DeviceList)]
@@ -153,8 +158,6 @@ class Sampler:
 
     def _send_batch(self) -> None:
         self._drop_readings_of_replaced_devices()
-        self._status.enter(WHOLE_DRIVER)
-        self._xids.read_now()
         now, missing = self._pay(), sorted(self._driver.missing_readings.items())
         if now < self._lists_old_until:
             missing.append(("current process lists", Fault("slow_lists", (str(_OLD_LIST_S),))))

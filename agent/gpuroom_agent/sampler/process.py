@@ -6,7 +6,6 @@ import os
 import select
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable, Sequence
 from typing import IO
 
@@ -81,4 +80,6 @@ def _shared_file() -> IO[bytes]:
     create = getattr(ctypes.CDLL(None), "memfd_create", None)
     if create and (descriptor := create(b"gpuroom-sampler-status", _MFD_CLOEXEC)) >= 0:
         return open(descriptor, "r+b")
+    import tempfile  # Imported late, because it takes 0.4 MiB.
+
     return tempfile.TemporaryFile()

@@ -22,7 +22,7 @@ class XidListener:
         self._thread.start()
 
     def read_now(self) -> None:
-        """So that the Xid that ended a job arrives before the list in which the job is gone."""
+        """Call this after a list, so that the Xid that ended a job arrives before the list that lacks the job."""
         if not self._reading.acquire(blocking=False):
             return
         try:

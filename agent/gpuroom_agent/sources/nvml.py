@@ -54,6 +54,7 @@ class NvmlSource:
         self._supervisor, self._attribution = Supervisor(main_indices), Attribution()
         self._start_check = None if main_indices else StartCheck(self.now())
         self._devices: list[Device] = []
+        self._labels: list[str] = []
         self._driver_failed = self._released = False
         self._slow_start: Fault | None = None
         self._new_process_fault: Fault | None = None
@@ -113,6 +114,7 @@ class NvmlSource:
                 device if device.known_uuid else structs.replace(device, uuid=f"{device.uuid}@{self._node[:200]}")
                 for device in message.devices
             ]
+            self._labels = [device.label for device in self._devices]
             return [structs.replace(message, at=at, devices=self._devices), *self._xid_events()]
         return [structs.replace(message, at=at)]
 
@@ -121,9 +123,9 @@ class NvmlSource:
         if self._latest and message.at < self._latest.at:
             return []
         at, self._latest, self._driver_failed = message.at + self._boot_epoch_s, message, False
-        for device, used_bytes in zip(self._devices, message.used_bytes, strict=True):
+        for label, used_bytes in zip(self._labels, message.used_bytes, strict=True):
             if used_bytes is not None:
-                self._sampled_at[device.label] = at
+                self._sampled_at[label] = at
         return [MemorySample(at, position, used_bytes) for position, used_bytes in enumerate(message.used_bytes)]
 
     def _xid_events(self) -> list[Event]:
@@ -158,6 +160,6 @@ class NvmlSource:
                 events.append(NewProcessFault(self._new_process_fault))
         for position, device in enumerate(self._devices):
             fault = gpu_faults.get(device.index)
-            if now - self._sampled_at.get(device.label, 0.0) > (HANG_S if fault else self._timeout_s):
+            if now - self._sampled_at.get(self._labels[position], 0.0) > (HANG_S if fault else self._timeout_s):
                 events.append(DeviceUnreadable(position, fault))
         return events

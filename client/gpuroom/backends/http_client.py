@@ -1,27 +1,24 @@
-"""Send requests to a gpuroom server.
+"""Send requests to a gpuroom server."""
 
-This is built on http.client, because `pick` runs before every job and must start quickly. On one busy machine,
-http.client took 43 ms to import, urllib3 took 109 ms and httpx took 173 ms.
-"""
-
-import http.client
 import os
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote_to_bytes, urlencode, urlsplit
 
 import msgspec
 
+from gpuroom.backends.http_connection import Address, HttpConnection, Tunnel
 from gpuroom_core import __version__
 from gpuroom_core.addresses import is_loopback
 from gpuroom_core.errors import GpuroomError, RequestError
 from gpuroom_core.text import printable
-from gpuroom_core.units import MIB
 from gpuroom_core.wire.api import Problem, Server
 from gpuroom_core.wire.compatibility import VERSION_HEADER, request_for_server
 
+if TYPE_CHECKING:
+    import ssl
+
 T = TypeVar("T")
-_MAX_ANSWER_BYTES = 256 * MIB
 
 
 class Unreachable(GpuroomError):
@@ -55,15 +52,13 @@ class HttpClient:
         self.token = token
         self._prefix = f"{parts.path.rstrip('/')}/api/v1/"
         proxy, login = (None, {}) if is_loopback(host) else _proxy_for(parts.scheme, host)
-        self._headers, self._timeout_s = {VERSION_HEADER: __version__}, timeout_s
+        self._headers, self._timeout_s = {"Host": parts.netloc, VERSION_HEADER: __version__}, timeout_s
         self._features: list[str] | None = None
-        self._connection: http.client.HTTPConnection
         if parts.scheme == "https":
-            self._connection = _tls_connection(*(proxy or (host, port or 443)), ca_file, timeout_s)
-            if proxy:
-                self._connection.set_tunnel(host, port or 443, login)
+            tunnel = Tunnel(proxy, login) if proxy else None
+            self._connection = HttpConnection(Address(host, port or 443), _tls_context(ca_file), tunnel)
         else:
-            self._connection = http.client.HTTPConnection(*(proxy or (host, port or 80)), timeout=timeout_s)
+            self._connection = HttpConnection(proxy or Address(host, port or 80))
             if proxy:
                 self._prefix, self._headers = f"{self.url}/api/v1/", self._headers | login
 
@@ -99,20 +94,10 @@ class HttpClient:
         if body is not None:
             headers["Content-Type"] = "application/json"
         content = None if body is None else msgspec.json.encode(request_for_server(body, self.features))
-        self._connection.timeout = timeout_s or self._timeout_s
-        if self._connection.sock is not None:
-            self._connection.sock.settimeout(self._connection.timeout)
-        while True:
-            reused = self._connection.sock is not None
-            try:
-                self._connection.request(method, target, content, headers)
-                response = self._connection.getresponse()
-                return response.status, response.read(_MAX_ANSWER_BYTES if response.length else None)
-            except (OSError, UnicodeError, http.client.HTTPException) as error:
-                self._connection.close()
-                # The server may have closed an idle connection, so retry once with a new one.
-                if not reused or isinstance(error, TimeoutError):
-                    raise _unreachable(self.url, error) from None
+        try:
+            return self._connection.request(method, target, headers, content, timeout_s or self._timeout_s)
+        except (OSError, UnicodeError) as error:
+            raise _unreachable(self.url, error) from None
 
     def decode(self, status: int, content: bytes, answer: type[T]) -> T:
         if 200 <= status < 300:
@@ -154,17 +139,16 @@ def _unreachable(url: str, error: Exception) -> Unreachable:
     return Unreachable(f"No answer from {url}: {cause}. {fix}")
 
 
-def _tls_connection(host: str, port: int, ca_file: str | None, timeout_s: float) -> http.client.HTTPSConnection:
+def _tls_context(ca_file: str | None) -> "ssl.SSLContext":
     import ssl
 
     try:
-        context = ssl.create_default_context(cafile=ca_file)
+        return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         raise GpuroomError(f"Cannot read the CA file {ca_file}: {error.strerror}. It must be a PEM file.") from None
-    return http.client.HTTPSConnection(host, port, timeout=timeout_s, context=context)
 
 
-def _proxy_for(scheme: str, host: str) -> tuple[tuple[str, int] | None, dict[str, str]]:
+def _proxy_for(scheme: str, host: str) -> tuple[Address | None, dict[str, str]]:
     """Returns the proxy's address and its authorization header."""
     # urllib.request is slow to import, and most machines have no proxy.
     if not any(name.lower() == f"{scheme}_proxy" for name in os.environ):
@@ -179,10 +163,10 @@ def _proxy_for(scheme: str, host: str) -> tuple[tuple[str, int] | None, dict[str
     login, _, host_and_port = address.strip().split("://", 1)[-1].rpartition("@")
     try:
         parts = urlsplit(f"//{host_and_port}")
-        proxy = parts.hostname or "", parts.port or 80
+        proxy = Address(parts.hostname or "", parts.port or 80)
     except ValueError:
-        proxy = "", 0
-    if not proxy[0] or not host_and_port.isprintable() or " " in host_and_port:
+        proxy = Address("", 0)
+    if not proxy.host or not host_and_port.isprintable() or " " in host_and_port:
         raise GpuroomError(f"{scheme}_proxy is not a URL. Write it like http://USER:PASSWORD@HOST:3128.")
     secret = b64encode(unquote_to_bytes(os.fsencode(login if ":" in login else f"{login}:"))).decode()
     return proxy, {"Proxy-Authorization": f"Basic {secret}"} if login else {}

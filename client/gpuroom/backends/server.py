@@ -7,7 +7,6 @@ from gpuroom.backends.api_client import ApiClient, call_placement
 from gpuroom.backends.backend import JobQuery, JobRecord, Snapshot
 from gpuroom.backends.own_claim import OwnClaim
 from gpuroom.backends.server_claim_client import ServerClaimClient
-from gpuroom.backends.server_jobs import find_job_on_server, jobs_on_server
 from gpuroom.config.schema import ConfigFile
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import RequestError, unknown_node
@@ -55,9 +54,14 @@ class ServerBackend:
         return self._client.call("GET", "history", api.History, query=query).points
 
     def find_job(self, query: JobQuery) -> JobRecord | None:
+        # Imported late, here and below, because it loads the post-mortem code, and `pick` must start quickly.
+        from gpuroom.backends.server_jobs import find_job_on_server
+
         return find_job_on_server(self._client, query)
 
     def jobs_ended_between(self, start: float, end: float, node: str | None) -> list[JobRecord]:
+        from gpuroom.backends.server_jobs import jobs_on_server
+
         return jobs_on_server(self._client, start, end, node)
 
     def runs(self, command_key: str) -> list[api.Run]:

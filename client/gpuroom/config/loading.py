@@ -6,6 +6,7 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+import click
 import msgspec
 
 from gpuroom.config.schema import ConfigFile
@@ -26,9 +27,7 @@ _MAX_WARNINGS = 20
 
 def load_config(config_file: str | None = None, **flags: str | None) -> ConfigFile:
     """`flags` are top-level keys: `url`, `data` or `node`."""
-    import platformdirs
-
-    default_paths = (SYSTEM_CONFIG, platformdirs.user_config_path("gpuroom") / "config.toml")
+    default_paths = (SYSTEM_CONFIG, _user_config_folder() / "config.toml")
     named = config_file or os.environ.get("GPUROOM_CONFIG")
     paths = [path for path in default_paths if _is_readable(path)] + ([Path(named)] if named else [])
     layers = [_read(path) for path in paths]
@@ -47,6 +46,12 @@ def load_config(config_file: str | None = None, **flags: str | None) -> ConfigFi
                 continue
             merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
     return msgspec.convert(merged, ConfigFile)
+
+
+def _user_config_folder() -> Path:
+    # platformdirs is slow to import. Unlike click, the XDG rules ignore a value that is empty or relative.
+    is_valid = os.path.isabs(os.environ.get("XDG_CONFIG_HOME", "/"))
+    return Path(click.get_app_dir("gpuroom") if is_valid else os.path.expanduser("~/.config/gpuroom"))
 
 
 def secret_from_environment(name: str) -> str | None:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from gpuroom.terminal.messages import print_slow_start_once
 from gpuroom_agent.drivers.nvidia import errors
 from gpuroom_agent.drivers.nvidia.limits import SLOW_START_S, START_S
 from gpuroom_core.wire.faults import Fault
@@ -51,6 +50,8 @@ class VisibleGpuQuery:
 
     def _wait_for_output(self) -> str | None:
         """Wait for as long as the child makes progress."""
+        from gpuroom.terminal.messages import print_slow_start_once  # Imported late, so that the child starts early.
+
         seen, progress_at = b"", time.monotonic()
         while time.monotonic() - progress_at < START_S:
             try:

@@ -17,7 +17,7 @@ from gpuroom_core.placement.choice import (
     mps_serves_others,
     needed_bytes,
 )
-from gpuroom_core.placement.claims import WAITING_TTL_S
+from gpuroom_core.placement.claims import WAITING_TTL_S, describe_request
 from gpuroom_core.placement.queue import Queue, ask_again_s
 from gpuroom_core.placement.reservation import reserve
 from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity, describe_use, name_largest_job
@@ -136,13 +136,6 @@ def _best_choice(
         if (choice := choose(request, queue.left_on(node))) and choice[0] > best_rank:
             best_rank, best = choice[0], (node, {capacity.gpu.device.uuid for capacity in choice[1]})
     return best
-
-
-def describe_request(request: PlacementRequest) -> str:
-    gpus = counted(request.count, f"{request.model} GPU" if request.model else "GPU")
-    if request.policy == "exclusive":
-        return (f"{request.size} on " if request.size else "") + f"{gpus} with no other job"
-    return f"{request.size} on {gpus}" if request.size else f"{gpus} at least half free"
 
 
 def _unknown_node_reason(request: PlacementRequest) -> str:
