@@ -3,6 +3,7 @@
 import gc
 import importlib
 import io
+import os
 import sys
 
 import click
@@ -47,8 +48,6 @@ def cli() -> None:
 
 
 def main() -> None:
-    # Imports create many objects and no garbage, so frequent garbage collection would only slow the start.
-    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Some locales cannot encode the bar characters or user names.
     # Scripts go by the exit status of these commands.
@@ -59,5 +58,11 @@ def main() -> None:
     except GpuroomError as error:
         click.echo(f"gpuroom: {printable(str(error))}", err=True)
         sys.exit(1)
+    except SystemExit as end:
+        if sys.argv[1:2] == ["pick"] and not end.code:
+            # A job waits for this exit. Taking Python apart would add a twentieth to the time, and nothing needs it.
+            sys.stdout.flush()
+            os._exit(0)
+        raise
     finally:
-        gc.freeze()  # Skip the garbage collection at exit too.
+        gc.freeze()  # Skip the garbage collection at exit.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from gpuroom_core.alerts.finding import Alert
 from gpuroom_core.alerts.near_oom import soonest_oom_s
-from gpuroom_core.placement.claims import RENEWALS_PER_TTL, WAITING_TTL_S, describe_request
+from gpuroom_core.placement.claims import RENEWALS_PER_TTL, WAITING_TTL_S
+from gpuroom_core.placement.request_words import describe_request
 from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity
 from gpuroom_core.wire.api import AlertView, ClaimView, GpuClaim, GpuView, Grant, HeldBackRoom, ProcessView, to_datetime
 from gpuroom_core.wire.claim import Claim

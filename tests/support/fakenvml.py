@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import shutil
 import struct
 import subprocess
 import uuid
@@ -139,7 +140,8 @@ class FakeDriver:
         self.device_file.touch()
         self.state = folder / "state"
         self.version = "580.65.06"
-        self.upgraded_to: str | None = None  # the version of the library on disk, if it is not the kernel module's
+        self._library_version: str | None = None  # if it is not the kernel module's
+        self._last_set: tuple = ()
         self.persistence_mode = True
         self.delays: list[Delay] = []  # the first that matches counts
         self.one_caller_at_a_time = False  # a delayed call also waits for those of other processes
@@ -154,14 +156,21 @@ class FakeDriver:
         links = (link for link in glob.glob("/proc/[0-9]*/fd/*") if _target(link) == str(self.device_file))
         return sorted({int(link.split("/")[2]) for link in links})
 
+    def upgrade(self, version: str) -> None:
+        """Install another library, as a package manager does. It needs a driver that has a library of its own."""
+        self._library_version, library = version, self.state.with_name(NVML_LIBRARY)
+        self.set(*self._last_set)
+        os.replace(shutil.copy(library, library.with_suffix(".new")), library)
+
     def set(self, gpus: Sequence[Gpu], faults: Sequence[Fault] = (), xids: Sequence[tuple[int, int]] = ()) -> None:
         """Replace the driver's state. `xids` is every (GPU or MIG instance, code) so far.
 
         A process gets each Xid once, and only if it had registered for that GPU before the Xid was added.
         """
+        self._last_set = gpus, faults, xids
         own = [gpu.unlisted_mib + sum(proc.mib or 0 for proc in gpu.listed()) for gpu in gpus]
         lines = [
-            f"driver {self.version} {self.upgraded_to or self.version} {self.persistence_mode:d}"
+            f"driver {self.version} {self._library_version or self.version} {self.persistence_mode:d}"
             f" {self.one_caller_at_a_time:d} {self.lies.size_percent} {self.lies.pid_shift} {self.lies.refresh_ms}",
             *(f"delay {d.us} {d.us_per_process} {d.gpu} {d.first_only:d} {d.prefix}" for d in self.delays),
         ]

@@ -67,6 +67,13 @@ class ClaimsFolder:
                 if file:
                     yield file
 
+    def changed_at_ns(self) -> int | None:
+        """When a file was last added, replaced or removed. None if that is unknown."""
+        try:
+            return os.stat(self.path).st_mtime_ns
+        except OSError:
+            return None
+
     def write(self, name: str, content: msgspec.Struct, mode: int) -> None:
         os.close(self._write(name, content, mode, lock=False))
 

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _MAX_LEDGER_BYTES = 2 * MIB
 _OUTCOMES_AT_ONCE = 16
 _REWRITE_COPY_S = MINUTE_S
+_NO_CLAIMS: object = ([], set())
 
 
 class LedgerSync:
@@ -34,6 +35,7 @@ class LedgerSync:
         self._folder, self._copy_name, self._send_run = folder, name + COPY_SUFFIX, send_run
         self._gpus: Sequence[Gpu] = ()
         self._reported: object = None
+        self._empty_at_ns: int | None = -1
         self._copy: ServerCopy | None = None
         self._sent_ids: set[str] = set()  # of outcomes that this account may not delete
         self._logged: str | None = None
@@ -47,7 +49,13 @@ class LedgerSync:
 
     def has_changed(self) -> bool:
         """Whether a claim has begun or ended since the last report."""
-        return _essentials(self._read()) != self._reported
+        # This is asked every second. While there are no claims, one can begin only with a new file.
+        changed_at_ns = self._folder.changed_at_ns()
+        if self._reported == _NO_CLAIMS and changed_at_ns == self._empty_at_ns:
+            return False
+        essentials = _essentials(self._read())
+        self._empty_at_ns = changed_at_ns if essentials == _NO_CLAIMS else -1
+        return essentials != self._reported
 
     def after_report(self, receipt: Receipt, *, hide_commands: bool) -> None:
         """Raises GpuroomError if the server has gone away again."""

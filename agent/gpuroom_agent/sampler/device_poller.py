@@ -90,6 +90,7 @@ class DevicePoller:
             after = None
         if after is None:
             return [], False  # The next tick reports the fault. Discard the list, which is not reliable.
+        _, _, after_bytes = after
         events: list[NvmlProcessList | VitalsSample] = []
         pids = None if processes is None else {entry.pid for entry in processes}
         if now - self._vitals_read_at >= _VITALS_EVERY_S or pids != self.schedule.pids:
@@ -97,11 +98,11 @@ class DevicePoller:
             self._lister.read_activity(processes or [], vitals.utilization_ratio)
             events.append(VitalsSample(now, position, vitals))
         # Memory can change while the lists are read. Use the lower figure, to avoid false unlisted memory.
-        events.append(NvmlProcessList(now, position, min(before_bytes, after.used_bytes), processes))
+        events.append(NvmlProcessList(now, position, min(before_bytes, after_bytes), processes))
         if pids and pids == self.schedule.pids:
             self.has_jumped = False  # The same processes show that it is the same device.
         urgent = self.schedule.urgent or pids != self.schedule.pids
         self.schedule.listed(now, before_bytes, pids)
-        if after.used_bytes != before_bytes:
-            self.schedule.memory_changed(after.used_bytes)
+        if after_bytes != before_bytes:
+            self.schedule.memory_changed(after_bytes)
         return events, urgent

@@ -9,7 +9,10 @@ from gpuroom_core.wire.report import PEAK_WINDOW_S
 JUMP_BYTES = 64 * MIB
 # These are checked once a second, so each is a little less than its whole number of seconds.
 _LIST_WHILE_MOVING_S = 0.9
+_LIST_WHILE_ALWAYS_MOVING_S = 1.9
 _LIST_AT_REST_S = 4.9
+# After this many lists in a row with the same processes and moving memory, that is the GPU's normal state.
+_MOVES_IN_A_ROW = 10
 # After this many lists in a row at new highs, memory is rising steadily, and a rise at that pace is no jump.
 _JUMPS_IN_A_ROW = 3
 
@@ -25,8 +28,8 @@ def _exists(pid: int) -> bool:
 
 
 class ListingSchedule:
-    """List at once when memory jumps to a new high or a process has exited, every second while memory changes, and
-    otherwise every five seconds.
+    """List at once when memory jumps to a new high or a process has exited, every second while memory changes (every
+    two if it never rests), and otherwise every five seconds.
     """
 
     def __init__(self, exists: Callable[[int], bool] = _exists) -> None:
@@ -36,7 +39,8 @@ class ListingSchedule:
         self.pids: set[int] | None = None  # of the last list
         self._moved = False
         self._high_bytes = 0  # the highest use at which a list was recently read
-        self._jump_bytes, self._rises = JUMP_BYTES, 0
+        self._jump_bytes, self._rises, self._moves = JUMP_BYTES, 0, 0
+        self._moving_every_s = _LIST_WHILE_MOVING_S
         self._exists, self._listed_bytes, self._fell = exists, 0, False
         self._visible_pids: list[int] = []  # A container does not see the processes of the host.
 
@@ -54,13 +58,15 @@ class ListingSchedule:
         return self.urgent
 
     def is_due(self, now: float) -> bool:
-        return self.urgent or now - self.listed_at >= (_LIST_WHILE_MOVING_S if self._moved else _LIST_AT_REST_S)
+        return self.urgent or now - self.listed_at >= (self._moving_every_s if self._moved else _LIST_AT_REST_S)
 
     def listed(self, now: float, used_bytes: int, pids: set[int] | None) -> None:
+        self._moves = self._moves + 1 if self._moved and pids == self.pids else 0
+        self._moving_every_s = _LIST_WHILE_ALWAYS_MOVING_S if self._moves >= _MOVES_IN_A_ROW else _LIST_WHILE_MOVING_S
         rise_bytes = used_bytes - self._high_bytes
         self._rises = self._rises + 1 if rise_bytes > JUMP_BYTES and pids == self.pids else 0
-        # Twice the last rise, but no more than a second at its pace and a half again.
-        pace_bytes = round(rise_bytes * min(2.0, 1.5 / max(0.1, now - self.listed_at)))
+        # Half as much again as this pace adds until the next routine list, but at most twice the last rise.
+        pace_bytes = round(rise_bytes * min(2.0, 1.5 * self._moving_every_s / max(0.1, now - self.listed_at)))
         self._jump_bytes = max(JUMP_BYTES, pace_bytes) if self._rises >= _JUMPS_IN_A_ROW else JUMP_BYTES
         emptied = used_bytes < JUMP_BYTES
         if rise_bytes >= 0 or emptied or pids != self.pids or now - self._high_at > PEAK_WINDOW_S / 2:

@@ -48,7 +48,7 @@ class Sampler:
         self._health: SamplerHealth | None = None
         self._batch: list[SamplerEvent] = []
         self._must_send = False  # the batch must not wait for the next routine
-        self._must_discover = False
+        self._must_discover = self._may_be_urgent = False
         self._discover_at = self._ticked_at = self._tick_due_at = self._sent_at = self._paid_until = 0.0
         self._lists_old_until = 0.0
 
@@ -73,15 +73,19 @@ class Sampler:
                 self._must_discover |= now >= self._discover_at and self._is_allowed(urgent=True)
             if self._must_discover:
                 self._discover()  # A handle that fails may only mean that a MIG instance was removed.
-            self._list_where_due(now, is_routine=is_routine)
+            if is_routine or self._may_be_urgent:
+                self._list_where_due(now, is_routine=is_routine)
 
     def _tick(self) -> None:
-        now, enter = uptime_s(), self._status.enter
+        now, enter, used_bytes = uptime_s(), self._status.enter, []
         for poller in self._pollers:
             enter(poller.device.index)
             if poller.read_memory():
                 self._must_discover = True
-        self._batch.append(NodeMemory(now, [poller.used_bytes for poller in self._pollers]))
+            if poller.schedule.is_urgent():
+                self._may_be_urgent = True
+            used_bytes.append(poller.used_bytes)
+        self._batch.append(NodeMemory(now, used_bytes))
         done_at = self._paid_until = uptime_s()
         self._budget.note_memory_reads(done_at - now)
         self._ticked_at, self._tick_due_at = now, self._tick_due_at + self._budget.sample_every_s
@@ -99,11 +103,12 @@ class Sampler:
             self._tick()
 
     def _list_where_due(self, now: float, *, is_routine: bool) -> None:
+        self._may_be_urgent = False
         due = [
             (not (poller.schedule.urgent or self._is_list_old(poller, now)), poller.schedule.listed_at, position)
             for position, poller in enumerate(self._pollers)
             if poller.used_bytes is not None
-            and (poller.schedule.is_urgent() or (is_routine and poller.schedule.is_due(now)))
+            and (poller.schedule.urgent or (is_routine and poller.schedule.is_due(now)))
         ]
         for can_wait, _, position in sorted(due):
             if not self._is_allowed(urgent=not can_wait):
@@ -130,10 +135,7 @@ class Sampler:
         # The list goes before the memory read during it. Otherwise a rise in that time would count as a spike.
         place = len(self._batch)
         self._batch[place:place], urgent = poller.list_processes(self._ticked_at, position, after_list_call)
-        if urgent:
-            self._must_send = True
-            self._status.enter(WHOLE_DRIVER)
-            self._xids.read_now()
+        self._must_send |= urgent
         self._pay()
 
     def _is_allowed(self, *, urgent: bool) -> bool:
@@ -158,6 +160,8 @@ class Sampler:
 
     def _send_batch(self) -> None:
         self._drop_readings_of_replaced_devices()
+        self._status.enter(WHOLE_DRIVER)
+        self._xids.read_now()
         now, missing = self._pay(), sorted(self._driver.missing_readings.items())
         if now < self._lists_old_until:
             missing.append(("current process lists", Fault("slow_lists", (str(_OLD_LIST_S),))))

@@ -60,6 +60,10 @@ class Supervisor:
     def gpu_faults(self) -> dict[int, Fault]:
         return {s.failed_on: s.gpu_fault for s in self._samplers if s.failed_on is not None and s.gpu_fault}
 
+    def pid_in_use(self) -> int | None:
+        """The process whose readings are passed on."""
+        return self._in_use.child.process.pid if self._in_use and self._in_use.child else None
+
     def slow_start(self) -> Fault | None:
         """What the samplers are waiting for, if that takes long and there are no readings meanwhile."""
         sampler = next((each for each in self._samplers if each.gpu_fault is None), self._samplers[-1])

@@ -1,4 +1,4 @@
-"""Pass on Xids from a thread of their own. They often come while a call blocks, and no other process gets them."""
+"""Pass on Xids. A thread does so too, because they often come while a call blocks, and no other process gets them."""
 
 import contextlib
 import threading
@@ -8,7 +8,7 @@ from gpuroom_agent.clock import uptime_s
 from gpuroom_agent.drivers.nvidia.nvml import Driver
 from gpuroom_agent.sampler.messages import NvmlXid, SamplerEvent
 
-_READ_EVERY_S = 1.0
+_READ_EVERY_S = 3.0
 _MAX_PER_READ = 64
 
 
@@ -22,7 +22,7 @@ class XidListener:
         self._thread.start()
 
     def read_now(self) -> None:
-        """Call this after a list, so that the Xid that ended a job arrives before the list that lacks the job."""
+        """Call this before a batch is sent, so that the Xid that ended a job arrives before the job's end."""
         if not self._reading.acquire(blocking=False):
             return
         try:
@@ -37,7 +37,7 @@ class XidListener:
 
     def close(self) -> None:
         self._stop.set()
-        self._thread.join(_READ_EVERY_S)
+        self._thread.join(1)
 
     def _run(self) -> None:
         with contextlib.suppress(BrokenPipeError):

@@ -32,7 +32,7 @@ from gpuroom_core.xids import breaks_gpu
 # After this long, a reading is no longer current. It leaves a second sampler the time to take over from a hung one.
 _READING_TIMEOUT_S = HANG_S + 2
 # While two samplers run, both get an Xid, within about this time.
-_SAME_XID_S = 2.0
+_SAME_XID_S = 4.0
 _MAX_WAITING_XIDS = 256
 
 
@@ -154,7 +154,7 @@ class NvmlSource:
             self._slow_start = slow_start
             events.append(DriverStarting(slow_start))
         if self._start_check and self._latest and not slow_start:
-            self._start_check.poll(now)
+            self._start_check.poll(now, self._supervisor.pid_in_use())
             if self._start_check.fault != self._new_process_fault:
                 self._new_process_fault = self._start_check.fault
                 events.append(NewProcessFault(self._new_process_fault))

@@ -25,21 +25,28 @@ class OwnClaim:
         self._mutex = threading.RLock()
         self.start_again()
 
+    @property
+    def id(self) -> str:
+        return self._id_and_secret[0] if self._id_and_secret else id_of_secret(self.secret)
+
+    @property
+    def secret(self) -> str:
+        return self._id_and_secret[1] if self._id_and_secret else secret_of_key(self.key)
+
     def start_again(self) -> None:
         """Become a new claim, at the end of the queue."""
         self.remove_file()
         self.key = os.urandom(20).hex()
-        self.secret = secret_of_key(self.key)
-        self.id = id_of_secret(self.secret)
+        self._id_and_secret: tuple[str, str] | None = None
         self.created_at = self.folder.clock()
         self.server_url: str | None = None  # of the server that knows it
         self.is_unanswered = False  # it was sent to a server, which may have granted it without our knowledge
 
     def adopt(self, claim_id: str, secret: str, server_url: str) -> None:
         """A server has just created the claim. That of 512f7a3 ignores the key, and chooses an id by itself."""
-        if claim_id != self.id:
+        if self.claim and claim_id != self.id:
             self.remove_file()
-        self.id, self.secret, self.server_url, self.created_at = claim_id, secret, server_url, self.folder.clock()
+        self._id_and_secret, self.server_url, self.created_at = (claim_id, secret), server_url, self.folder.clock()
 
     def write_file(self, claim: Claim) -> None:
         with self._mutex:

@@ -19,7 +19,8 @@ from gpuroom_agent.ledger.outcome_files import UnsentOutcome, leave_outcome, rem
 from gpuroom_agent.ledger.server_copies import read_server_copies
 from gpuroom_core.errors import GpuroomError, NoRoom, RequestError
 from gpuroom_core.placement.claim_keys import KEY_HEADER
-from gpuroom_core.placement.claims import describe_request, parse_request
+from gpuroom_core.placement.claims import parse_request
+from gpuroom_core.placement.request_words import describe_request
 from gpuroom_core.wire import api
 
 # The user waits for this at the end of each job.

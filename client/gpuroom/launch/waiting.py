@@ -12,7 +12,7 @@ from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.ledger.folder import FolderError
 from gpuroom_agent.ledger.server_copies import DRAINS_KEPT_S, read_server_copies
 from gpuroom_core.errors import GpuroomError, NoRoom, RequestError
-from gpuroom_core.placement.decision import describe_other_nodes
+from gpuroom_core.placement.request_words import describe_other_nodes
 from gpuroom_core.units import MINUTE_S, format_duration
 from gpuroom_core.wire import api
 

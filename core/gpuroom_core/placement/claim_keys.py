@@ -4,8 +4,6 @@ So a request that is sent again finds its own claim, and a claim has the same id
 whichever of the two granted it.
 """
 
-import hashlib
-
 KEY_HEADER = "Idempotency-Key"
 
 
@@ -18,4 +16,6 @@ def id_of_secret(secret: str) -> str:
 
 
 def _digest(text: str) -> str:
+    import hashlib  # Imported late, because it loads OpenSSL, and `pick` does not need it if a server answers.
+
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()

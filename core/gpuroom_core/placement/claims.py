@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gpuroom_core.jobs import started_together
-from gpuroom_core.text import counted
 from gpuroom_core.units import HOUR_S, MAX_BYTES, parse_size
 from gpuroom_core.wire.api import ClaimRequest
 from gpuroom_core.wire.claim import Claim, PlacementRequest
@@ -24,13 +23,6 @@ def parse_request(body: ClaimRequest) -> PlacementRequest:
     return PlacementRequest(
         size, body.count, body.node, body.model, uuid_set, body.policy, body.outside_allocation, body.user
     )
-
-
-def describe_request(request: PlacementRequest) -> str:
-    gpus = counted(request.count, f"{request.model} GPU" if request.model else "GPU")
-    if request.policy == "exclusive":
-        return (f"{request.size} on " if request.size else "") + f"{gpus} with no other job"
-    return f"{request.size} on {gpus}" if request.size else f"{gpus} at least half free"
 
 
 def is_well_formed(claim: Claim) -> bool:

@@ -17,8 +17,9 @@ from gpuroom_core.placement.choice import (
     mps_serves_others,
     needed_bytes,
 )
-from gpuroom_core.placement.claims import WAITING_TTL_S, describe_request
+from gpuroom_core.placement.claims import WAITING_TTL_S
 from gpuroom_core.placement.queue import Queue, ask_again_s
+from gpuroom_core.placement.request_words import describe_request
 from gpuroom_core.placement.reservation import reserve
 from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity, describe_use, name_largest_job
 from gpuroom_core.text import counted
@@ -90,12 +91,6 @@ def other_nodes_with_room(
         if len(names) < limit and choose(anywhere, queue.left_on(node)):
             names.append(node.node)
     return names
-
-
-def describe_other_nodes(names: list[str]) -> list[str]:
-    """A line for a refusal, if there are any."""
-    where = f"node {names[0]} has" if len(names) == 1 else f"nodes {', '.join(names)} have"
-    return [f"The {where} room for this. `gpuroom pick --any-node` chooses among all nodes."] if names else []
 
 
 def _nodes_and_queue(

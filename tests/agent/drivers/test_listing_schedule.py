@@ -28,9 +28,9 @@ def test_a_job_that_opens_such_a_gpu_is_still_seen_at_once():
 
 
 @pytest.mark.parametrize("mib_per_s", [100, 500, 1000, 5000])
-def test_a_steady_rise_is_listed_about_once_a_second(mib_per_s):
+def test_a_steady_rise_is_listed_at_most_once_a_second(mib_per_s):
     times = listed_at(lambda tick: GIB + tick * mib_per_s * MIB // 10, follows_changes=True)
-    assert 8 <= len([at for at in times if at > 2]) <= 10
+    assert 4 <= len([at for at in times if at > 2]) <= 9
 
 
 @pytest.mark.parametrize("mib_per_s", [0, 500])

@@ -8,7 +8,7 @@ import ctypes
 import struct
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import pynvml
 
@@ -20,10 +20,8 @@ _PROCESS = struct.Struct("IQ8x")  # PID, size, and two ids of MIG
 _LIST_TRIES = 3
 
 
-class Memory(NamedTuple):
-    total_bytes: int
-    reserved_bytes: int | None
-    used_bytes: int
+# Total, reserved and used bytes. It is a plain tuple, because one is made 80 times a second.
+Memory = tuple[int, int | None, int]
 
 
 @cache
@@ -36,7 +34,8 @@ class MemoryCall:
         self.version, self._handle = version, handle
         self._call = _function("nvmlDeviceGetMemoryInfo_v2" if version == 2 else "nvmlDeviceGetMemoryInfo")
         self._buffer = ctypes.create_string_buffer(_MEMORY_V2.pack(pynvml.nvmlMemory_v2, 0, 0, 0, 0))
-        self._raw, self._memory = b"", Memory(0, None, 0)
+        self._raw = b""
+        self._memory: Memory = (0, None, 0)
 
     def read(self) -> Memory:
         """Returns the same object for as long as the figures stay the same."""
@@ -47,7 +46,7 @@ class MemoryCall:
                 _, total_bytes, reserved_bytes, _, used_bytes = _MEMORY_V2.unpack_from(raw)
             else:
                 (total_bytes, _, used_bytes), reserved_bytes = _MEMORY_V1.unpack_from(raw), None
-            self._raw, self._memory = raw, Memory(total_bytes, reserved_bytes, used_bytes)
+            self._raw, self._memory = raw, (total_bytes, reserved_bytes, used_bytes)
         return self._memory
 
 

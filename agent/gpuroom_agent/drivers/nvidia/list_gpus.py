@@ -8,9 +8,9 @@ not answer. If the driver cannot be started, it prints `!` and NVML's error code
 each step of a slow start, to show that it goes on.
 """
 
+import _thread
 import ctypes
 import os
-import threading
 import time
 
 _HANG_S, _START_S = 6.0, 60.0  # as in limits.py
@@ -38,6 +38,29 @@ def _describe(nvml: ctypes.CDLL, index: int, lines: list[str]) -> None:
             lines.append(f"{index}\t{_text(nvml.nvmlDeviceGetUUID, instance)}\t\n")
 
 
+def _describe_all(nvml: ctypes.CDLL, lines: list[list[str]]) -> bool:
+    """Uses one thread per GPU, so that a GPU that blocks does not delay the others. Returns whether all answered."""
+
+    def describe(index: int, running: _thread.LockType) -> None:
+        _describe(nvml, index, lines[index])
+        running.release()
+
+    waiting = [_thread.allocate_lock() for _ in lines]
+    for index, running in enumerate(waiting):
+        running.acquire()
+        _thread.start_new_thread(describe, (index, running))
+    # A GPU counts as blocked only if it is much slower than the others. Without persistence mode, all can be slow.
+    limit_s, step_at, slowest_s = _START_S, time.monotonic(), 0.0
+    while waiting and time.monotonic() - step_at < limit_s:
+        if waiting[0].acquire(timeout=0.02):
+            waiting[0].release()
+        if len(rest := [running for running in waiting if running.locked()]) < len(waiting):
+            slowest_s = max(slowest_s, time.monotonic() - step_at)
+            waiting, limit_s, step_at = rest, max(_HANG_S, 2 * slowest_s), time.monotonic()
+            print(flush=True)
+    return not waiting
+
+
 def main() -> None:
     count = ctypes.c_uint()
     try:
@@ -49,21 +72,10 @@ def main() -> None:
         print(f"!{code}")
         return
     lines = [[f"{index}\t\t\n"] for index in range(min(count.value, 256))]
-    # Use one thread per GPU, so that a GPU that blocks does not delay the others.
-    threads = [threading.Thread(target=_describe, args=(nvml, *entry), daemon=True) for entry in enumerate(lines)]
-    for thread in threads:
-        thread.start()
-    # A GPU counts as blocked only if it is much slower than the others. Without persistence mode, all can be slow.
-    waiting, limit_s, step_at, slowest_s = threads, _START_S, time.monotonic(), 0.0
     print(flush=True)
-    while waiting and time.monotonic() - step_at < limit_s:
-        waiting[0].join(0.02)
-        if len(rest := [thread for thread in waiting if thread.is_alive()]) < len(waiting):
-            slowest_s = max(slowest_s, time.monotonic() - step_at)
-            waiting, limit_s, step_at = rest, max(_HANG_S, 2 * slowest_s), time.monotonic()
-            print(flush=True)
+    all_answered = _describe_all(nvml, lines)
     print("".join(line for own in lines for line in own), end="", flush=True)
-    if not waiting:
+    if all_answered:
         nvml.nvmlShutdown()
     os._exit(0)
 

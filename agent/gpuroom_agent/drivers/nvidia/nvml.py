@@ -259,4 +259,4 @@ def _host_memory() -> Memory:
     import psutil  # Imported late: it adds to the sampler's memory, and only unified-memory machines need it.
 
     ram = psutil.virtual_memory()
-    return Memory(ram.total, None, ram.total - ram.available)
+    return ram.total, None, ram.total - ram.available

@@ -1,6 +1,6 @@
 """A child process that only starts the driver. It prints NVML's error code, and the seconds that it spent there.
 
-It runs every few seconds, so it is a bare script without site-packages.
+It runs often, so it is a bare script without site-packages.
 """
 
 import ctypes
