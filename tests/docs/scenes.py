@@ -1,11 +1,12 @@
 """The machines and files on which the commands of the docs run. All of their GPUs are simulated."""
 
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
 
-from support.fakecuda import build_torch_command, enable_cuda
+from support.fakecuda import build_torch_command, enable_cuda, install_cuda_driver_and_nvidia_smi
 from support.fakenvml import GPU_IS_LOST, Fault, Gpu, Proc
 from support.http import Receiver
 from support.job_list import wait_for_all
@@ -60,6 +61,10 @@ class Scene:
         """Returns the command to run in place of the one that is shown."""
         return command
 
+    def mask(self, output):
+        """Replace what differs between runs on this page alone."""
+        return output
+
     def attend(self):
         """Called again and again while a command runs."""
 
@@ -97,6 +102,20 @@ class Workstation(Scene):
 
     def _expiry_times(self):
         return [claim["expires_at"] for claim in self.server.get("claims")["claims"]]
+
+
+class CudaMachine(Workstation):
+    """With a CUDA driver library and nvidia-smi."""
+
+    def __init__(self, lab, tell):
+        install_cuda_driver_and_nvidia_smi(lab)
+        super().__init__(lab, tell)
+
+    def mask(self, output):
+        output = re.sub(
+            r"(?<=Python ).*privileges|(?<=folder is on )\S+(?=\.)|(?<=of )\d+(?= utilisation)", "…", output
+        )
+        return re.sub(r"(?<!for )(?<!limit is )(?<![\d.])[\d.]+ m?s\b", "…", output)
 
 
 class PyTorchJobs(Scene):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from docs.pages import MANUAL, PAGES, ROOT, Sample, samples
-from docs.scenes import Cluster, Inbox, LargeWaiter, LeakLog, LostGpu, PyTorchJobs, Sweep, Workstation
+from docs.scenes import Cluster, CudaMachine, Inbox, LargeWaiter, LeakLog, LostGpu, PyTorchJobs, Sweep, Workstation
 from support.programs import eventually, need
 
 SHOWN_URL = "http://127.0.0.1:9478"
@@ -23,6 +23,7 @@ SCENES = {
     "docs/limit-and-retry.md": PyTorchJobs,
     "docs/metrics.md": Cluster,
     "docs/notify.md": Inbox,
+    "docs/platforms.md": CudaMachine,
     "docs/probe.md": PyTorchJobs,
     "docs/queue.md": Sweep,
     "docs/recipes.md": Workstation,
@@ -47,7 +48,7 @@ def run(scene, command):
         return process.poll() is not None
 
     eventually(has_ended, 90)
-    return Sample(command, masked(process.log.read_text(), lab))
+    return Sample(command, scene.mask(masked(process.log.read_text(), lab)))
 
 
 def masked(output, lab):

@@ -8,6 +8,8 @@ Convolutions need `torch.backends.cudnn.enabled = False`. NCCL, `DataParallel` a
 from __future__ import annotations
 
 import os
+import shlex
+import sys
 from pathlib import Path
 
 from support.fakenvml import MIB, NVML_LIBRARY, FakeDriver, compile_library
@@ -50,3 +52,16 @@ def build_torch_command(folder: Path, nvml_folder: Path) -> list[str]:
 def enable_cuda(driver: FakeDriver) -> None:
     """Extend `driver.env` with the ledger, the file through which NVML sees what CUDA processes allocate."""
     driver.env["FAKE_NVML_LEDGER"] = str(driver.state.with_name("ledger"))
+
+
+def install_cuda_driver_and_nvidia_smi(lab) -> None:
+    """Give the lab's machine the stand-ins that `doctor --verify` needs."""
+    enable_cuda(lab.driver)
+    here, folder, nvml_folder = Path(__file__).parent, lab.folder / "nvidia", lab.driver.env["LD_LIBRARY_PATH"]
+    folder.mkdir()
+    compile_library(folder / "libcuda.so.1", here / "cuda_driver.c", Path(nvml_folder) / NVML_LIBRARY)
+    (folder / "nvidia-smi").write_text(
+        f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", str(here / "nvidia_smi.py")])} "$@"\n'
+    )
+    (folder / "nvidia-smi").chmod(0o755)
+    lab.env |= lab.driver.env | {"LD_LIBRARY_PATH": f"{nvml_folder}:{folder}", "PATH": f"{folder}:{lab.env['PATH']}"}

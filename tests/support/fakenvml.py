@@ -78,11 +78,13 @@ class Delay:
 
 @dataclass
 class Lies:
-    """What the driver gets wrong. The first two concern only the processes that allocate through a CUDA stand-in."""
+    """What the driver gets wrong. The first three concern only the processes that allocate through a CUDA stand-in."""
 
     size_percent: int = 100
     pid_shift: int = 0
+    hides_work: bool = False
     refresh_ms: int = 0  # a GPU's used memory is updated only this often
+    hidden_mib: int = 0  # of each GPU is in use, which only CUDA shows
 
 
 # Others have reported these times for real drivers. The time for each process is an assumption.
@@ -171,7 +173,8 @@ class FakeDriver:
         own = [gpu.unlisted_mib + sum(proc.mib or 0 for proc in gpu.listed()) for gpu in gpus]
         lines = [
             f"driver {self.version} {self._library_version or self.version} {self.persistence_mode:d}"
-            f" {self.one_caller_at_a_time:d} {self.lies.size_percent} {self.lies.pid_shift} {self.lies.refresh_ms}",
+            f" {self.one_caller_at_a_time:d} {self.lies.size_percent} {self.lies.pid_shift} {self.lies.refresh_ms}"
+            f" {self.lies.hides_work:d} {self.lies.hidden_mib}",
             *(f"delay {d.us} {d.us_per_process} {d.gpu} {d.first_only:d} {d.prefix}" for d in self.delays),
         ]
         for index, gpu in enumerate(gpus):

@@ -1,6 +1,7 @@
 """Small reads of /proc. Each gives an empty answer on failure, because a process can exit at any time."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -11,6 +12,8 @@ from gpuroom_agent.processes.cgroups import CgroupInfo, parse_cgroup
 T = TypeVar("T")
 
 _MAX_ANCESTORS = 32
+# The driver can also have a root folder of its own, as under the GPU Operator.
+_GPU_DEVICE_FILE = re.compile("/dev/(nvidia|dxg)")
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
 
@@ -55,7 +58,7 @@ def read_ancestors(pid: int) -> list[int]:
 def has_gpu_open(pid: int) -> bool:
     folder = f"/proc/{pid}/fd"
     paths = (f"{folder}/{name}" for name in try_read(lambda: os.listdir(folder)) or ())
-    return any(_link_target(path).startswith(("/dev/nvidia", "/dev/dxg")) for path in paths)
+    return any(_GPU_DEVICE_FILE.search(_link_target(path)) for path in paths)
 
 
 def _link_target(path: str) -> str:

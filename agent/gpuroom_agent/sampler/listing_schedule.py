@@ -7,10 +7,9 @@ from gpuroom_core.units import MIB
 from gpuroom_core.wire.report import PEAK_WINDOW_S
 
 JUMP_BYTES = 64 * MIB
-# These are checked once a second, so each is a little less than its whole number of seconds.
-_LIST_WHILE_MOVING_S = 0.9
-_LIST_WHILE_ALWAYS_MOVING_S = 1.9
-_LIST_AT_REST_S = 4.9
+_LIST_WHILE_MOVING_S = 1.0
+_LIST_WHILE_ALWAYS_MOVING_S = 2.0
+_LIST_AT_REST_S = 5.0
 # After this many lists in a row with the same processes and moving memory, that is the GPU's normal state.
 _MOVES_IN_A_ROW = 10
 # After this many lists in a row at new highs, memory is rising steadily, and a rise at that pace is no jump.
@@ -61,7 +60,9 @@ class ListingSchedule:
         return self.urgent or now - self.listed_at >= (self._moving_every_s if self._moved else _LIST_AT_REST_S)
 
     def listed(self, now: float, used_bytes: int, pids: set[int] | None) -> None:
-        self._moves = self._moves + 1 if self._moved and pids == self.pids else 0
+        # Lists can be rarer only if the kernel shows at once when one of the processes exits.
+        sees_exits = len(self._visible_pids) == len(pids or ())
+        self._moves = self._moves + 1 if self._moved and pids == self.pids and sees_exits else 0
         self._moving_every_s = _LIST_WHILE_ALWAYS_MOVING_S if self._moves >= _MOVES_IN_A_ROW else _LIST_WHILE_MOVING_S
         rise_bytes = used_bytes - self._high_bytes
         self._rises = self._rises + 1 if rise_bytes > JUMP_BYTES and pids == self.pids else 0

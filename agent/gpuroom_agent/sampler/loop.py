@@ -26,6 +26,7 @@ from gpuroom_core.wire.faults import Fault, MissingReading
 
 # Routine work is done together, once a second, because much of its cost is in waking up.
 _ROUTINE_EVERY_S = 0.95
+_ROUTINE_SLACK_S = 0.1  # A list that is due this soon does not wait for the next routine.
 _DISCOVER_EVERY_S, _RETRY_FAILED_GPU_S = 9.9, 2.9
 _OLD_LIST_S = 15
 _REPORT_OLD_LISTS_S = 60.0
@@ -108,7 +109,7 @@ class Sampler:
             (not (poller.schedule.urgent or self._is_list_old(poller, now)), poller.schedule.listed_at, position)
             for position, poller in enumerate(self._pollers)
             if poller.used_bytes is not None
-            and (poller.schedule.urgent or (is_routine and poller.schedule.is_due(now)))
+            and (poller.schedule.urgent or (is_routine and poller.schedule.is_due(now + _ROUTINE_SLACK_S)))
         ]
         for can_wait, _, position in sorted(due):
             if not self._is_allowed(urgent=not can_wait):

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from gpuroom_agent.drivers.nvidia.nvml import NvmlDevice
+from gpuroom_agent.drivers.nvidia.nvml import LIST_KINDS, NvmlDevice
 from gpuroom_agent.sampler.messages import NvmlProcess
 from gpuroom_core.units import MIB
 
-_OTHER_KINDS = ("MPSCompute", "Graphics")
+_OTHER_KINDS = LIST_KINDS[1:]
 _EMPTY_LISTS_EVERY_S = 30.0
 _UNEXPLAINED_BYTES = 16 * MIB
 

@@ -3,9 +3,8 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Literal
 
 import click
 
@@ -16,32 +15,60 @@ from gpuroom.commands.options import config_option, url_option
 from gpuroom.config.loading import load_config, node_name, user_data_folder
 from gpuroom.config.schema import ConfigFile
 from gpuroom.config.thresholds import build_policy
+from gpuroom.launch.interruption import Interrupted, interrupt_on_signals
+from gpuroom.terminal.messages import print_stderr
+from gpuroom.verify.check import Result
+from gpuroom.verify.verification import Verification
 from gpuroom_agent.processes.attribution import in_host_pid_namespace
-from gpuroom_core.errors import GpuroomError
+from gpuroom_core.errors import EXIT_NO_ROOM, GpuroomError
 from gpuroom_core.text import counted, printable
 from gpuroom_core.units import format_duration
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import WRONG_CLOCK_S, Reading
 
-Check = tuple[Literal["ok", "note", "FAIL"], str, str]
+Check = tuple[Result, str, str]
+_COLOURS = {"ok": "green", "note": "yellow", "skip": "yellow", "FAIL": "red"}
 
 
 @click.command("doctor")
 @url_option
 @config_option
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Run a small CUDA job under a claim of 3G, and compare what gpuroom sees with it and with nvidia-smi.",
+)
 @click.option("--has-driver", is_flag=True, hidden=True, help="Only exit with 0 if a driver is installed.")
-def command(url: str | None, config_file: str | None, has_driver: bool) -> None:
+def command(url: str | None, config_file: str | None, verify: bool, has_driver: bool) -> None:
     """Check driver, permissions, server and clock, and suggest fixes."""
     config = load_config(config_file, url=url)
     build_policy(config.alerts)
+    if verify:
+        sys.exit(_verify(config))
     reading = read_once(node_name(config))
     if has_driver:
         sys.exit(reading.driver_fault_code == "no_library")
     checks = [*_driver(reading), *_permissions(config, reading), *_server(config, reading)]
+    sys.exit(_print_checks(checks, 11))
+
+
+def _verify(config: ConfigFile) -> int:
+    print_stderr("Checking gpuroom against this machine's GPUs. This takes about half a minute.")
+    verification = Verification(config)
+    try:
+        interrupt_on_signals()
+        checks = verification.run()
+    except Interrupted as interruption:
+        return interruption.status
+    click.echo("Report of `gpuroom doctor --verify`. It holds no names, paths or secrets, so you can share it.")
+    return _print_checks(checks, 15) or (EXIT_NO_ROOM if verification.found_no_room else 0)
+
+
+def _print_checks(checks: Sequence[Check], subject_width: int) -> int:
+    """Returns the exit status."""
     for result, subject, text in checks:
-        colour = {"ok": "green", "note": "yellow", "FAIL": "red"}[result]
-        click.echo(f"{click.style(f'{result:<4}', fg=colour)}  {subject:<11}  {printable(text)}")
-    sys.exit(1 if any(result == "FAIL" for result, _, _ in checks) else 0)
+        click.echo(f"{click.style(f'{result:<4}', fg=_COLOURS[result])}  {subject:<{subject_width}}  {printable(text)}")
+    return int(any(result == "FAIL" for result, _, _ in checks))
 
 
 def _driver(reading: Reading) -> Iterator[Check]:

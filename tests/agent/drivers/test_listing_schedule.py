@@ -6,10 +6,10 @@ from gpuroom_agent.sampler.listing_schedule import ListingSchedule
 from gpuroom_core.units import GIB, MIB
 
 
-def listed_at(used_bytes_at, *, follows_changes):
-    schedule, times = ListingSchedule(), []
+def listed_at(used_bytes_at, *, follows_changes, sees_pids=False, seconds=11):
+    schedule, times = ListingSchedule(lambda pid: sees_pids), []
     schedule.follows_changes = follows_changes
-    for tick in range(110):
+    for tick in range(10 * seconds):
         now = tick / 10
         schedule.memory_changed(used_bytes_at(tick))
         if schedule.is_urgent() or (tick % 10 == 0 and schedule.is_due(now)):
@@ -21,6 +21,12 @@ def listed_at(used_bytes_at, *, follows_changes):
 @pytest.mark.parametrize(("follows_changes", "expected"), [(True, list(range(11))), (False, [0, 5, 10])])
 def test_swings_on_a_gpu_that_the_job_was_not_given_lead_to_no_more_lists(follows_changes, expected):
     assert listed_at(lambda tick: (8 - tick % 2) * GIB, follows_changes=follows_changes) == expected
+
+
+@pytest.mark.parametrize(("sees_pids", "lists"), [(True, 10), (False, 20)])
+def test_memory_that_never_rests_is_listed_less_often_if_an_exit_would_be_noticed(sees_pids, lists):
+    times = listed_at(lambda tick: (8 - tick % 2) * GIB, follows_changes=True, sees_pids=sees_pids, seconds=40)
+    assert len([at for at in times if at >= 20]) == lists
 
 
 def test_a_job_that_opens_such_a_gpu_is_still_seen_at_once():

@@ -37,8 +37,10 @@ def fault_of(error: Exception) -> Fault:
 
 def fault_of_start(code: int) -> Fault:
     """For an error of nvmlInit, which is about no single GPU."""
-    if code == UNKNOWN:
-        return Fault("driver_unreachable")
+    return Fault("driver_unreachable") if code == UNKNOWN else fault_of_code(code)
+
+
+def fault_of_code(code: int) -> Fault:
     return Fault(_FAULT_CODES[code]) if code in _FAULT_CODES else Fault("nvml_error", (str(code),))
 
 

@@ -21,7 +21,8 @@ _UNIFIED_MODELS = re.compile(r"\b(GB10|nvgpu|Tegra|Jetson|Xavier|Orin|Thor)\b")
 # On these, the operating system manages the GPU's memory. They are named for drivers that do not give the NUMA node.
 _NUMA_MODELS = re.compile(r"\bG[HB][23]00\b")
 _COMPUTE_MODES = {1: "exclusive_process", 2: "prohibited", 3: "exclusive_process"}
-_RECOVERY_FIELD = 230
+RECOVERY_FIELD = 230
+LIST_KINDS = ("Compute", "MPSCompute", "Graphics")
 _MAX_PID = 2**22
 _NO_INSTANCE = 2**32 - 1
 _MAX_CLOCK_ERROR_US = 2_000_000
@@ -180,7 +181,7 @@ class NvmlDevice:
         return memory
 
     def processes(self, kind: str) -> dict[int, int | None] | None:
-        """The size of each process in the list of this kind: "Compute", "MPSCompute" or "Graphics"."""
+        """The size of each process in the list of this kind, which is one of LIST_KINDS."""
         if self._driver.garbles_lists:
             self._driver.missing_readings["process lists"] = Fault("garbled_lists")
             return None
@@ -215,7 +216,7 @@ class NvmlDevice:
         )
         milliwatts = _if_in_range(ask("power", pynvml.nvmlDeviceGetPowerUsage, handle), 10_000_000)
         uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
-        fields = ask(None, pynvml.nvmlDeviceGetFieldValues, handle, [_RECOVERY_FIELD])
+        fields = ask(None, pynvml.nvmlDeviceGetFieldValues, handle, [RECOVERY_FIELD])
         return Vitals(
             utilization_ratio=None if percent is None else percent / 100,
             memory_utilization_ratio=None if memory_percent is None else memory_percent / 100,
