@@ -34,6 +34,18 @@ _MOVING_LOADS = {
     # This one starts again after 150 s, before the GPU is full.
     "all GPUs rising": Load(10, lambda step: 10000 + step % 1500 * 40),
 }
+_BARE_LOOP = """
+import ctypes, time
+nvml, figures = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.create_string_buffer(24)
+handles = [ctypes.c_void_p() for _ in range(8)]
+nvml.nvmlInit_v2()
+for index, handle in enumerate(handles):
+    nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle))
+while True:
+    time.sleep(0.1)
+    for handle in handles:
+        nvml.nvmlDeviceGetMemoryInfo(handle, figures)
+"""
 _RUNS = 5
 _PEER = "nvitop-exporter"
 
@@ -112,6 +124,16 @@ def report_cpu(table, condition, runs):
     table.ratio(what, ours.cpu_percent, theirs.cpu_percent, _PEER, "% of a core", 0.5)
 
 
+def report_floor(table, comparison, seconds):
+    """What no sampler in Python can go below at this rate."""
+    loop = comparison.lab.spawn(sys.executable, "-I", "-S", "-c", _BARE_LOOP)
+    time.sleep(1)
+    before_s, (_, theirs) = cpu_s(loop), comparison.measure(seconds, _MOVING_LOADS["random swings"])
+    percent = 100 * (cpu_s(loop) - before_s) / seconds
+    table.ratio("CPU of a bare loop that only reads memory at 10 Hz", percent, theirs.cpu_percent, _PEER, "% of a core")
+    loop.kill()
+
+
 def report_time_in_driver(table, condition, comparison, seconds):
     for name, load in {"steady": _STEADY, **_MOVING_LOADS}.items():
         ours, theirs = (side.in_driver_percent for side in comparison.measure(seconds, load))
@@ -133,6 +155,7 @@ def measure_cpu(table, seconds):
         runs = [[comparison.measure(seconds, load) for load in _MOVING_LOADS.values()] for _ in range(_RUNS)]
         for name, own_runs in zip(_MOVING_LOADS, zip(*runs, strict=True), strict=True):
             report_cpu(table, name, own_runs)
+        report_floor(table, comparison, seconds)
         sizes_mib = (pss_bytes(each) / MIB for each in comparison.processes)
         table.ratio("Agent memory (PSS), after those runs", *sizes_mib, _PEER, "MiB", 1.5)
 
@@ -149,7 +172,7 @@ def measure_driver_use(table, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=30, help="the length of each run")
+    parser.add_argument("--seconds", type=int, default=60, help="the length of each run that measures CPU")
     parser.add_argument("--only", choices=("cpu", "driver"))
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -161,7 +184,7 @@ def main():
     if options.only != "driver":
         measure_cpu(table, options.seconds)
     if options.only != "cpu":
-        measure_driver_use(table, options.seconds)
+        measure_driver_use(table, options.seconds // 2)
     table.finish()
 
 

@@ -30,7 +30,7 @@ from gpuroom_core.wire.scrubbing import without_commands
 log = logging.getLogger(__name__)
 
 _SAVE_EVERY_S = 60.0
-_SAVE_PEAK_RATIO = 1.05
+_SAVE_PEAK_RATIO = 1.2
 _POLL_S = 1.2  # The sampler writes every second, so an idle agent wakes only for those writes.
 
 

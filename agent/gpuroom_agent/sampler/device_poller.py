@@ -101,8 +101,8 @@ class DevicePoller:
         events.append(NvmlProcessList(now, position, min(before_bytes, after_bytes), processes))
         if pids and pids == self.schedule.pids:
             self.has_jumped = False  # The same processes show that it is the same device.
-        urgent = self.schedule.urgent or pids != self.schedule.pids
+        is_news = self.schedule.is_news or pids != self.schedule.pids
         self.schedule.listed(now, before_bytes, pids)
         if after_bytes != before_bytes:
             self.schedule.memory_changed(after_bytes)
-        return events, urgent
+        return events, is_news

@@ -34,27 +34,30 @@ class ListingSchedule:
     def __init__(self, exists: Callable[[int], bool] = _exists) -> None:
         self.follows_changes = True  # if not, only a jump leads to an earlier list
         self.urgent = False  # a list is due at once
+        self.is_news = False  # that list must also be sent at once, as it is no return to a level of the last minute
         self.listed_at = self._high_at = -_LIST_AT_REST_S
         self.pids: set[int] | None = None  # of the last list
         self._moved = False
         self._high_bytes = 0  # the highest use at which a list was recently read
+        self._earlier_high_bytes = 0  # what that was before it expired
         self._jump_bytes, self._rises, self._moves = JUMP_BYTES, 0, 0
         self._moving_every_s = _LIST_WHILE_MOVING_S
-        self._exists, self._listed_bytes, self._fell = exists, 0, False
+        self.fell = False  # memory is well below its level at the last list, so a process may have exited
+        self._exists, self._listed_bytes = exists, 0
         self._visible_pids: list[int] = []  # A container does not see the processes of the host.
 
     def memory_changed(self, used_bytes: int) -> None:
         self._moved = self.follows_changes
-        self._fell = self.follows_changes and used_bytes < self._listed_bytes - JUMP_BYTES
+        self.fell = self.follows_changes and used_bytes < self._listed_bytes - JUMP_BYTES
         if used_bytes > self._high_bytes + self._jump_bytes:
             self.urgent = True
+            self.is_news |= used_bytes > self._earlier_high_bytes + JUMP_BYTES
 
-    def is_urgent(self) -> bool:
-        # An ended job's room is free only once a list shows that. Asking the kernel does not load the driver.
-        if self._fell and not all(map(self._exists, self._visible_pids)):
+    def check_for_exit(self) -> None:
+        """An ended job's room is free only once a list shows that. Asking the kernel does not load the driver."""
+        if self.fell and not all(map(self._exists, self._visible_pids)):
             self._visible_pids = list(filter(self._exists, self._visible_pids))
-            self.urgent = True
-        return self.urgent
+            self.urgent = self.is_news = True
 
     def is_due(self, now: float) -> bool:
         return self.urgent or now - self.listed_at >= (self._moving_every_s if self._moved else _LIST_AT_REST_S)
@@ -70,9 +73,13 @@ class ListingSchedule:
         pace_bytes = round(rise_bytes * min(2.0, 1.5 * self._moving_every_s / max(0.1, now - self.listed_at)))
         self._jump_bytes = max(JUMP_BYTES, pace_bytes) if self._rises >= _JUMPS_IN_A_ROW else JUMP_BYTES
         emptied = used_bytes < JUMP_BYTES
-        if rise_bytes >= 0 or emptied or pids != self.pids or now - self._high_at > PEAK_WINDOW_S / 2:
+        if emptied or pids != self.pids:
+            self._earlier_high_bytes, self._high_bytes, self._high_at = 0, used_bytes, now
+        elif rise_bytes >= 0:
             self._high_bytes, self._high_at = used_bytes, now
+        elif now - self._high_at > PEAK_WINDOW_S / 2:
+            self._earlier_high_bytes, self._high_bytes, self._high_at = self._high_bytes, used_bytes, now
         if pids != self.pids:
             self._visible_pids = list(filter(self._exists, pids or ()))
-        self._listed_bytes, self._fell = used_bytes, False
-        self.listed_at, self.pids, self.urgent, self._moved = now, pids, False, False
+        self._listed_bytes, self.fell = used_bytes, False
+        self.listed_at, self.pids, self.urgent, self.is_news, self._moved = now, pids, False, False, False

@@ -83,7 +83,9 @@ class Sampler:
             enter(poller.device.index)
             if poller.read_memory():
                 self._must_discover = True
-            if poller.schedule.is_urgent():
+            if (schedule := poller.schedule).fell:
+                schedule.check_for_exit()
+            if schedule.urgent:
                 self._may_be_urgent = True
             used_bytes.append(poller.used_bytes)
         self._batch.append(NodeMemory(now, used_bytes))
@@ -135,8 +137,8 @@ class Sampler:
         self._status.enter(poller.device.index)
         # The list goes before the memory read during it. Otherwise a rise in that time would count as a spike.
         place = len(self._batch)
-        self._batch[place:place], urgent = poller.list_processes(self._ticked_at, position, after_list_call)
-        self._must_send |= urgent
+        self._batch[place:place], is_news = poller.list_processes(self._ticked_at, position, after_list_call)
+        self._must_send |= is_news
         self._pay()
 
     def _is_allowed(self, *, urgent: bool) -> bool:

@@ -12,7 +12,7 @@ def listed_at(used_bytes_at, *, follows_changes, sees_pids=False, seconds=11):
     for tick in range(10 * seconds):
         now = tick / 10
         schedule.memory_changed(used_bytes_at(tick))
-        if schedule.is_urgent() or (tick % 10 == 0 and schedule.is_due(now)):
+        if schedule.urgent or (tick % 10 == 0 and schedule.is_due(now)):
             schedule.listed(now, used_bytes_at(tick), {100})
             times.append(now)
     return times
@@ -53,7 +53,18 @@ def test_a_fall_in_memory_is_listed_at_once_only_if_a_process_has_exited(visible
     schedule = ListingSchedule(pids.__contains__)
     schedule.listed(0.0, 8 * GIB, {100})
     schedule.memory_changed(0)
-    assert not schedule.is_urgent()
+    schedule.check_for_exit()
+    assert not schedule.urgent
     if exits:
         pids.clear()
-    assert schedule.is_urgent() == is_due
+    schedule.check_for_exit()
+    assert schedule.urgent == is_due
+
+
+@pytest.mark.parametrize(("gib", "is_news"), [(8, False), (9, True)])
+def test_a_return_to_a_recent_high_is_listed_at_once_but_only_a_new_high_is_sent_at_once(gib, is_news):
+    schedule = ListingSchedule()
+    schedule.listed(0.0, 8 * GIB, {100})
+    schedule.listed(31.0, 4 * GIB, {100})
+    schedule.memory_changed(gib * GIB)
+    assert (schedule.urgent, schedule.is_news) == (True, is_news)
