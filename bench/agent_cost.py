@@ -146,14 +146,16 @@ def report_spikes(table, what, comparison):
     table.row(what, f"{ours} of 20", f"nvitop-exporter {theirs} of 20", "20 of 20", ours == 20)
 
 
-def measure_cpu(table, seconds):
+def measure_cpu(table, seconds, load_names):
     with open_lab() as lab:
         comparison = Comparison(lab)
         ours, theirs = steady = comparison.measure(seconds)
         report_cpu(table, "memory steady", [steady])
         table.ratio("NVML calls", ours.calls_per_s, theirs.calls_per_s, _PEER, "a second")
-        runs = [[comparison.measure(seconds, load) for load in _MOVING_LOADS.values()] for _ in range(_RUNS)]
-        for name, own_runs in zip(_MOVING_LOADS, zip(*runs, strict=True), strict=True):
+        runs = [
+            [comparison.measure(seconds, load) for load in map(_MOVING_LOADS.get, load_names)] for _ in range(_RUNS)
+        ]
+        for name, own_runs in zip(load_names, zip(*runs, strict=True), strict=True):
             report_cpu(table, name, own_runs)
         report_floor(table, comparison, seconds)
         sizes_mib = (pss_bytes(each) / MIB for each in comparison.processes)
@@ -175,6 +177,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=60, help="the length of each run that measures CPU")
     parser.add_argument("--only", choices=("cpu", "driver"))
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--load", choices=_MOVING_LOADS, help="measure CPU with only this load")
     options = parser.parse_args()
     if not options.isolated:
         # nvitop-exporter looks up a route to a private address as it starts, so it runs where there is only loopback.
@@ -182,7 +185,7 @@ def main():
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     table = Table()
     if options.only != "driver":
-        measure_cpu(table, options.seconds)
+        measure_cpu(table, options.seconds, [options.load] if options.load else list(_MOVING_LOADS))
     if options.only != "cpu":
         measure_driver_use(table, options.seconds // 2)
     table.finish()

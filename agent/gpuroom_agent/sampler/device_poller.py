@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from gpuroom_agent.drivers.nvidia.frequent_calls import Memory
 from gpuroom_agent.drivers.nvidia.nvml import NvmlDevice
-from gpuroom_agent.sampler.listing_schedule import JUMP_BYTES, ListingSchedule
+from gpuroom_agent.sampler.jump_level import JUMP_BYTES
+from gpuroom_agent.sampler.listing_schedule import ListingSchedule
 from gpuroom_agent.sampler.messages import NvmlProcessList
 from gpuroom_agent.sampler.process_lister import ProcessLister
 from gpuroom_core.tracking.events import VitalsSample
