@@ -73,10 +73,9 @@ class Monitor:
                 return
             if not (self.ready or self.slow_start):
                 continue
-            due_in_s = self.due_in_s()
-            if due_in_s > self._urgent_every_s and has_other_news():
-                self.tracker.report_due, due_in_s = True, self._taken_at + self._urgent_every_s - self.source.now()
-            if due_in_s <= 0:
+            if self.due_in_s() > self._urgent_every_s and has_other_news():
+                self.tracker.report_due = True
+            if self.due_in_s() <= 0:
                 yield self.take()
 
     def read(self, watch_s: float = 0.0) -> Observation:

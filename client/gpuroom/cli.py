@@ -60,7 +60,7 @@ def main() -> None:
         sys.exit(1)
     except SystemExit as end:
         if sys.argv[1:2] == ["pick"] and not end.code:
-            # A job waits for this exit. Taking Python apart would add a twentieth to the time, and nothing needs it.
+            # A job waits for this exit. Python's own shutdown takes milliseconds, and nothing here needs it.
             sys.stdout.flush()
             os._exit(0)
         raise

@@ -7,15 +7,14 @@ Starting one costs as much CPU as seconds of sampling. So it is done seldom, but
 import contextlib
 import os
 import subprocess
-import sys
 
 from gpuroom_agent.drivers.nvidia import errors
+from gpuroom_agent.drivers.nvidia.bare_scripts import bare_script_command
 from gpuroom_agent.processes.proc_files import read_text, try_read
 from gpuroom_core.wire.faults import Fault
 
 _EVERY_S, _WHILE_FAILING_S, _LONGEST_PAUSE_S = 20.0, 3.0, 120.0
 _PAUSE_FACTOR = 100  # So the checks spend at most 1% of the time in the driver.
-_SCRIPT = os.path.join(os.path.dirname(errors.__file__), "try_start.py")
 
 
 class StartCheck:
@@ -57,7 +56,7 @@ class StartCheck:
         self._due_at = now + _EVERY_S
         with contextlib.suppress(OSError):  # If no process can be started now, the next check tries again.
             self._child = subprocess.Popen(
-                [sys.executable, "-I", "-S", _SCRIPT],
+                bare_script_command("try_start.py"),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

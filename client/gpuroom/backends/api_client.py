@@ -1,6 +1,6 @@
 """Connect to the configured server."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -10,7 +10,7 @@ from gpuroom.config.loading import DEFAULT_URL, data_folder, secret_from_environ
 from gpuroom.config.schema import ConfigFile
 from gpuroom_core.addresses import is_loopback
 from gpuroom_core.errors import GpuroomError, NoRoom, RequestError
-from gpuroom_core.wire.api import Refused
+from gpuroom_core.wire.api import Gpus, Nodes, NodeView, Refused
 
 T = TypeVar("T")
 
@@ -47,6 +47,12 @@ class ApiClient(HttpClient):
             answer = self.call("GET", route, page, query={**(query or {}), "offset": offset, "limit": _PAGE_ITEMS})
             yield from getattr(answer, route)
             offset = answer.next_offset
+
+    def nodes_with(self, uuids: Collection[str], default_name: str | None = None) -> list[NodeView]:
+        """The nodes that have one of these GPUs. If none has, the node with the default name, if there is one."""
+        names = {gpu.node for gpu in self.pages("gpus", Gpus) if gpu.uuid in uuids}
+        wanted = sorted(names) or ([default_name] if default_name else [])
+        return [node for name in wanted for node in self.pages("nodes", Nodes, {"node": name})]
 
     def _local_token(self) -> str | None:
         parts = urlsplit(self.url)

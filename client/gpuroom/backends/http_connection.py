@@ -1,7 +1,7 @@
 """One keep-alive HTTP connection, on a socket and httptools' parser.
 
-`pick` runs before every job, and the agent stays in memory for months. http.client always imports `email` and `ssl`,
-which takes a tenth of `pick`'s time and 4 MiB. urllib3 and httpx are built on it or are larger.
+`pick` runs before every job. http.client always imports `email` and `ssl`, which took a tenth of its time, and urllib3
+and httpx are slower still to import.
 """
 
 import re

@@ -8,6 +8,7 @@ from gpuroom.backends.backend import JobRecord
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.diagnosis import diagnose
 from gpuroom_core.postmortem.outcome import has_died
+from gpuroom_core.text import some_of
 
 _NAMED_TASKS = 8
 
@@ -26,9 +27,8 @@ def choose_task(tasks: Sequence[JobRecord]) -> JobRecord:
 
 def describe_choice(record: JobRecord) -> str:
     others = record.other_aliases
-    more = f" and {len(others) - _NAMED_TASKS} more" if len(others) > _NAMED_TASKS else ""
     return (
-        f"This explains Slurm job {record.slurm_alias}. Also on record: {', '.join(others[:_NAMED_TASKS])}{more}. "
+        f"This explains Slurm job {record.slurm_alias}. Also on record: {some_of(others, _NAMED_TASKS)}. "
         f"To see one of those, give its id, such as `gpuroom why {others[0]}`."
     )
 

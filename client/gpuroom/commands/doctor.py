@@ -105,9 +105,7 @@ def _server(config: ConfigFile, reading: Reading) -> Iterator[Check]:
         asked_at = time.time()
         server = client.call("GET", "server", api.Server)
         error_s = (asked_at + time.time()) / 2 - server.time.timestamp()
-        uuids = {gpu.device.uuid for gpu in reading.gpus}
-        names = {gpu.node for gpu in client.pages("gpus", api.Gpus) if gpu.uuid in uuids} or {node_name(config)}
-        nodes = [node for name in sorted(names) for node in client.pages("nodes", api.Nodes, {"node": name})]
+        nodes = client.nodes_with({gpu.device.uuid for gpu in reading.gpus}, node_name(config))
     except GpuroomError as error:
         if isinstance(error, Unreachable) and not config.url:
             yield "note", "server", "none is set up. `run`, `pick` and `status` work without; `gpuroom up` starts one."

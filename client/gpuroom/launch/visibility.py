@@ -3,12 +3,12 @@
 import os
 import re
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from gpuroom_agent.drivers.nvidia import errors
+from gpuroom_agent.drivers.nvidia.bare_scripts import bare_script_command
 from gpuroom_agent.drivers.nvidia.limits import SLOW_START_S, START_S
 from gpuroom_core.wire.faults import Fault
 
@@ -33,7 +33,7 @@ class VisibleGpuQuery:
 
     def __init__(self) -> None:
         self._child = subprocess.Popen(
-            [sys.executable, "-I", "-S", os.path.join(os.path.dirname(errors.__file__), "list_gpus.py")],
+            bare_script_command("list_gpus.py"),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -1,7 +1,7 @@
 """Compare what the running agent reports with what this command sees."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from gpuroom.backends.api_client import ApiClient
 from gpuroom.config.schema import ConfigFile
@@ -16,12 +16,8 @@ class AgentView:
 
     def __init__(self, config: ConfigFile, gpus: Sequence[Gpu]) -> None:
         self._client, self.node = ApiClient(config, timeout_s=5), None
-        uuids = {gpu.device.uuid for gpu in gpus}
         with contextlib.suppress(GpuroomError):
-            names = sorted({gpu.node for gpu in self._client.pages("gpus", api.Gpus) if gpu.uuid in uuids})
-            nodes: Iterator[api.NodeView] = (
-                node for name in names for node in self._client.pages("nodes", api.Nodes, {"node": name})
-            )
+            nodes = self._client.nodes_with({gpu.device.uuid for gpu in gpus})
             self.node = next((node for node in nodes if node.up), None)
 
     @property

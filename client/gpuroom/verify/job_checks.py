@@ -1,7 +1,5 @@
 """Run a small CUDA job whose memory is known, and check what gpuroom sees of it."""
 
-import os
-import sys
 from collections.abc import Iterator
 
 from gpuroom.launch.selection import Selection
@@ -9,7 +7,7 @@ from gpuroom.verify.agent_checks import AgentView, check_agents_job
 from gpuroom.verify.check import Check, Result, mib, ok_if, seconds
 from gpuroom.verify.child import Child
 from gpuroom.verify.recorder import Recorder
-from gpuroom_agent.drivers.nvidia import errors
+from gpuroom_agent.drivers.nvidia.bare_scripts import bare_script_command
 from gpuroom_agent.drivers.nvidia.limits import START_S
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_agent.processes.attribution import in_host_pid_namespace
@@ -42,8 +40,7 @@ class KnownJob:
         self._had_unlisted_job = bool(gpu and (gpu.unlisted_bytes or 0) > GIB)
         self._listed_pid: int | None = None
         self._changed_at = 0.0
-        script = os.path.join(os.path.dirname(errors.__file__), "cuda_job.py")
-        self._child = Child([sys.executable, "-I", "-S", script], selection.environment())
+        self._child = Child(bare_script_command("cuda_job.py"), selection.environment())
 
     def start(self) -> Iterator[Check]:
         """Nothing is allocated on a GPU that was not claimed, or on one that CUDA finds nearly full."""
@@ -89,11 +86,10 @@ class KnownJob:
 
     def work_and_rest(self) -> Check:
         """A job that is called idle while it works would get an `idle_holder` alert."""
-        began_at = self._recorder.now()
-        while (
-            working := self._state_since(began_at + 1)
-        ) != "busy" and self._recorder.now() < began_at + _SEEN_WITHIN_S:
+        began_at, working = self._recorder.now(), None
+        while working != "busy" and self._recorder.now() < began_at + _SEEN_WITHIN_S:
             self._ask("work", 0.25)
+            working = self._state_since(began_at + 1)
         rested_at = self._recorder.now()
         self._recorder.wait_until(lambda: self._state_since(rested_at) in ("idle", "unknown"), _STATE_WITHIN_S)
         resting = self._state_since(rested_at)
@@ -169,7 +165,8 @@ class KnownJob:
 
     def _is_alone(self) -> bool:
         """Whether every change of the GPU's memory must be the job's."""
-        others = [each for each in self._listed() if each is not self._process() and not each.mps_server]
+        own = self._process()
+        others = [each for each in self._listed() if each is not own and not each.mps_server]
         return not (others or self._is_unified or self._had_unlisted_job)
 
     def _settled_sizes(self) -> tuple[int | None, int]:
