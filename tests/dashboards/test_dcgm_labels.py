@@ -34,6 +34,14 @@ def test_a_gpu_has_one_series_which_names_a_pod_only_if_that_has_the_gpu_to_itse
     assert [(pod_labels(sample), sample.value) for sample in used(story)] == [(expected, 2000)]
 
 
+def test_the_hosts_mps_server_does_not_count_as_a_second_user_of_the_gpu(tell):
+    story = tell()
+    report = story.add("n", card(10000, in_pod(1), job(2, 30))).report(story.now)
+    next(each for each in report.reading.gpus[0].processes if each.identity.pid == 2).mps_server = True
+    assert story.post(report).status == 200
+    assert [pod_labels(sample) for sample in used(story)] == [("speech", "train-0", "main")]
+
+
 def test_no_pod_is_named_if_the_metrics_of_processes_are_turned_off(tell):
     story = tell(process_metrics_per_gpu=0)
     story.add("n", card(10000, in_pod(1)))

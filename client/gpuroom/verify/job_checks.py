@@ -114,7 +114,8 @@ class KnownJob:
 
         if self._recorder.wait_until(lambda: is_freed() and not self._process(), _SEEN_WITHIN_S):
             took = seconds(self._recorder.now() - ended_at)
-            return Check("ok", "exit", f"gpuroom saw the job end and its memory return within {took}.")
+            seen = "the job end and its memory return" if is_alone else "the job end"
+            return Check("ok", "exit", f"gpuroom saw {seen} within {took}.")
         left = "was still listed" if self._process() else "had ended, but the GPU still used its memory"
         is_normal = not self._process() and (self._keeps_pages or not is_alone)
         return Check("note" if is_normal else "FAIL", "exit", f"after {_SEEN_WITHIN_S} s, the job {left}.")

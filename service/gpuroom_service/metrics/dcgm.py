@@ -40,7 +40,7 @@ def _pod_labels(node: Node, gpu: Gpu) -> dict[str, str | None]:
     if gpu.device.partitioned:  # The driver may list the processes only on the MIG instances.
         parts = [each for each in node.state.reading.gpus if each.device.index == gpu.device.index]
     processes = (process for part in parts for process in part.processes or ())
-    jobs = [process.identity for process in processes if process.identity.pod or not process.graphics_only]
+    jobs = [process.identity for process in processes if process.identity.pod or process.is_job]
     if len({(job.namespace, job.pod) for job in jobs}) != 1:
         return {}
     container = jobs[0].pod_container if len({job.pod_container for job in jobs}) == 1 else None
