@@ -15,6 +15,7 @@ from gpuroom_core.tracking.events import (
     DriverReleased,
     DriverStarting,
     Event,
+    JobList,
     MemorySample,
     NewProcessFault,
     ProcessList,
@@ -24,7 +25,7 @@ from gpuroom_core.tracking.events import (
 )
 from gpuroom_core.tracking.tracker import Tracker
 from gpuroom_core.wire.faults import Fault, code_of, no_readings_yet, sentence_of
-from gpuroom_core.wire.report import REPORT_EVERY_S, Ending, Envelope, Reading
+from gpuroom_core.wire.report import REPORT_EVERY_S, Ending, Envelope, JobOnNode, Reading
 
 # An important change is reported quickly, but a job that grows while it starts must not send ten reports a second.
 _URGENT_EVERY_S = 0.4
@@ -38,6 +39,7 @@ class Observation(Struct):
     reading: Reading
     envelopes: list[Envelope]
     endings: list[Ending]
+    jobs: list[JobOnNode] = []
 
 
 class Monitor:
@@ -125,8 +127,10 @@ class Monitor:
             driver_gap_codes=[each.code for each in missing],
             sample_every_s=self._health.sample_every_s,
             agent_version=__version__,
+            exporter=self._health.exporter,
         )
-        return Observation(now, reading, *self.tracker.take_history())
+        envelopes, endings = self.tracker.take_history()
+        return Observation(now, reading, envelopes, endings, self.tracker.jobs.count(now, reading, endings))
 
     def close(self) -> None:
         self.source.close()
@@ -138,6 +142,8 @@ class Monitor:
                 self.tracks[event.position].observe_processes(event.at, event.used_bytes, event.processes)
             case VitalsSample():
                 self.tracks[event.position].observe_vitals(event.at, event.vitals)
+            case JobList():
+                tracker.report_due |= tracker.jobs.observe(event.jobs)
             case XidEvent():
                 self.tracks[event.position].observe_xid(event.at, event.code)
             case DeviceList():

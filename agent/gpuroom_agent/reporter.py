@@ -27,4 +27,5 @@ class Reporter:
             envelopes=observation.envelopes,
             endings=observation.endings,
             usage=self._usage.take(observation.at, urgent=last or bool(observation.endings)),
+            jobs=observation.jobs,
         )

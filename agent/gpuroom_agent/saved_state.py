@@ -60,6 +60,7 @@ def load_state(path: Path, node: str) -> SavedState:
     if saved.boot == state.boot:
         return saved
     # The reboot ended every job. Keep their recordings, because a crash may have caused the reboot.
+    state.tracker.jobs.unsent = saved.tracker.jobs.end_all()
     for track in saved.tracker.gpus.values():
         track.end_all(max((process.seen_at for process in track.processes.values()), default=0.0))
         state.tracker.endings += track.endings

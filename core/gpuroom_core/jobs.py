@@ -1,12 +1,19 @@
 """Decide which processes belong to one job."""
 
 from gpuroom_core.wire.api import ProcessView
-from gpuroom_core.wire.report import Identity
+from gpuroom_core.wire.report import Identity, ScheduledJob
 
 
 def job_key(process: Identity | ProcessView) -> str:
     """Equal for the processes of one job: those with the same claim, Slurm job or pod, or else the same PID."""
     return process.claim_id or process.slurm_job or process.pod or f"pid {process.pid}"
+
+
+def scheduled_job(process: Identity) -> ScheduledJob | None:
+    if not (process.slurm_job or process.pod):
+        return None
+    slurm = process.slurm_job, process.slurm_alias, process.slurm_account
+    return ScheduledJob(*slurm, process.namespace, process.pod, process.certain_user)
 
 
 def is_part_of_slurm_job(alias: str | None, wanted: str) -> bool:

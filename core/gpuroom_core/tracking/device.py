@@ -33,6 +33,7 @@ _UNSEEN_SPIKE_BYTES = 32 * MIB
 # A process's memory is freed a little after it leaves the list.
 _TEARDOWN_S = 3.0
 _MAX_NEIGHBOURS = 16
+_MAX_UTILIZATIONS = 16  # A report covers one or two. The limit is for users of the tracker that take no envelopes.
 
 
 def _share_spike(
@@ -85,6 +86,7 @@ class DeviceTrack(Struct):
     report_due: bool = field(default=False, name="news")
     fault_code: str | None = None
     departed: list[tuple[float, ProcessTrack]] = []  # the largest processes that ended in the last minute, and when
+    utilization_ratios: list[float] = []  # since the last envelopes were taken
 
     def observe_memory(self, at: float, used_bytes: int) -> None:
         if self.fault is not None or self.memory.used_bytes is None:
@@ -132,6 +134,8 @@ class DeviceTrack(Struct):
     def observe_vitals(self, at: float, vitals: Vitals) -> None:
         before = self._health_fault()
         self.vitals = vitals
+        if vitals.utilization_ratio is not None:
+            self.utilization_ratios = [*self.utilization_ratios[1 - _MAX_UTILIZATIONS :], vitals.utilization_ratio]
         if vitals.needs_recovery is False and self.xids and at - self.xids[-1][0] > MINUTE_S:
             self.fatal_xid = None
         self.report_due |= before != self._health_fault()
@@ -151,7 +155,12 @@ class DeviceTrack(Struct):
         highs = self.unlisted.recent.highs
         possible_bytes = sum(track.peak_bytes or 0 for track in self.processes.values()) + (highs[0][1] if highs else 0)
         possible_bytes = max(possible_bytes, self.memory.used_bytes or 0)
-        return self.memory.take_envelopes(self.device.uuid, self.device.usable_bytes or 1, possible_bytes)
+        envelopes = self.memory.take_envelopes(self.device.uuid, self.device.usable_bytes or 1, possible_bytes)
+        ratios, self.utilization_ratios = self.utilization_ratios, []
+        ratio = sum(ratios) / len(ratios) if ratios else self.vitals and self.vitals.utilization_ratio
+        for envelope in envelopes if ratio is not None else ():
+            envelope.utilization_percent = round(100 * (ratio or 0))
+        return envelopes
 
     def end_all(self, at: float) -> None:
         self._end(at, list(self.processes), 0)

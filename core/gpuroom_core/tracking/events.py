@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gpuroom_core.wire.faults import Fault, MissingReading
-from gpuroom_core.wire.report import Device, Identity, Vitals
+from gpuroom_core.wire.report import Device, Identity, JobExit, ScheduledJob, Vitals
 
 
 class ProcessSample(Struct):
@@ -16,6 +16,16 @@ class ProcessSample(Struct):
     graphics_only: bool = False
     age_s: float | None = None  # used only for a process that started before the tracker did
     mps_server: bool = False
+
+
+class JobSample(Struct):
+    """A job and the GPUs of this node that a scheduler has given to it."""
+
+    job: ScheduledJob
+    uuids: list[str]
+    started_at: float | None = None
+    ended_at: float | None = None
+    exit: JobExit | None = None  # only with `ended_at`
 
 
 class EventBase(Struct, tag=True, array_like=True, gc=False):
@@ -49,6 +59,12 @@ class VitalsSample(EventBase):
     at: float
     position: int
     vitals: Vitals
+
+
+class JobList(EventBase):
+    """All jobs that have a GPU of this node. A job that is no longer listed, and has no process, has ended."""
+
+    jobs: list[JobSample]
 
 
 class XidEvent(EventBase):
@@ -91,6 +107,7 @@ class SamplerHealth(EventBase):
 
     sample_every_s: float | None
     missing_readings: list[MissingReading] = []
+    exporter: str | None = None  # such as "dcgm-exporter", if the readings come from one
 
 
 Event = (
@@ -98,6 +115,7 @@ Event = (
     | MemorySample
     | ProcessList
     | VitalsSample
+    | JobList
     | XidEvent
     | DeviceUnreadable
     | DriverFault

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from gpuroom_core.tracking.device import DeviceTrack
+from gpuroom_core.tracking.jobs import JobTracker
 from gpuroom_core.units import DAY_S
 from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import MAX_ENDINGS, MAX_GPUS, Device, Ending, Envelope, Gpu
@@ -17,6 +18,7 @@ class Tracker(Struct):
     gpus: dict[str, DeviceTrack] = {}
     endings: list[Ending] = []
     report_due: bool = field(default=False, name="news")
+    jobs: JobTracker = field(default_factory=JobTracker)
 
     def observe_devices(self, at: float, devices: Sequence[Device]) -> list[DeviceTrack]:
         """Take the driver's full list, and return a track for each entry. Tracks follow the UUID, not the index."""

@@ -21,7 +21,7 @@ class UsageMeter(Struct):
         for gpu in self.previous if 0 < elapsed_s <= 2 * MINUTE_S else ():
             jobs = [] if gpu.device.partitioned else [job for job in gpu.processes or () if job.is_job]
             held_bytes = sum(job.used_bytes or 0 for job in jobs)
-            gpu_s = elapsed_s * _share_of_gpu(gpu.device, self.previous)
+            gpu_s = elapsed_s * share_of_gpu(gpu.device, self.previous)
             for job in jobs:
                 user, byte_s = job.identity.user, (job.used_bytes or 0) * elapsed_s
                 line = self.lines.get((hour, user)) or self.lines.setdefault((hour, user), UsageHour(hour, user))
@@ -42,7 +42,8 @@ class UsageMeter(Struct):
         return lines[:MAX_USAGE_LINES]
 
 
-def _share_of_gpu(device: Device, gpus: list[Gpu]) -> float:
+def share_of_gpu(device: Device, gpus: list[Gpu]) -> float:
+    """A MIG instance counts as a part of a GPU, by its memory."""
     if device.mig_index is not None and device.total_bytes:
         for gpu in gpus:
             if gpu.device.partitioned and gpu.device.index == device.index and gpu.device.total_bytes:

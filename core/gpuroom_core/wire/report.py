@@ -33,6 +33,8 @@ MAX_TEXT_CHARS = 1024
 MAX_POINTS = 1024
 MAX_GAPS = 16
 MAX_OVERRUNS = 4
+MAX_JOBS = 1024
+MAX_JOB_HOURS = 4
 
 Bytes = Annotated[int, Meta(ge=0, le=MAX_BYTES)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
@@ -117,6 +119,7 @@ class Identity(Record):
     user_is_uncertain: bool = False  # `user` is only the host's name for a uid that a container may have chosen
     pod_container: Name | None = None  # the container's name in its pod
     slurm_alias: Name | None = None  # `36_2` for a task of an array, `36+1` for a component of a heterogeneous job
+    slurm_account: Name | None = None
 
     @property
     def certain_user(self) -> str | None:
@@ -157,6 +160,39 @@ class Xid(Record):
     ago_s: Seconds
 
 
+class ScheduledJob(Record):
+    """A Slurm job or a pod."""
+
+    slurm_job: Name | None = None
+    slurm_alias: Name | None = None
+    account: Name | None = None
+    namespace: Name | None = None
+    pod: Name | None = None
+    user: Name | None = None  # never a guess
+    name: Name | None = None  # Slurm's --job-name
+
+    @property
+    def key(self) -> str:
+        return self.slurm_job or f"{self.namespace or ''}/{self.pod}"
+
+    @property
+    def id(self) -> str:
+        """As `gpuroom job` takes it."""
+        return self.slurm_alias or self.key.removeprefix("/")
+
+    @property
+    def title(self) -> str:
+        return f"Slurm job {self.id}" if self.slurm_job else f"pod {self.id}"
+
+
+class Allocation(Record):
+    """A GPU that a scheduler has given to a job."""
+
+    job: ScheduledJob
+    idle_s: Seconds = 0.0  # how long the job has been seen to do no work on it, since it last did
+    opened: bool = False  # the job has held memory on it at some time
+
+
 class Gpu(Record):
     device: Device
     fault: Text | None = None  # why it is unhealthy
@@ -174,6 +210,7 @@ class Gpu(Record):
     processes: Annotated[list[Process], Meta(max_length=MAX_PROCESSES_PER_GPU)] | None = None
     xids: Annotated[tuple[Xid, ...], Meta(max_length=32)] = ()
     fault_code: Name | None = None  # the agent of 512f7a3 sends no codes
+    allocations: Annotated[tuple[Allocation, ...], Meta(max_length=MAX_JOBS)] = ()
 
 
 class Reading(Record):
@@ -191,6 +228,7 @@ class Reading(Record):
     driver_fault_code: Name | None = None
     driver_gap_codes: Annotated[list[Name], Meta(max_length=32)] = []  # one for each gap
     hides_commands: bool = False
+    exporter: Name | None = None  # such as "dcgm-exporter", if the readings come from one and not from the driver
 
 
 class Envelope(Record):
@@ -203,6 +241,7 @@ class Envelope(Record):
     start: Annotated[int, Meta(ge=0, le=10**10)]
     min_bytes: Annotated[list[Bytes], Meta(max_length=MAX_ENVELOPE_S)]
     max_bytes: Annotated[list[Bytes], Meta(max_length=MAX_ENVELOPE_S)]
+    utilization_percent: Annotated[int, Meta(ge=0, le=100)] | None = None  # the mean over all of these seconds
 
     def __post_init__(self) -> None:
         if len(self.min_bytes) != len(self.max_bytes):
@@ -278,6 +317,59 @@ class UsageHour(Record):
     busy_byte_s: Amount = 0.0  # held, minus idle, minus the time when the activity was unknown
 
 
+class JobGpu(Record):
+    """What a job has done with one GPU. Time without readings adds to none of the totals."""
+
+    device: Device
+    given: bool = False  # the scheduler is known to have given it; otherwise only the job's processes were seen
+    opened: bool = False
+    shared: bool = False  # another job used it at the same time, so its utilisation is not this job's alone
+    peak_bytes: Bytes | None = None
+    seen_s: Amount = 0.0  # with a memory reading
+    used_s: Amount = 0.0
+    idle_s: Amount = 0.0
+    measured_s: Amount = 0.0  # with a known utilisation
+    busy_s: Amount = 0.0  # the sum of utilisation times time
+
+
+class JobHour(Record):
+    """A job's running totals on one node for one hour. In seconds of a GPU, a MIG instance counts by its size."""
+
+    hour: Annotated[int, Meta(ge=0, le=10**10)]
+    allocated_s: Amount = 0.0
+    used_s: Amount = 0.0
+    idle_s: Amount = 0.0
+    measured_s: Amount = 0.0
+    busy_s: Amount = 0.0
+    # These four are as in UsageHour.
+    gpu_s: Amount = 0.0
+    held_byte_s: Amount = 0.0
+    idle_byte_s: Amount = 0.0
+    busy_byte_s: Amount = 0.0
+
+
+class JobExit(Record):
+    """How a job ended, from Slurm's epilog."""
+
+    exit_status: Small | None = None
+    signal: Small | None = None
+    reason: Name | None = None  # Slurm's word, such as `TimeLimit`
+
+
+class JobOnNode(Record):
+    """A job's totals on one node. One with a later `seen_at` replaces the others, so it is safe to send it twice."""
+
+    id: Name
+    job: ScheduledJob
+    started_at: Epoch
+    seen_at: Epoch
+    gpus: Annotated[list[JobGpu], Meta(max_length=MAX_GPUS)] = []
+    hours: Annotated[list[JobHour], Meta(max_length=MAX_JOB_HOURS)] = []  # the latest ones
+    ended: bool = False
+    exit: JobExit | None = None
+    exporter: Name | None = None  # as in Reading
+
+
 class Report(Record):
     node: Name
     agent: Name  # constant across restarts within one boot; distinguishes a restart from a name conflict
@@ -291,6 +383,7 @@ class Report(Record):
     endings: Annotated[list[Ending], Meta(max_length=MAX_ENDINGS)] = []
     usage: Annotated[list[UsageHour], Meta(max_length=MAX_USAGE_LINES)] = []
     ledger: Ledger | None = None  # only with a reading; the agent of 512f7a3 sends none
+    jobs: Annotated[list[JobOnNode], Meta(max_length=MAX_JOBS)] = []
 
 
 class Batch(Struct):

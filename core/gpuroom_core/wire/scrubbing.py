@@ -22,6 +22,10 @@ def without_commands(report: Report) -> Report:
     for gpu in copy.reading.gpus if copy.reading else ():
         for process in gpu.processes or ():
             _drop_command(process.identity)
+        for allocation in gpu.allocations:
+            allocation.job.name = None
+    for record in copy.jobs:
+        record.job.name = None
     for ending in copy.endings:
         drop_commands(ending)
     return copy
