@@ -11,7 +11,7 @@ from gpuroom_agent.processes.owner import Owner, find_owner
 from gpuroom_agent.processes.pods import PodNames, name_pod
 from gpuroom_agent.processes.proc_files import read_ancestors, read_cgroup, try_read
 from gpuroom_agent.processes.redaction import redact_command
-from gpuroom_agent.processes.slurm import slurm_ids
+from gpuroom_agent.processes.slurm import ACCOUNT_VARIABLE, slurm_ids
 from gpuroom_agent.processes.stderr_file import find_stderr_file
 from gpuroom_core.placement.claims import CLAIM_VARIABLE
 from gpuroom_core.text import printable
@@ -48,17 +48,18 @@ def describe(earlier: Description, pod_logs: Path) -> Description:
         return earlier
     identity = Identity(
         pid,
-        user=_name(owner.user),
+        user=as_name(owner.user),
         user_is_uncertain=owner.is_uncertain,
-        name=_name(name and redact_command([name])),
+        name=as_name(name and redact_command([name])),
         command=redact_command(arguments) if arguments else None,
         container=cgroup.container,
-        namespace=_name(pod.namespace),
-        pod=_name(pod.pod),
-        pod_container=_name(pod.container),
-        slurm_job=_name(slurm.job),
+        namespace=as_name(pod.namespace),
+        pod=as_name(pod.pod),
+        pod_container=as_name(pod.container),
+        slurm_job=as_name(slurm.job),
         slurm_alias=slurm.alias,
-        claim_id=_name(claim_id),
+        slurm_account=as_name(slurm.job and variables.get(ACCOUNT_VARIABLE)),
+        claim_id=as_name(claim_id),
         ancestors=tuple(ancestor for ancestor in ancestors if ancestor > 1),
         local_rank=int(rank) if re.fullmatch("[0-9]{1,6}", rank) else None,
         error_file=error_file,
@@ -74,5 +75,5 @@ def _without_padding(arguments: list[str]) -> list[str]:
     return arguments[:end] if end <= 1 or len(arguments) - end > 2 else arguments
 
 
-def _name(text: str | None) -> str | None:
+def as_name(text: str | None) -> str | None:
     return printable(text, MAX_NAME_CHARS) if text else None

@@ -18,18 +18,18 @@ def read_job_variables(pid: int, ancestors: Sequence[int], known: Mapping[str, s
     taken from the previous read, or else from the ancestors, up to the first one whose environment is whole.
     """
     text = read_text(pid, "environ")
-    variables = {**known, **_kept_variables(text)}
+    variables = {**known, **kept_variables(text)}
     for ancestor in ancestors:
         if not _is_overwritten(text):
             break
         text = read_text(ancestor, "environ")
-        variables = _kept_variables(text) | variables
+        variables = kept_variables(text) | variables
     return variables
 
 
-def _kept_variables(text: str) -> dict[str, str]:
+def kept_variables(text: str, prefixes: tuple[str, ...] = _KEPT_PREFIXES) -> dict[str, str]:
     # If a name occurs twice, a program gets the first value.
-    entries = (entry.partition("=") for entry in reversed(text.split("\0")) if entry.startswith(_KEPT_PREFIXES))
+    entries = (entry.partition("=") for entry in reversed(text.split("\0")) if entry.startswith(prefixes))
     return {name: value for name, _, value in entries}
 
 

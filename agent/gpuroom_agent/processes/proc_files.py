@@ -20,6 +20,7 @@ _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 class ProcessStat(NamedTuple):
     parent_pid: int
     started_s: float  # since boot
+    name: str
 
 
 def try_read(read: Callable[[], T]) -> T | None:
@@ -39,8 +40,9 @@ def read_text(pid: int, name: str) -> str:
 
 def read_stat(pid: int) -> ProcessStat | None:
     # The process's name comes before these fields, and can hold spaces and brackets.
-    fields = read_text(pid, "stat").rpartition(")")[2].split()
-    return ProcessStat(int(fields[1]), int(fields[19]) / _TICKS_PER_S) if len(fields) > 19 else None
+    start, _, rest = read_text(pid, "stat").rpartition(")")
+    fields, name = rest.split(), start.partition("(")[2]
+    return ProcessStat(int(fields[1]), int(fields[19]) / _TICKS_PER_S, name) if len(fields) > 19 else None
 
 
 def read_cgroup(pid: int) -> CgroupInfo:

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 _COMPONENT_PREFIX = "SLURM_JOB_ID_HET_GROUP_"
-SLURM_PREFIXES = ("SLURM_JOB_ID=", "SLURM_ARRAY_JOB_ID=", "SLURM_ARRAY_TASK_ID=", _COMPONENT_PREFIX)
+ACCOUNT_VARIABLE = "SLURM_JOB_ACCOUNT"
+SLURM_PREFIXES = (
+    "SLURM_JOB_ID=",
+    f"{ACCOUNT_VARIABLE}=",
+    "SLURM_ARRAY_JOB_ID=",
+    "SLURM_ARRAY_TASK_ID=",
+    _COMPONENT_PREFIX,
+)
 _ALIAS = re.compile("[0-9]{1,20}[_+][0-9]{1,20}")
 
 

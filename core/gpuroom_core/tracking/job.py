@@ -1,6 +1,7 @@
 """Add up what one Slurm job or pod does with its GPUs on one node."""
 
 import hashlib
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -42,7 +43,6 @@ class _Use(NamedTuple):
     peak_bytes: int | None
     works: bool | None
     utilization_ratio: float | None
-    memory_share: float  # of the memory that all jobs hold there
 
 
 class JobTrack(Struct):
@@ -53,31 +53,32 @@ class JobTrack(Struct):
 
     @staticmethod
     def start(sample: JobSample, now: float) -> "JobTrack":
-        started_at = min(now, now if sample.started_at is None else sample.started_at)
+        now = min(now, sample.ended_at or now)
+        started_at = min(now, sample.started_at or now)
         digest = hashlib.blake2b(f"{sample.job.key}/{now}".encode(), digest_size=8).hexdigest()
         # A job that began long before it was first seen is counted from now, like the usage of processes.
         return JobTrack(JobOnNode(digest, sample.job, started_at, started_at if now - started_at < MINUTE_S else now))
 
-    def count(self, sample: JobSample, now: float, reading: Reading, max_step_s: float) -> None:
-        record, at = self.record, now if sample.ended_at is None else min(now, sample.ended_at)
+    def count(
+        self, sample: JobSample, now: float, reading: Reading, max_step_s: float, sharers: Mapping[str, int]
+    ) -> None:
+        """`sharers` is the number of jobs that have each GPU. They split its time evenly, so that hours add up."""
+        record, at = self.record, min(now, sample.ended_at or now)
         known = {name: value for name, value in structs.asdict(sample.job).items() if value is not None}
         record.job, record.exporter = structs.replace(record.job, **known), reading.exporter
         record.started_at = min(record.started_at, sample.started_at or now)
         step_s, hour = max(0.0, at - record.seen_at), self._hour(at)
-        seen_s = step_s if step_s <= max_step_s and sample.ended_at is None else 0.0
+        seen_s = step_s if step_s <= max_step_s else 0.0
         for gpu in reading.gpus:
-            given, own = gpu.device.uuid in sample.uuids, self._own_processes(gpu, sample)
-            if gpu.device.partitioned or not (given or own) or (totals := self._totals(gpu)) is None:
+            if not has_gpu(sample, gpu) or (totals := self._totals(gpu)) is None:
                 continue
-            totals.given |= given
-            share = share_of_gpu(gpu.device, reading.gpus)
-            use = None if gpu.used_bytes is None else _measure(gpu, own, at - record.started_at)
-            # Jobs that share a GPU split its time by the memory that they hold, so that hours add up.
-            if use and use.memory_share < 1:
-                totals.shared, share = True, share * use.memory_share
+            own, jobs = _own_processes(sample, gpu), sharers[gpu.device.uuid]
+            totals.given |= gpu.device.uuid in sample.uuids
+            totals.shared |= jobs > 1 or len(own) < sum(process.is_job for process in gpu.processes or ())
+            share = share_of_gpu(gpu.device, reading.gpus) / jobs
             self._count_allocated(at, step_s, share)
-            if use:
-                self._count_use(totals, hour, use, seen_s, share)
+            if gpu.used_bytes is not None and sample.ended_at is None:
+                self._count_use(totals, hour, _measure(gpu, own, at - record.started_at, jobs), seen_s, share)
         record.seen_at = max(record.seen_at, at)
 
     def observe_ending(self, ending: Ending) -> None:
@@ -109,16 +110,8 @@ class JobTrack(Struct):
         record.hours = record.hours[-1:]
         return structs.replace(record, gpus=gpus, hours=hours)
 
-    def end(self, at: float, max_step_s: float, exit: JobExit | None = None) -> JobOnNode:
-        """After an outage, the job ended at some time after it was last seen."""
-        seen_at = at if 0 < at - self.record.seen_at <= max_step_s else self.record.seen_at
-        return structs.replace(self.record, seen_at=seen_at, ended=True, exit=exit)
-
-    def _own_processes(self, gpu: Gpu, sample: JobSample) -> list[Process]:
-        """On a GPU that the job was given, a process of no job counts too: it can be the job's container or login."""
-        keys = {self.record.job.key, None} if gpu.device.uuid in sample.uuids else {self.record.job.key}
-        jobs = ((process, scheduled_job(process.identity)) for process in gpu.processes or () if process.is_job)
-        return [process for process, job in jobs if (job and job.key) in keys]
+    def end(self, exit: JobExit | None = None) -> JobOnNode:
+        return structs.replace(self.record, ended=True, exit=exit)
 
     def _totals(self, gpu: Gpu) -> JobGpu | None:
         found = next((each for each in self.record.gpus if each.device.uuid == gpu.device.uuid), None)
@@ -167,31 +160,37 @@ class JobTrack(Struct):
             hour.idle_byte_s += byte_s
 
 
-def _measure(gpu: Gpu, own: list[Process], age_s: float) -> _Use:
-    jobs = [process for process in gpu.processes or () if process.is_job]
+def has_gpu(sample: JobSample, gpu: Gpu) -> bool:
+    # A MIG parent lists its instances' processes again.
+    return not gpu.device.partitioned and (gpu.device.uuid in sample.uuids or bool(_own_processes(sample, gpu)))
+
+
+def _own_processes(sample: JobSample, gpu: Gpu) -> list[Process]:
+    """On a GPU that the job was given, a process of no job counts too: it can be the job's container or login."""
+    keys = {sample.job.key, None} if gpu.device.uuid in sample.uuids else {sample.job.key}
+    jobs = ((process, scheduled_job(process.identity)) for process in gpu.processes or () if process.is_job)
+    return [process for process, job in jobs if (job and job.key) in keys]
+
+
+def _measure(gpu: Gpu, own: list[Process], age_s: float, sharers: int) -> _Use:
     ratio = gpu.vitals.utilization_ratio if gpu.vitals else None
-    alone = len(own) == len(jobs)
-    if own:
-        sizes = [process.used_bytes for process in own if process.used_bytes is not None]
-        all_bytes = sum(process.used_bytes or 0 for process in jobs)
-        share = 1.0 if alone else sum(sizes) / all_bytes if all_bytes else len(own) / len(jobs)
-        idle_s = [process.idle_s for process in own if process.idle_s is not None]
-        works = None if ratio is None or (ratio and not alone) else bool(ratio)
-        if 0 in idle_s or (len(idle_s) == len(own) and not alone):
-            works = 0 in idle_s
-        ratio = 0.0 if works is False else ratio
-        if sizes or not alone:
-            # Each process may have had its peak at another time, so their sum is an upper bound.
-            peak_bytes = min(sum(process.peak_bytes or 0 for process in own), gpu.device.total_bytes or 2**62)
-            return _Use(True, sum(sizes) if sizes else None, peak_bytes or None, works, ratio, share)
-    else:
-        reserve_bytes = 0 if gpu.processes is not None else _RESERVE_RATIO * (gpu.device.total_bytes or 0)
-        if not (alone and (ratio or (gpu.unlisted_bytes or 0) > max(NO_JOB_BYTES, reserve_bytes))):
-            return _Use(False, 0, 0, False, 0.0, 1.0)
-        works = None if ratio is None else bool(ratio)
-    # The driver gives no size for the job's processes, so the GPU's own figures are used. In the job's first minute,
-    # the GPU's recent peak can be that of the job before it.
-    return _Use(True, gpu.used_bytes, gpu.peak_bytes if age_s > PEAK_WINDOW_S else gpu.used_bytes, works, ratio, 1.0)
+    alone = len(own) == sum(process.is_job for process in gpu.processes or ())
+    reserve_bytes = 0 if gpu.processes is not None else _RESERVE_RATIO * (gpu.device.total_bytes or 0)
+    if not (own or (alone and (ratio or (gpu.unlisted_bytes or 0) > max(NO_JOB_BYTES, reserve_bytes)))):
+        return _Use(False, 0, 0, False, 0.0)
+    works = None if ratio is None or (ratio and not alone) else bool(ratio)
+    idle_s = [process.idle_s for process in own if process.idle_s is not None]
+    if 0 in idle_s or (len(idle_s) == len(own) and not alone):
+        works = 0 in idle_s
+    ratio = 0.0 if works is False else ratio
+    if sizes := [process.used_bytes for process in own if process.used_bytes is not None]:
+        # Each process may have had its peak at another time, so their sum is an upper bound.
+        peak_bytes = sum(process.peak_bytes or 0 for process in own)
+        return _Use(True, sum(sizes), min(peak_bytes, gpu.device.total_bytes or peak_bytes), works, ratio)
+    if sharers > 1 or not alone:
+        return _Use(True, None, None, works, ratio)
+    # The GPU's own figures are the job's. But in the job's first minute, the recent peak can be an earlier job's.
+    return _Use(True, gpu.used_bytes, gpu.peak_bytes if age_s > PEAK_WINDOW_S else gpu.used_bytes, works, ratio)
 
 
 def _highest(one: int | None, other: int | None) -> int | None:

@@ -1,12 +1,13 @@
 """Follow the Slurm jobs and pods of a node from their start to their end, also those that never open a GPU."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
 from gpuroom_core.jobs import scheduled_job
 from gpuroom_core.tracking.events import JobSample
-from gpuroom_core.tracking.job import JobTrack
+from gpuroom_core.tracking.job import JobTrack, has_gpu
 from gpuroom_core.units import MINUTE_S
 from gpuroom_core.wire.report import MAX_JOBS, Ending, Gpu, JobOnNode, Reading
 
@@ -37,12 +38,13 @@ class JobTracker(Struct):
                 track.observe_ending(ending)
         for key in [key for key, track in self.tracks.items() if key not in samples]:
             if not self.tracks[key].may_be_hidden(reading.gpus):
-                self.unsent.append(self.tracks.pop(key).end(now, max_step_s))
+                self.unsent.append(self.tracks.pop(key).end())
+        sharers = Counter(gpu.device.uuid for gpu in reading.gpus for each in samples.values() if has_gpu(each, gpu))
         for key, sample in samples.items():
             track = self.tracks.get(key) or self.tracks.setdefault(key, JobTrack.start(sample, now))
-            track.count(sample, now, reading, max_step_s)
+            track.count(sample, now, reading, max_step_s, sharers)
             if sample.ended_at is not None:
-                self.unsent.append(self.tracks.pop(key).end(sample.ended_at, max_step_s, sample.exit))
+                self.unsent.append(self.tracks.pop(key).end(sample.exit))
             elif track.is_due(now):
                 self.unsent.append(track.take(now))
         for gpu in reading.gpus:
@@ -52,7 +54,7 @@ class JobTracker(Struct):
 
     def end_all(self) -> list[JobOnNode]:
         """The node has restarted, so each job ended at some time after it was last seen."""
-        return self.unsent + [track.end(track.record.seen_at, 0) for track in self.tracks.values()]
+        return self.unsent + [track.end() for track in self.tracks.values()]
 
     def _with_unlisted_jobs(self, gpus: list[Gpu]) -> dict[str, JobSample]:
         """Add the jobs that are known only from their processes, and what only a process says about a job."""

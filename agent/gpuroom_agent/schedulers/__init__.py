@@ -1,0 +1,1 @@
+"""Find out which GPUs Slurm or Kubernetes has given to which job, without asking a controller or an API server."""
