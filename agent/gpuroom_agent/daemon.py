@@ -19,6 +19,7 @@ from gpuroom_agent.processes.oom_check import OomCheck
 from gpuroom_agent.report_sender import ReportSender
 from gpuroom_agent.reporter import Reporter
 from gpuroom_agent.saved_state import load_state, save_state
+from gpuroom_agent.schedulers.job_finder import JobFinder
 from gpuroom_agent.sources.nvml import NvmlSource
 from gpuroom_agent.sources.source import Source
 from gpuroom_agent.spool import DEFAULT_LIMIT_BYTES, Spool
@@ -58,6 +59,7 @@ class Agent:
         self._lock = _lock_folder(folder, settings.node)
         self._state_path = folder / "state.msgpack"
         self._state = state = load_state(self._state_path, settings.node)
+        self._job_finder = None if source else JobFinder()
         source = source or NvmlSource(settings.node, state.boot_epoch_s, is_released=self._must_release_driver)
         self._monitor = Monitor(source, state.tracker)
         self._reporter = Reporter(settings.node, state.agent)
@@ -76,6 +78,8 @@ class Agent:
         try:
             for observation in self._monitor.observations(stop, _POLL_S, self._ledger.has_changed):
                 self._report(observation)
+                if self._job_finder:
+                    self._monitor.apply(self._job_finder.poll(observation.at, observation.reading.gpus))
             if self._monitor.ready:
                 self._report(self._monitor.take(), last=True)
         finally:

@@ -1,5 +1,7 @@
 """Decide which processes belong to one job."""
 
+from msgspec import structs
+
 from gpuroom_core.wire.api import ProcessView
 from gpuroom_core.wire.report import Identity, ScheduledJob
 
@@ -14,6 +16,13 @@ def scheduled_job(process: Identity) -> ScheduledJob | None:
         return None
     slurm = process.slurm_job, process.slurm_alias, process.slurm_account
     return ScheduledJob(*slurm, process.namespace, process.pod, process.certain_user)
+
+
+def completed_job(job: ScheduledJob, other: ScheduledJob) -> ScheduledJob:
+    """`job`, with whatever only `other` knows about it."""
+    if job == other:
+        return job
+    return structs.replace(other, **{name: value for name, value in structs.asdict(job).items() if value is not None})
 
 
 def is_part_of_slurm_job(alias: str | None, wanted: str) -> bool:

@@ -37,6 +37,8 @@ def process_view(
         pod=identity.pod,
         slurm_job=identity.slurm_job,
         slurm_alias=identity.slurm_alias,
+        account=identity.slurm_account,
+        local_rank=identity.local_rank,
         claim_id=claim_id or identity.claim_id,
         node=node,
         gpu=device.index,
@@ -113,7 +115,7 @@ def alert_id(node: str, alert: Alert) -> str:
 
 
 def alert_view(node: str, alert: Alert, *, simulated: bool, silenced: bool = False) -> AlertView:
-    finding = alert.finding
+    finding, job = alert.finding, alert.finding.job
     return AlertView(
         id=alert_id(node, alert),
         kind=finding.kind,
@@ -132,6 +134,9 @@ def alert_view(node: str, alert: Alert, *, simulated: bool, silenced: bool = Fal
         silenced=silenced,
         simulated=simulated,
         claim_ids=list(finding.claimed_bytes),
+        job=job.id if job else None,
+        account=job.account if job else None,
+        namespace=job.namespace if job else None,
     )
 
 

@@ -12,6 +12,7 @@ from gpuroom_core.alerts.finding import Finding
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.units import DAY_S, HOUR_S
 from gpuroom_core.wire.api import DEFAULT_PORT
+from gpuroom_core.wire.report import ScheduledJob
 from gpuroom_core.wire.values import Role, Severity, severity_rank
 
 Channel = Literal["webhook", "alertmanager", "apprise"]
@@ -30,6 +31,8 @@ class AlertRoute(Struct, frozen=True):
     to_owner: bool = False
     owner_pattern: str | None = None
     repeat_s: float = 4 * HOUR_S
+    accounts: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
@@ -40,12 +43,27 @@ class AlertRoute(Struct, frozen=True):
         return (
             severity_rank(finding.severity) >= severity_rank(self.min_severity)
             and (not self.kinds or finding.kind in self.kinds)
-            and (not self.nodes or any(fnmatchcase(node, pattern) for pattern in self.nodes))
+            and (not self.nodes or _matches(node, self.nodes))
             and (not self.users or any(map(self.takes_user, finding.users)))
+            and (not (self.accounts or self.namespaces) or any(map(self.takes_job, finding.jobs)))
         )
 
     def takes_user(self, user: str) -> bool:
-        return not self.users or any(fnmatchcase(user, pattern) for pattern in self.users)
+        return not self.users or _matches(user, self.users)
+
+    def takes_job(self, job: ScheduledJob) -> bool:
+        """A group can have both an account and a namespace, but a job has only one of them."""
+        return _matches(job.account, self.accounts) or _matches(job.namespace, self.namespaces)
+
+    def owners_of(self, finding: Finding) -> list[str]:
+        """The users whom a route to owners tells. A group's route does not tell their neighbours on the GPU."""
+        in_group = {job.user for job in finding.jobs if self.takes_job(job)}
+        is_for_all = not (self.accounts or self.namespaces)
+        return [user for user in finding.users if self.takes_user(user) and (is_for_all or user in in_group)]
+
+
+def _matches(name: str | None, patterns: tuple[str, ...]) -> bool:
+    return name is not None and any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 class Retention(Struct, frozen=True):

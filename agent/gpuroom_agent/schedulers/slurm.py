@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 import psutil
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from gpuroom_agent.clock import uptime_s
 from gpuroom_agent.processes.accounts import user_name
@@ -15,6 +15,7 @@ from gpuroom_agent.processes.timed_reader import TimedReader
 from gpuroom_agent.schedulers.slurm_gpus import GpuNumbering, gpu_names
 from gpuroom_agent.schedulers.slurm_notes import SlurmNotes
 from gpuroom_agent.schedulers.slurm_variables import NODE_VARIABLE, PREFIXES, job_of
+from gpuroom_core.jobs import completed_job
 from gpuroom_core.tracking.events import JobSample
 from gpuroom_core.wire.report import Gpu, ScheduledJob
 
@@ -30,8 +31,7 @@ class _Job(Struct):
     pids: set[int] = set()
 
     def add(self, other: "_Job") -> None:
-        known = {name: value for name, value in structs.asdict(self.job).items() if value is not None}
-        self.job, self.started_s = structs.replace(other.job, **known), min(self.started_s, other.started_s)
+        self.job, self.started_s = completed_job(self.job, other.job), min(self.started_s, other.started_s)
         self.gpu_names |= other.gpu_names
         self.pids |= other.pids
 

@@ -53,6 +53,7 @@ class ThresholdKeys(Struct):
     idle_holder_after: str | None = None
     stray_context_size: str | None = None
     stray_context_after: str | None = None
+    idle_allocation_after: str | None = None
     node_down_after: str | None = None
     disabled: tuple[AnyKind, ...] | None = None
 
@@ -78,6 +79,8 @@ class RouteSection(Struct):
     to_owner: bool = False
     owner_pattern: str | None = None
     repeat: str | None = None
+    accounts: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
 
 
 class ConfigFile(Struct):

@@ -76,9 +76,8 @@ def _route(section: RouteSection, has_owners: bool) -> AlertRoute:
     if section.repeat is not None and (repeat_s := parse_key("routes.repeat", section.repeat, parse_duration_s)) < 1:
         raise GpuroomError('In the config, `repeat` must be at least "1s". For next to no reminders, write "1y".')
     filters = (section.min_severity, section.kinds, section.nodes, section.users)
-    return AlertRoute(
-        channel, getattr(section, channel), section.name, *filters, to_owner, section.owner_pattern, repeat_s
-    )
+    delivery, groups = (to_owner, section.owner_pattern, repeat_s), (section.accounts, section.namespaces)
+    return AlertRoute(channel, getattr(section, channel), section.name, *filters, *delivery, *groups)
 
 
 def _retention(section: RetentionSection) -> Retention:

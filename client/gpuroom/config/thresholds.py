@@ -41,6 +41,7 @@ _KEYS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "idle_holder_after": ("idle_holder_s", parse_duration_s),
     "stray_context_size": ("stray_context_bytes", parse_bytes),
     "stray_context_after": ("stray_context_s", parse_duration_s),
+    "idle_allocation_after": ("idle_allocation_s", parse_duration_s),
     "node_down_after": ("node_down_s", parse_duration_s),
     "disabled": ("disabled", tuple),
 }

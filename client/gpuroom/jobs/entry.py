@@ -17,6 +17,8 @@ from gpuroom_core.postmortem.retry import Room
 _CHECK_PEAK_S = 2.0
 # Each write waits for the disk, so a peak that creeps up is not written every time.
 _NOTABLE_RISE = 1.01
+# The use of the GPUs is saved less and less often, because a mean changes less as the job gets older.
+_USE_EVERY_S, _USE_AGE_RATIO = 10.0, 1.1
 
 
 class JobEntry:
@@ -54,8 +56,9 @@ class JobEntry:
             job.retry_room, job.size, job.has_limit = retry_room, attempt.request.size, attempt.has_limit
             job.probe_folder = os.fsencode(attempt.probe_folder) if attempt.probe_folder else None
             job.peak_bytes, job.cause, job.outcome, job.summary = None, None, "", ""
+            job.gpu_use = []
         ended = self._ended = threading.Event()
-        start_thread("job peak", lambda: self._follow_peak(attempt, ended))
+        start_thread("job peak", lambda: self._follow_use(attempt, ended))
         return True
 
     def listed(self) -> Listed:
@@ -69,6 +72,7 @@ class JobEntry:
         with self.changing() as job:
             note_end(job, ended.status, time.time(), end.case if end else None, end.cause if end else None)
             job.peak_bytes, job.probe_folder = end.peak_bytes if end else job.peak_bytes, None
+            job.gpu_use = end.gpu_use if end else job.gpu_use
             add_last_line(self._store, job)
             if ended.following:
                 wait_again(job, ended.following)
@@ -98,12 +102,14 @@ class JobEntry:
         if descriptor is not None:
             os.close(descriptor)
 
-    def _follow_peak(self, attempt: Attempt, ended: threading.Event) -> None:
-        written_bytes = 0
+    def _follow_use(self, attempt: Attempt, ended: threading.Event) -> None:
+        written_bytes, started_at, written_age_s = 0, time.monotonic(), 0.0
         while not ended.wait(_CHECK_PEAK_S):
-            if (peak_bytes := attempt.peak_bytes or 0) > written_bytes * _NOTABLE_RISE:
+            peak_bytes, age_s = attempt.peak_bytes or 0, time.monotonic() - started_at
+            if peak_bytes > written_bytes * _NOTABLE_RISE or age_s > written_age_s * _USE_AGE_RATIO + _USE_EVERY_S:
                 with contextlib.suppress(StoreError), self._store.transaction() as tables:
                     job = tables.job(self.job.number)
                     if job.state == "running" and job.run_id == attempt.run_id:
-                        job.peak_bytes = written_bytes = peak_bytes
+                        job.peak_bytes, job.gpu_use = attempt.peak_bytes, attempt.gpu_use
+                        written_bytes, written_age_s = peak_bytes, age_s
                         tables.save(job)

@@ -14,6 +14,7 @@ from gpuroom_agent.processes.redaction import redact_shell_line
 from gpuroom_core.command_lines import family_of
 from gpuroom_core.postmortem.retry import Room
 from gpuroom_core.units import Size
+from gpuroom_core.wire.report import JobGpu
 from gpuroom_core.wire.values import JobState
 
 ACTIVE_STATES = ("waiting", "running")
@@ -50,6 +51,7 @@ class ListedJob(Struct, omit_defaults=True):
     next_attempt: NextAttempt | None = None
     stop_as: JobState | None = None  # the user is stopping it, and it will end in this state
     rerun_as: int | None = None
+    gpu_use: list[JobGpu] = []
 
     @property
     def id(self) -> str:

@@ -30,12 +30,13 @@ from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_agent.processes.error_file import ErrorFile
 from gpuroom_agent.processes.slurm import slurm_ids
+from gpuroom_core.jobs import scheduled_job
 from gpuroom_core.placement.sizing import shows_need
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS
 from gpuroom_core.postmortem.outcome import state_after
 from gpuroom_core.wire import api
 from gpuroom_core.wire.probe import CapRecord, LoadedRecord, ProbeRecord
-from gpuroom_core.wire.report import Gpu, Process
+from gpuroom_core.wire.report import Gpu, JobGpu, Process
 from gpuroom_core.wire.scrubbing import outcome_without_job_text
 from gpuroom_core.wire.values import JobState
 
@@ -87,6 +88,10 @@ class Attempt:
     @property
     def peak_bytes(self) -> int | None:
         return self._monitor.peak_bytes if self._monitor else None
+
+    @property
+    def gpu_use(self) -> list[JobGpu]:
+        return self._monitor.use.totals() if self._monitor else []
 
     @property
     def has_limit(self) -> bool:
@@ -141,6 +146,7 @@ class Attempt:
         outcome.job = api.JobLabel(answer.node or "unknown", labels, state, cause, listed.id, listed.shown_command)
         if end:
             outcome.peak_bytes, outcome.facts = end.peak_bytes, end.case.facts
+            outcome.scheduled_job = scheduled_job(end.case.ending.process.identity) if end.case.ending else None
             outcome.out_of_memory = CAUSES[end.cause][0] in MEMORY_VERDICTS
         with harmless("releasing the claim"):
             self._release(outcome)

@@ -14,7 +14,7 @@ from gpuroom_core.postmortem.causes import Cause
 from gpuroom_core.postmortem.diagnosis import STOP_SIGNALS, diagnose
 from gpuroom_core.postmortem.log_match import figures_agree
 from gpuroom_core.wire.failure import Failure
-from gpuroom_core.wire.report import Ending, Gpu
+from gpuroom_core.wire.report import Ending, Gpu, JobGpu
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.values import Confidence
 
@@ -25,6 +25,7 @@ class JobEnd(Struct):
     confidence: Confidence
     peak_bytes: int | None
     node_gpus: list[Gpu]  # all that this machine's driver shows
+    gpu_use: list[JobGpu] = []
 
 
 def judge_end(
@@ -42,7 +43,7 @@ def judge_end(
     if limit:
         limit.add_facts(facts, Case.of(ending, status, gpus=monitor.gpus, facts=facts))
     case = Case.of(ending, status, gpus=monitor.gpus, facts=redacted(facts))
-    return JobEnd(case, *diagnose(case), monitor.peak_bytes, monitor.all_gpus)
+    return JobEnd(case, *diagnose(case), monitor.peak_bytes, monitor.all_gpus, monitor.use.totals())
 
 
 def _read_stderr(facts: RunFacts, ending: Ending | None, own_stderr: ErrorFile | None, *, failed: bool) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import structs
 
 from gpuroom.launch.claim_watch import ClaimWatch
+from gpuroom.launch.job_use import JobUse
 from gpuroom.launch.node_watch import NodeWatch
 from gpuroom.launch.selection import Selection
 from gpuroom.terminal.messages import print_stderr
@@ -56,6 +57,7 @@ class JobMonitor:
         self.claims = ClaimWatch(selection, job_pid)
         self._node = selection.answer.node or ""
         self._watch, self._started_at = watch, watch.now()
+        self.use = JobUse(self._uuids, self._started_at)
         self._listed_ids: set[str] = set()  # of the job's processes in the latest observation
         self._claim = Claim(selection.claim_id or "", PlacementRequest(), None, self._started_at, 0, 0, job_pid)
         # The key says whether the match is certain, because a match by claim id or ancestry is preferred to a guess.
@@ -178,7 +180,9 @@ class JobMonitor:
             self.pids.update(process.identity.pid for process in own)
             new_pids = {process.identity.pid for process in own if certain} - self._processes.keys()
             self._processes |= {pid: JobProcess.of(pid) for pid in new_pids}
-            if running := [process for process in own if process in (gpu.processes or ())]:
+            running = [process for process in own if process in (gpu.processes or ())]
+            self.use.observe(observation.at, gpu, running, own, has_ended=self._has_ended)
+            if running:
                 self._used_uuids.add(gpu.device.uuid)
                 listed_ids.update(process.id for process in running)
                 self._on_processes(gpu, running)

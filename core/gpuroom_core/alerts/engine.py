@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 from gpuroom_core.alerts.claims import has_lost_its_claim, over_claim, overbooked, wrong_gpu
 from gpuroom_core.alerts.finding import Alert, Finding, RuleInput
 from gpuroom_core.alerts.health import driver_unhealthy, gpu_unhealthy
+from gpuroom_core.alerts.idle_allocation import idle_allocation
 from gpuroom_core.alerts.leak import leak
 from gpuroom_core.alerts.near_oom import near_oom
 from gpuroom_core.alerts.waste import idle_holder, keep_if_data_missing, stray_context
@@ -51,7 +52,7 @@ def evaluate_alerts(
             changes.append(AlertChange(old, None))
         elif finding is not None:
             new = alerts[key] = _updated_alert(old, found.pop(key), gpu, now)
-            if new.finding.severity != old.finding.severity or set(new.finding.users) != set(old.finding.users):
+            if new.finding.severity != old.finding.severity or _recipients(new.finding) != _recipients(old.finding):
                 changes.append(AlertChange(old, new))
         elif has_lost_its_claim(old.finding, inputs):
             changes.append(AlertChange(old, None))
@@ -72,7 +73,7 @@ def evaluate_alerts(
 
 
 def _findings(inputs: RuleInput, drained: Collection[str]) -> Iterable[Finding]:
-    findings = list(driver_unhealthy(inputs))
+    findings = [*driver_unhealthy(inputs), *idle_allocation(inputs)]
     for gpu in inputs.reading.gpus:
         for finding in gpu_unhealthy(inputs, gpu):
             findings.append(structs.replace(finding, severity="info") if finding.uuid in drained else finding)
@@ -82,6 +83,10 @@ def _findings(inputs: RuleInput, drained: Collection[str]) -> Iterable[Finding]:
             for rule in _MEMORY_RULES:
                 findings.extend(rule(inputs, gpu))
     return [f for f in findings if f.kind not in inputs.policy.thresholds(inputs.node, f.user).disabled]
+
+
+def _recipients(finding: Finding) -> set[object]:
+    return {*finding.users, *((job.account, job.namespace) for job in finding.jobs)}
 
 
 def _owner_changed(previous: Finding, finding: Finding, gpu: Gpu | None) -> bool:
@@ -101,11 +106,12 @@ def _updated_alert(old: Alert, finding: Finding, gpu: Gpu | None, now: float) ->
         finding = structs.replace(
             finding, user=previous.user, users=previous.users, pid=previous.pid, process_id=previous.process_id
         )
+        finding.jobs = finding.jobs or previous.jobs
     severity_change = severity_rank(finding.severity) - severity_rank(previous.severity)
     if severity_change > 0 or (severity_change < 0 and _may_lower_severity(old, finding, now)):
         return Alert(finding, old.started_at, seen_at=now, severe_at=now)
-    # Severity and user are labels, so keep the values that were sent. The PID must then also be one of that user's.
-    updated = structs.replace(finding, severity=previous.severity, user=previous.user)
+    # Severity, user and job are labels, so keep the values that were sent. The PID must then also be one of that user's.
+    updated = structs.replace(finding, severity=previous.severity, user=previous.user, job=previous.job)
     if gpu is not None and previous.user not in (None, finding.user) and finding.process_id != previous.process_id:
         own = (process for process in gpu.processes or () if process.identity.certain_user == previous.user)
         if largest := max(own, key=lambda process: process.peak_bytes or 0, default=None):

@@ -1,13 +1,14 @@
 """The input and output of alert rules, and the text helpers that they share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
 from gpuroom_core.alerts.claim_use import GpuClaims
 from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_core.jobs import scheduled_job
 from gpuroom_core.units import format_bytes
-from gpuroom_core.wire.report import Gpu, Identity, Process, Reading, Record
+from gpuroom_core.wire.report import Gpu, Identity, Process, Reading, Record, ScheduledJob
 from gpuroom_core.wire.values import Kind, Severity
 
 # For these kinds, a GPU can have several alerts, and each names its own process.
@@ -33,14 +34,19 @@ class Finding(Record):
     linger_s: float = 0.0
     # The claims that it concerns, by id, with their sizes on this GPU. If one job is at fault, its claim is first.
     claimed_bytes: dict[str, int] = {}
+    job: ScheduledJob | None = None  # the one that it names
+    jobs: tuple[ScheduledJob, ...] = ()  # all that are affected
 
     @property
     def key(self) -> str:
+        if self.job and self.uuid is None:  # It is about all of the job's GPUs on the node.
+            return alert_key(self.kind, None, self.job.key)
         return alert_key(self.kind, self.uuid, self.process_id if self.kind in PER_PROCESS_KINDS else None)
 
 
-def alert_key(kind: Kind, uuid: str | None = None, process_id: str | None = None) -> str:
-    return f"{kind}/{uuid or ''}/{process_id or ''}"
+def alert_key(kind: Kind, uuid: str | None = None, subject: str | None = None) -> str:
+    """`subject` is the id of a process, or the key of a job."""
+    return f"{kind}/{uuid or ''}/{subject or ''}"
 
 
 class Alert(Record):
@@ -79,6 +85,8 @@ def gpu_finding(
     """A finding on `gpu` that names `process`. With `concerns_all`, every user of the GPU is notified."""
     user = process.identity.certain_user if process else None
     others = [each.identity.certain_user for each in gpu.processes or () if concerns_all and each.is_job]
+    job = job_on_gpu(gpu, process.identity if process else None)
+    jobs = jobs_on_gpus([gpu]) if concerns_all else (job,) if job else ()
     return Finding(
         kind,
         severity,
@@ -90,10 +98,27 @@ def gpu_finding(
         process_id=process.id if process else None,
         pid=process.identity.pid if process else None,
         user=user,
-        users=tuple(name for name in dict.fromkeys([user, *others]) if name),
+        users=tuple(name for name in dict.fromkeys([user, *others, *(each.user for each in jobs)]) if name),
         oom_in_s=oom_in_s,
         linger_s=linger_s,
+        job=job,
+        jobs=jobs,
     )
+
+
+def job_on_gpu(gpu: Gpu, process: Identity | None) -> ScheduledJob | None:
+    """The process's job. Without a process, the GPU's job, if it has exactly one."""
+    if process:
+        return scheduled_job(process)
+    return gpu.allocations[0].job if len(gpu.allocations) == 1 else None
+
+
+def jobs_on_gpus(gpus: Iterable[Gpu]) -> tuple[ScheduledJob, ...]:
+    found: dict[str, ScheduledJob] = {}
+    for gpu in gpus:
+        running = (scheduled_job(process.identity) for process in gpu.processes or () if process.is_job)
+        found |= {job.key: job for job in (*running, *(each.job for each in gpu.allocations)) if job}
+    return tuple(found.values())
 
 
 def name_process(identity: Identity) -> str:

@@ -20,6 +20,7 @@ class Thresholds(Struct, frozen=True):
     idle_holder_s: float = 1 * HOUR_S
     stray_context_bytes: int = 1200 * 2**20  # PyTorch before CUDA 11.7 opened contexts of over 1,000 MiB
     stray_context_s: float = 2 * MINUTE_S
+    idle_allocation_s: float = 30 * MINUTE_S
     node_down_s: float = 30
     disabled: tuple[str, ...] = ()
 

@@ -3,16 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from gpuroom_core.jobs import scheduled_job
+from gpuroom_core.jobs import completed_job, scheduled_job
 from gpuroom_core.tracking.events import JobSample
+from gpuroom_core.tracking.gpu_use import MAX_STEP_S
 from gpuroom_core.tracking.job import JobTrack, has_gpu
-from gpuroom_core.units import MINUTE_S
 from gpuroom_core.wire.report import MAX_JOBS, Ending, Gpu, JobOnNode, Reading
 
-# A longer time between two readings is an outage, in which the use of a GPU is unknown.
-_MAX_STEP_S, _MAX_STEP_SAMPLES = 2 * MINUTE_S, 3
+_MAX_STEP_SAMPLES = 3  # for a source that gives readings only every few minutes
 
 
 class JobTracker(Struct):
@@ -21,10 +20,10 @@ class JobTracker(Struct):
     unsent: list[JobOnNode] = []
 
     def observe(self, listed: list[JobSample]) -> bool:
-        """Returns whether the list has changed."""
+        """Returns whether a job has started or ended."""
         ended = [sample for sample in self.listed if sample.ended_at is not None]  # These are not counted yet.
         before, self.listed = self.listed, ended + listed
-        return self.listed != before
+        return [(s.job.key, s.ended_at) for s in self.listed] != [(s.job.key, s.ended_at) for s in before]
 
     def count(self, now: float, reading: Reading, endings: Sequence[Ending]) -> list[JobOnNode]:
         """Add the time since the last call, and set each GPU's `allocations`. Returns the records that are due."""
@@ -32,17 +31,19 @@ class JobTracker(Struct):
         if not (samples or self.tracks or self.unsent):
             return []
         self.listed = [sample for sample in self.listed if sample.ended_at is None]
-        max_step_s = max(_MAX_STEP_S, _MAX_STEP_SAMPLES * (reading.sample_every_s or 0))
+        max_step_s = max(MAX_STEP_S, _MAX_STEP_SAMPLES * (reading.sample_every_s or 0))
         for ending in endings:
             if (job := scheduled_job(ending.process.identity)) and (track := self.tracks.get(job.key)):
                 track.observe_ending(ending)
         for key in [key for key, track in self.tracks.items() if key not in samples]:
             if not self.tracks[key].may_be_hidden(reading.gpus):
                 self.unsent.append(self.tracks.pop(key).end())
-        sharers = Counter(gpu.device.uuid for gpu in reading.gpus for each in samples.values() if has_gpu(each, gpu))
+        jobs_on_gpu = Counter(
+            gpu.device.uuid for gpu in reading.gpus for each in samples.values() if has_gpu(each, gpu)
+        )
         for key, sample in samples.items():
             track = self.tracks.get(key) or self.tracks.setdefault(key, JobTrack.start(sample, now))
-            track.count(sample, now, reading, max_step_s, sharers)
+            track.count(sample, now, reading, max_step_s, jobs_on_gpu)
             if sample.ended_at is not None:
                 self.unsent.append(self.tracks.pop(key).end(sample.exit))
             elif track.is_due(now):
@@ -64,6 +65,5 @@ class JobTracker(Struct):
         for process in (process for gpu in gpus for process in gpu.processes or ()):
             if process.is_job and (job := scheduled_job(process.identity)):
                 sample = samples.setdefault(job.key, JobSample(job, []))
-                if job.user and not sample.job.user:
-                    samples[job.key] = structs.replace(sample, job=structs.replace(sample.job, user=job.user))
+                sample.job = completed_job(sample.job, job)
         return dict(list(samples.items())[:MAX_JOBS])

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.failure import SourceLine
-from gpuroom_core.wire.report import MAX_GPUS, MAX_NAME_CHARS, Bytes, Ending, Name, Seconds, Small, Text
+from gpuroom_core.wire.report import MAX_GPUS, MAX_NAME_CHARS, Bytes, Ending, Name, ScheduledJob, Seconds, Small, Text
 from gpuroom_core.wire.run_facts import AllocatorRecording, Holder, RunFacts
 from gpuroom_core.wire.values import (
     AnyClaimState,
@@ -89,6 +89,8 @@ class ProcessView(Struct):
     simulated: bool
     user_is_uncertain: bool = False  # `user` is only the host's name for a uid that a container may have chosen
     slurm_alias: str | None = None  # `36_2` for a task of an array, `36+1` for a component of a heterogeneous job
+    account: str | None = None  # Slurm's
+    local_rank: int | None = None
 
 
 class Processes(Struct):
@@ -201,6 +203,9 @@ class AlertView(Struct):
     silenced: bool
     simulated: bool
     claim_ids: list[str] = []  # the claims that it concerns; if one job is at fault, its claim is first
+    job: str | None = None  # the Slurm job or pod that it names, as `GET job` takes it
+    account: str | None = None
+    namespace: str | None = None
 
 
 class Alerts(Struct):
@@ -270,6 +275,7 @@ class Outcome(Struct):
     facts: RunFacts | None = None
     ended_seconds_ago: Seconds = 0.0  # for an outcome that had to wait for the server
     job: JobLabel | None = None
+    scheduled_job: ScheduledJob | None = None  # the Slurm job or pod in which it ran
 
 
 class NodeClaim(Struct):
@@ -334,6 +340,7 @@ class Point(Struct, gc=False):
     time: datetime
     min_bytes: int
     max_bytes: int
+    utilization_ratio: float | None = None  # the mean
 
 
 class History(Struct):
@@ -406,16 +413,30 @@ class DrainRequest(Struct):
     release_driver: bool = False
 
 
+UsageBy = Literal["user", "node", "account", "namespace", "job"]
+
+
 class UsageLine(Struct):
-    name: str | None  # the user or the node
-    gpu_hours: float
+    name: str | None
+    gpu_hours: float  # while memory was held
     held_byte_hours: int | None  # null if the driver never gave a process's size
     used_byte_hours: int | None  # held while the process did work; null if the driver never said which did
     idle_byte_hours: int | None  # null in the same case as `used_byte_hours`
+    # These are only about the GPUs of Slurm jobs and pods, and are null if there were none.
+    allocated_gpu_hours: float | None = None
+    used_gpu_hours: float | None = None
+    idle_gpu_hours: float | None = None  # also if no process opened the GPU
+    utilization_ratio: float | None = None
+    # These are set only for a job.
+    user: str | None = None
+    account: str | None = None
+    namespace: str | None = None
+    peak_bytes: int | None = None  # the highest on one GPU
+    gpu_total_bytes: int | None = None
 
 
 class Usage(Struct):
-    by: Literal["user", "node"]
+    by: UsageBy
     since: datetime
     until: datetime
     simulated: bool

@@ -13,6 +13,7 @@ Kind = Literal[
     "leak",
     "idle_holder",
     "stray_context",
+    "idle_allocation",
     "over_claim",
     "wrong_gpu",
     "overbooked",

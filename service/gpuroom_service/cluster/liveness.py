@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from gpuroom_core.alerts.engine import AlertChange
-from gpuroom_core.alerts.finding import Alert, alert_key
+from gpuroom_core.alerts.finding import Alert, alert_key, jobs_on_gpus
 from gpuroom_core.alerts.health import node_down
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.placement.room import WHOLE_NODE
@@ -39,8 +39,10 @@ def mark_down(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, down:
     changed, changes = [], []
     for node in down:
         processes = (process for gpu in node.state.reading.gpus for process in gpu.processes or ())
-        users = tuple(sorted({user for process in processes if (user := process.identity.certain_user)}))
-        finding = node_down(node.name, now - node.state.last_seen, users)
+        jobs = jobs_on_gpus(node.state.reading.gpus)
+        users = {*(process.identity.certain_user for process in processes), *(job.user for job in jobs)}
+        finding = node_down(node.name, now - node.state.last_seen, tuple(sorted(filter(None, users))))
+        finding.jobs = jobs
         if WHOLE_NODE in node.state.drains:
             finding.severity = "info"
         alert = Alert(finding, now, now, now)

@@ -5,12 +5,13 @@ import hashlib
 from msgspec import Struct
 
 from gpuroom_core.alerts.finding import Finding
-from gpuroom_core.jobs import job_key
+from gpuroom_core.jobs import job_key, scheduled_job
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.diagnosis import diagnose
 from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.units import DAY_S, MINUTE_S
 from gpuroom_core.wire.api import AlertView, Outcome, to_datetime
+from gpuroom_core.wire.report import ScheduledJob
 from gpuroom_service.cluster.job_ends import logged_failure
 from gpuroom_service.store.endings import Ended
 
@@ -26,11 +27,16 @@ class Death(Struct):
 
     alert: AlertView
     wait_s: float
+    job: ScheduledJob | None
+
+    def __post_init__(self) -> None:
+        if job := self.job:
+            self.alert.job, self.alert.account, self.alert.namespace = job.id, job.account, job.namespace
 
     @property
     def finding(self) -> Finding:
-        user = self.alert.user
-        return Finding("job_died", "warning", "", "", user=user, users=(user,) if user else ())
+        user, jobs = self.alert.user, (self.job,) if self.job else ()
+        return Finding("job_died", "warning", "", "", user=user, users=(user,) if user else (), jobs=jobs)
 
 
 def death_in_recording(ended: Ended, now: float, *, is_wrapped: bool) -> Death | None:
@@ -41,7 +47,7 @@ def death_in_recording(ended: Ended, now: float, *, is_wrapped: bool) -> Death |
     key = f"launcher {identity.ancestors[0]}" if is_rank else job_key(identity)
     alert = _alert(identity.claim_id or f"{ended.node}/{key}", ended.node, identity.certain_user, ending.ended_at)
     alert.process_id, alert.gpu, alert.simulated = ending.process.id, ending.device.index, ended.simulated
-    return Death(alert, _OUTCOME_LATE_S if is_wrapped else _OTHER_REPORTS_S)
+    return Death(alert, _OUTCOME_LATE_S if is_wrapped else _OTHER_REPORTS_S, scheduled_job(identity))
 
 
 def death_in_outcome(claim_id: str, node: str, user: str | None, outcome: Outcome, now: float) -> Death | None:
@@ -50,7 +56,7 @@ def death_in_outcome(claim_id: str, node: str, user: str | None, outcome: Outcom
         return None
     alert = _alert(claim_id, node, user, now - outcome.ended_seconds_ago)
     alert.claim_ids = [claim_id]
-    return Death(alert, _OTHER_REPORTS_S)
+    return Death(alert, _OTHER_REPORTS_S, outcome.scheduled_job)
 
 
 def death_id(job: str) -> str:

@@ -44,6 +44,10 @@ def labels(alert: AlertView) -> dict[str, str]:
         "gpu": alert.gpu_label or "",
         "user": alert.user or "",
     }
+    # Prometheus uses the label `job` for its own purpose.
+    job = alert.job if alert.kind == "idle_allocation" else None
+    optional = {"account": alert.account, "namespace": alert.namespace, "job_id": job}
+    names |= {name: value for name, value in optional.items() if value}
     if alert.kind in (*PER_PROCESS_KINDS, "job_died") and alert.pid:
         names["pid"] = str(alert.pid)
     return names | {"simulated": "true"} if alert.simulated else names
@@ -63,6 +67,8 @@ def link(alert: AlertView, external_url: str) -> str:
         return f"{external_url}/#/process/{quote(alert.process_id, safe='')}"
     if alert.kind == "job_died" and alert.claim_ids:
         return f"{external_url}/#/run/{quote(alert.claim_ids[0], safe='')}"
+    if alert.kind == "idle_allocation" and alert.job:
+        return f"{external_url}/#/job/{quote(alert.job, safe='')}"
     if alert.gpu_label:
         return f"{external_url}/#/gpu/{quote(alert.node, safe='')}/{quote(alert.gpu_label, safe='')}"
     return f"{external_url}/#/alerts"

@@ -91,7 +91,7 @@ class Outbox:
             return []
         if not route.to_owner:
             return [None]
-        return [user for user in finding.users if route.takes_user(user) and address_of(user, route, self._owners)]
+        return [user for user in route.owners_of(finding) if address_of(user, route, self._owners)]
 
     def _insert(
         self,
