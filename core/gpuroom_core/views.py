@@ -80,6 +80,8 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity, held_back: Sequence[Held
         reserved_bytes=device.reserved_bytes,
         claimed_bytes=capacity.claimed_bytes,
         processes_known=gpu.processes is not None and not stale,
+        vendor=device.vendor or "NVIDIA",
+        exporter=node.exporter,
     )
     for claim in capacity.claims:
         sizes = [process.used_bytes for process in processes if matches.get(process.id) == claim.id]
@@ -87,7 +89,8 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity, held_back: Sequence[Held
         view.claims.append(GpuClaim(claim.id, claim.user, claim.held_bytes[device.uuid], used_bytes))
     if stale:
         return view
-    view.used_bytes, view.peak_bytes, view.room_bytes = gpu.used_bytes, gpu.peak_bytes, capacity.room_bytes
+    view.used_bytes, view.room_bytes = gpu.used_bytes, capacity.room_bytes
+    view.peak_bytes = None if node.exporter else gpu.peak_bytes  # An exporter takes about two readings in a minute.
     view.held_back = [
         HeldBackRoom(share.claim.id, share.claim.user, describe_request(share.claim.request), share.held_bytes)
         for share in held_back

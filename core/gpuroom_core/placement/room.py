@@ -59,6 +59,7 @@ class NodeCapacity(Struct, gc=False):
     idle_gpus: int = 0
     last_index: int = 0
     taken_at: float = 0.0  # the time of the reading
+    exporter: str | None = None
 
 
 def margin_bytes(usable_bytes: int) -> int:
@@ -88,7 +89,16 @@ def node_capacity(
     )
     last_index = max([capacity.gpu.device.index for capacity in usable], default=0)
     return NodeCapacity(
-        node, gpus, unavailable, reading.managed, simulated, rooms_bytes, idle_gpus, last_index, taken_at
+        node,
+        gpus,
+        unavailable,
+        reading.managed,
+        simulated,
+        rooms_bytes,
+        idle_gpus,
+        last_index,
+        taken_at,
+        reading.exporter,
     )
 
 

@@ -57,6 +57,7 @@ class NodeView(Struct):
     dropped_reports: int
     problems: list[str]  # a failing driver, a wrong clock, a second agent under this name
     problem_codes: list[str] = []  # one for each problem
+    exporter: str | None = None  # such as "dcgm-exporter", if the readings come from one and not from the driver
 
 
 class Nodes(Struct):
@@ -145,6 +146,8 @@ class GpuView(Struct):
     unavailable_code: str | None = None
     fault_code: str | None = None  # why it is unhealthy
     held_back: list[HeldBackRoom] = []  # parts of `room_bytes`; given only by `GET gpus`
+    vendor: str = "NVIDIA"
+    exporter: str | None = None  # as for its node; the processes and `peak_bytes` are then unknown
 
     @property
     def room_left_bytes(self) -> int | None:

@@ -70,6 +70,8 @@ class Device(Record):
     minor_number: Small | None = None  # the N of /dev/nvidiaN, which need not be the index
     gpu_instance_id: Small | None = None  # the driver's id of a MIG instance, which its Xids carry
     is_numa_node: bool = False  # the operating system manages its memory, and keeps pages there after a job has ended
+    vendor: Name | None = None  # such as "AMD"; None is NVIDIA
+    partition: Name | None = None  # the mode, such as "CPX", if this is a part of an AMD card
 
     @property
     def label(self) -> str:

@@ -34,6 +34,7 @@ def node_view(node: Node, now: float) -> NodeView:
         dropped_reports=reading.dropped_reports,
         problems=[sentence for _, sentence in problems],
         problem_codes=[code for code, _ in problems],
+        exporter=reading.exporter,
     )
 
 
@@ -60,7 +61,7 @@ def _faults_seen_by_server(node: Node, now: float) -> Iterator[Fault]:
     if reading.clock_error_s and abs(reading.clock_error_s) > WRONG_CLOCK_S:
         side = "ahead of" if reading.clock_error_s > 0 else "behind"
         yield Fault("wrong_clock", (format_duration(abs(reading.clock_error_s)), side))
-    if reading.sample_every_s and reading.sample_every_s > 0.15:
+    if reading.sample_every_s and reading.sample_every_s > 0.15 and not reading.exporter:
         yield Fault("slow_driver", (f"{reading.sample_every_s:g}",))
     if reading.dropped_reports:
         yield Fault("dropped_reports", (str(reading.dropped_reports),))
