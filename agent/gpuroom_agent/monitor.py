@@ -15,6 +15,7 @@ from gpuroom_core.tracking.events import (
     DriverReleased,
     DriverStarting,
     Event,
+    JobChange,
     JobList,
     MemorySample,
     NewProcessFault,
@@ -144,6 +145,8 @@ class Monitor:
                 self.tracks[event.position].observe_vitals(event.at, event.vitals)
             case JobList():
                 tracker.report_due |= tracker.jobs.observe(event.jobs)
+            case JobChange():
+                self.tracks[event.position].unlisted.forget()
             case XidEvent():
                 self.tracks[event.position].observe_xid(event.at, event.code)
             case DeviceList():

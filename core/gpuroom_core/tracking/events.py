@@ -67,6 +67,12 @@ class JobList(EventBase):
     jobs: list[JobSample]
 
 
+class JobChange(EventBase):
+    """Another job has the device now, so its earlier peak and rise no longer count. For a source without processes."""
+
+    position: int
+
+
 class XidEvent(EventBase):
     at: float
     position: int
@@ -116,6 +122,7 @@ Event = (
     | ProcessList
     | VitalsSample
     | JobList
+    | JobChange
     | XidEvent
     | DeviceUnreadable
     | DriverFault

@@ -56,8 +56,8 @@ class Tracker(Struct):
         if device.mig_index is not None and any(o.fault or not o.device.name for o in same_index):
             track.observe_fault(Fault("parent_unreadable"))
             return
-        # A replaced GPU, a removed MIG instance and a GPU with no known UUID are forgotten. Any other is a fault.
-        if device.mig_index is not None or device.known_uuid is None or replaced:
+        # A replaced GPU, a removed part of a GPU and a GPU with no known UUID are forgotten. Any other is a fault.
+        if device.mig_index is not None or device.partition or device.known_uuid is None or replaced:
             self._forget(at, track)
         else:
             track.missing_since = track.missing_since or at
