@@ -5,7 +5,6 @@ The bodies are msgspec types, shared with the agent and the client. Their schema
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Any, TypeVar
 
@@ -16,7 +15,8 @@ from pydantic import AfterValidator
 
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
-from gpuroom_core.units import DAY_S, parse_duration_s
+from gpuroom_core.times import parse_time
+from gpuroom_core.units import DAY_S
 from gpuroom_core.wire.api import Problem
 from gpuroom_core.wire.report import MAX_NAME_CHARS
 from gpuroom_service.store.tokens import TokenInfo
@@ -63,25 +63,12 @@ def caller(request: Request) -> TokenInfo:
 
 
 def parse_span(since: str, until: str | None, now: float) -> tuple[float, float]:
-    start, end = _parse_time(since, now), _parse_time(until, now) if until else now
+    start, end = parse_time(since, now), parse_time(until, now) if until else now
     if start > end:
         raise GpuroomError("`since` must come before `until`.")
     if end - start > MAX_SPAN_S:
         raise GpuroomError(f"The span is too long: the limit is {MAX_SPAN_S // DAY_S} days.")
     return start, end
-
-
-def _parse_time(text: str, now: float) -> float:
-    if "-" not in text:
-        return now - parse_duration_s(text)
-    try:
-        # In a URL, an unescaped + in the time zone offset arrives as a space.
-        moment = datetime.fromisoformat(text.upper().replace(" ", "+") if "T" in text.upper() else text)
-    except ValueError:
-        moment = None
-    if moment is None or not 1971 <= moment.year <= 2200:
-        raise GpuroomError(f"'{printable(text)}' is not a time. Write 15m, 7d, 2026-01-31 or 2026-01-31T08:00:00Z.")
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 class Routes:
