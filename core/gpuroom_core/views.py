@@ -8,7 +8,17 @@ from gpuroom_core.alerts.near_oom import soonest_oom_s
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, WAITING_TTL_S
 from gpuroom_core.placement.request_words import describe_request
 from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity
-from gpuroom_core.wire.api import AlertView, ClaimView, GpuClaim, GpuView, Grant, HeldBackRoom, ProcessView, to_datetime
+from gpuroom_core.wire.api import (
+    AlertView,
+    ClaimView,
+    GpuAllocation,
+    GpuClaim,
+    GpuView,
+    Grant,
+    HeldBackRoom,
+    ProcessView,
+    to_datetime,
+)
 from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.faults import code_of, sentence_of
 from gpuroom_core.wire.report import Device, Process
@@ -95,6 +105,11 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity, held_back: Sequence[Held
         HeldBackRoom(share.claim.id, share.claim.user, describe_request(share.claim.request), share.held_bytes)
         for share in held_back
     ]
+    for allocation in gpu.allocations:
+        job = allocation.job
+        view.allocations.append(
+            GpuAllocation(job.id, job.slurm_job, job.namespace, job.pod, job.user, allocation.idle_s)
+        )
     view.unlisted_bytes, view.oom_in_seconds = gpu.unlisted_bytes, soonest_oom_s(gpu)
     if vitals := gpu.vitals:
         view.utilization_ratio, view.power_watts = vitals.utilization_ratio, vitals.power_watts

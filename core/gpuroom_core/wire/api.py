@@ -115,6 +115,17 @@ class HeldBackRoom(Struct):
     held_back_bytes: int
 
 
+class GpuAllocation(Struct):
+    """A Slurm job or a pod to which the scheduler has given the GPU."""
+
+    job: str  # as `gpuroom job` takes it
+    slurm_job: str | None
+    namespace: str | None
+    pod: str | None
+    user: str | None
+    idle_seconds: float
+
+
 class GpuView(Struct):
     node: str
     index: int
@@ -146,6 +157,7 @@ class GpuView(Struct):
     unavailable_code: str | None = None
     fault_code: str | None = None  # why it is unhealthy
     held_back: list[HeldBackRoom] = []  # parts of `room_bytes`; given only by `GET gpus`
+    allocations: list[GpuAllocation] = []
     vendor: str = "NVIDIA"
     exporter: str | None = None  # as for its node; the processes and `peak_bytes` are then unknown
 
