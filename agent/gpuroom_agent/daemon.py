@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gpuroom_agent.drivers.nvidia.cards import NO_CARD, PCI_DEVICES, explain_missing_gpus
 from gpuroom_agent.drivers.nvidia.limits import SLOW_START_NOTE
 from gpuroom_agent.ledger.folder import ClaimsFolder
 from gpuroom_agent.ledger.ledger_sync import LedgerSync
@@ -41,6 +42,10 @@ class AgentSettings(Struct):
     managed: bool = False
     hide_commands: bool = False
     spool_limit_bytes: int = DEFAULT_LIMIT_BYTES
+    # False with an exporter, which can be on any machine. This one's claims, boot and clock are then not the node's.
+    is_this_machine: bool = True
+    simulated: bool = False
+    pci_devices: Path = PCI_DEVICES
 
 
 class Agent:
@@ -55,18 +60,19 @@ class Agent:
         self._settings = settings
         # A node name can contain any character, so it is not safe as a folder name.
         name = hashlib.sha256(settings.node.encode()).hexdigest()[:12]
-        folder = make_private_folder(make_private_folder(settings.data_folder) / f"agent-{name}")
+        kind = "agent" if settings.is_this_machine else "exporter"
+        folder = make_private_folder(make_private_folder(settings.data_folder) / f"{kind}-{name}")
         self._lock = _lock_folder(folder, settings.node)
         self._state_path = folder / "state.msgpack"
-        self._state = state = load_state(self._state_path, settings.node)
+        self._state = state = load_state(self._state_path, settings.node, is_this_machine=settings.is_this_machine)
         self._job_finder = None if source else JobFinder()
         source = source or NvmlSource(settings.node, state.boot_epoch_s, is_released=self._must_release_driver)
         self._monitor = Monitor(source, state.tracker)
-        self._reporter = Reporter(settings.node, state.agent)
+        self._reporter = Reporter(settings.node, state.agent, simulated=settings.simulated)
         self._spool = Spool(folder / "spool", settings.spool_limit_bytes, state.dropped_reports)
         self._sender = ReportSender(send, self._spool, source.now, state.clock_offset_s, self._after_report)
         copy_name = hashlib.sha256(os.fsencode(f"{os.getuid()} {folder.resolve()}")).hexdigest()[:12]
-        self._ledger = LedgerSync(ClaimsFolder(), copy_name, send_run)
+        self._ledger = LedgerSync(ClaimsFolder(), copy_name, send_run) if settings.is_this_machine else None
         self._oom_check, self._saved_at = OomCheck(), 0.0
         self._saved_essentials: object = None
         self._saved_peaks_bytes: dict[str, int] = {}
@@ -75,8 +81,9 @@ class Agent:
     def run(self, stop: threading.Event) -> None:
         """Report until `stop` is set or the source ends."""
         self._sender.start()
+        has_other_news = self._ledger.has_changed if self._ledger else lambda: False
         try:
-            for observation in self._monitor.observations(stop, _POLL_S, self._ledger.has_changed):
+            for observation in self._monitor.observations(stop, _POLL_S, has_other_news):
                 self._report(observation)
                 if self._job_finder:
                     self._monitor.apply(self._job_finder.poll(observation.at, observation.reading.gpus))
@@ -94,16 +101,20 @@ class Agent:
         return self._settings.hide_commands or bool(self._sender.receipt and self._sender.receipt.hide_commands)
 
     def _after_report(self, receipt: Receipt) -> None:
-        self._ledger.after_report(receipt, hide_commands=self._hides_commands())
+        if self._ledger:
+            self._ledger.after_report(receipt, hide_commands=self._hides_commands())
 
     def _report(self, observation: Observation, *, last: bool = False) -> None:
         now, reading, sender = observation.at, observation.reading, self._sender
-        reading.managed, reading.clock_error_s = self._settings.managed, sender.clock_error_s
-        reading.dropped_reports = self._spool.dropped
+        reading.managed, reading.dropped_reports = self._settings.managed, self._spool.dropped
+        if self._settings.is_this_machine:
+            reading.clock_error_s = sender.clock_error_s
+            if not self._must_release_driver():
+                explain_missing_gpus(reading, self._settings.pci_devices)
         if not self._hides_commands():
             self._oom_check.mark(observation.endings, now)
         report = self._reporter.report(observation, last=last)
-        report.ledger = self._ledger.take(reading.gpus)
+        report.ledger = self._ledger.take(reading.gpus) if self._ledger else None
         sender.post(without_commands(report) if self._hides_commands() else report)
         self._log_problems(reading)
 
@@ -128,6 +139,8 @@ class Agent:
         problems = {f"GPU {gpu.device.label} is unhealthy: {gpu.fault}." for gpu in reading.gpus if gpu.fault}
         if reading.driver_fault:
             problems = {f"Cannot read the GPUs: {reading.driver_fault}. The agent keeps trying."}
+        if NO_CARD.code in reading.driver_gap_codes:
+            problems.add(f"There is nothing to read: {NO_CARD.fault.sentence}.")
         if self._monitor.slow_start and not self._monitor.ready:
             problems.add(SLOW_START_NOTE)
         if abs(reading.clock_error_s or 0) > WRONG_CLOCK_S:
@@ -145,5 +158,5 @@ def _lock_folder(folder: Path, node: str) -> int:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
-        raise GpuroomError(f"An agent for the node '{node}' already runs here. One per machine is enough.") from None
+        raise GpuroomError(f"An agent for the node '{node}' already runs here. One for each node is enough.") from None
     return descriptor

@@ -117,6 +117,8 @@ class Monitor:
             missing = [*missing, no_readings_yet(self.slow_start)]
         for gpu in gpus:
             gpu.released = self._released
+            if self._health.exporter and gpu.fault_code == "gpu_missing":
+                gpu.fault = Fault("gpu_not_exported").sentence
             if (fault := self._new_process_fault) and not gpu.fault:
                 gpu.fault, gpu.fault_code = Fault("new_process_fails", (fault.sentence,)).sentence, fault.code
         reading = Reading(
@@ -155,10 +157,15 @@ class Monitor:
                 self.tracks[event.position].observe_fault(event.fault)
             case SamplerHealth():
                 self._health, self.ready = event, True
+                if event.exporter:  # An exporter that works again may still give no GPU's memory.
+                    self._driver_fault = None
             case DriverFault():
                 tracker.report_due |= event.fault != self._driver_fault
                 self._driver_fault, self.slow_start, self._released, self.ready = event.fault, None, False, True
-                tracker.observe_fault(event.fault)
+                if self._health.exporter:
+                    self._forget_readings()  # An exporter that fails says nothing about the GPUs.
+                else:
+                    tracker.observe_fault(event.fault)
             case DriverStarting():
                 self._apply_slow_start(event.reason)
             case NewProcessFault():
@@ -171,11 +178,13 @@ class Monitor:
     def _apply_slow_start(self, reason: Fault | None) -> None:
         if reason and not (self.ready or self.slow_start):
             self._on_slow_start()
-            # The figures that were saved before a restart are not current.
-            for track in [track for track in self.tracker.gpus.values() if not track.fault]:
-                track.observe_fault(None)
+            self._forget_readings()  # The figures that were saved before a restart are not current.
         self.tracker.report_due |= (reason is None) != (self.slow_start is None)
         self.slow_start = reason
+
+    def _forget_readings(self) -> None:
+        for track in [track for track in self.tracker.gpus.values() if not track.fault]:
+            track.observe_fault(None)
 
     def _apply_device_list(self, event: DeviceList) -> None:
         if self._driver_version not in (None, event.driver_version):

@@ -43,7 +43,7 @@ def fresh_tracker(node: str) -> Tracker:
     return Tracker(f"{node}/{boot_id()}")
 
 
-def load_state(path: Path, node: str) -> SavedState:
+def load_state(path: Path, node: str, *, is_this_machine: bool = True) -> SavedState:
     state = SavedState(os.urandom(8).hex(), boot_id(), boot_epoch_s(), fresh_tracker(node))
     try:
         content = path.read_bytes()
@@ -57,7 +57,7 @@ def load_state(path: Path, node: str) -> SavedState:
     except (OSError, ValueError, msgspec.DecodeError) as error:
         log.warning("Cannot read %s (%s). The peaks of running jobs are learned anew.", path, error)
         return state
-    if saved.boot == state.boot:
+    if saved.boot == state.boot or not is_this_machine:
         return saved
     # The reboot ended every job. Keep their recordings, because a crash may have caused the reboot.
     state.tracker.jobs.unsent = saved.tracker.jobs.end_all()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 import click
+from msgspec import structs
 
 from gpuroom.backends.api_client import ApiClient
 from gpuroom.backends.http_client import Unreachable
@@ -19,15 +20,18 @@ from gpuroom.launch.interruption import Interrupted, interrupt_on_signals
 from gpuroom.terminal.messages import print_stderr
 from gpuroom.verify.check import Result
 from gpuroom.verify.verification import Verification
+from gpuroom_agent.drivers.nvidia.cards import NO_CARD, explain_missing_gpus
 from gpuroom_agent.processes.attribution import in_host_pid_namespace
 from gpuroom_core.errors import EXIT_NO_ROOM, GpuroomError
-from gpuroom_core.text import counted, printable
+from gpuroom_core.text import counted, printable, some_of
 from gpuroom_core.units import format_duration
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import WRONG_CLOCK_S, Reading
 
 Check = tuple[Result, str, str]
 _COLOURS = {"ok": "green", "note": "yellow", "skip": "yellow", "FAIL": "red"}
+_NO_CARD_NOTE: Check = "note", "driver", "this machine has no NVIDIA card. `gpuroom agent --from` needs none."
+_MAX_EXPORTERS_SHOWN = 5
 
 
 @click.command("doctor")
@@ -48,8 +52,9 @@ def command(url: str | None, config_file: str | None, verify: bool, has_driver: 
     reading = read_once(node_name(config))
     if has_driver:
         sys.exit(reading.driver_fault_code == "no_library")
-    checks = [*_driver(reading), *_permissions(config, reading), *_server(config, reading)]
-    sys.exit(_print_checks(checks, 11))
+    exporters = list(_exporters(config))
+    driver = [_NO_CARD_NOTE] if exporters and _has_no_card(reading) else _driver(reading)
+    sys.exit(_print_checks([*driver, *_permissions(config, reading), *_server(config, reading), *exporters], 11))
 
 
 def _verify(config: ConfigFile) -> int:
@@ -78,6 +83,34 @@ def _driver(reading: Reading) -> Iterator[Check]:
     yield "ok", "driver", f"{reading.driver_version}, with {counted(len(reading.gpus), 'GPU')}."
     yield from (("FAIL", f"GPU {gpu.device.label}", f"{gpu.fault}.") for gpu in reading.gpus if gpu.fault)
     yield from (("note", "driver", f"no {gap}.") for gap in reading.driver_gaps)
+
+
+def _has_no_card(reading: Reading) -> bool:
+    explain_missing_gpus(explained := structs.replace(reading))
+    return NO_CARD.code in explained.driver_gap_codes
+
+
+def _exporters(config: ConfigFile) -> Iterator[Check]:
+    """Their agents can run anywhere, so those of the whole cluster are checked. Only this node's can be a failure."""
+    try:
+        nodes = [node for node in ApiClient(config, timeout_s=5).pages("nodes", api.Nodes) if node.exporter]
+    except GpuroomError:
+        return  # The check of the server says why.
+    faults = {node.node: fault for node in nodes if (fault := _exporter_fault(node))}
+    if working := [node.node for node in nodes if node.node not in faults]:
+        yield "ok", "exporters", f"they give the figures of {some_of(working, 3)}, without processes or short peaks."
+    own_name = node_name(config)
+    for name in sorted(faults, key=lambda name: name != own_name)[:_MAX_EXPORTERS_SHOWN]:
+        yield "FAIL" if name == own_name else "note", "exporters", f"{name}: {faults[name]}."
+    if len(faults) > _MAX_EXPORTERS_SHOWN:
+        yield "note", "exporters", f"{len(faults) - _MAX_EXPORTERS_SHOWN} more fail. `gpuroom alerts` lists them."
+
+
+def _exporter_fault(node: api.NodeView) -> str | None:
+    if not node.up:
+        return "its agent sends no reports; start `gpuroom agent --from URL` again"
+    problems = zip(node.problem_codes, node.problems, strict=True)
+    return next((text for code, text in problems if code.startswith("exporter_")), None)
 
 
 def _permissions(config: ConfigFile, reading: Reading) -> Iterator[Check]:

@@ -13,6 +13,7 @@ from gpuroom_core.wire.report import NO_JOB_BYTES
 from gpuroom_core.wire.values import severity_rank
 
 BAR_CELLS = 20
+_IDLE_SHOWN_S = 600
 LEGEND = "█ used  ▒ peak of the last minute  ░ claimed  · free"
 
 
@@ -97,13 +98,27 @@ def _gpu_lines(gpu: api.GpuView) -> Iterator[Text]:
     for process in () if gpu.partitioned else sorted(gpu.processes, key=lambda process: -(process.used_bytes or 0)):
         yield _process_line(process)
     if (gpu.unlisted_bytes or 0) > NO_JOB_BYTES and not gpu.partitioned:
-        yield Text(f"    {format_bytes(gpu.unlisted_bytes):>10}  unlisted: no visible process explains it", "dim")
+        whose = "processes unknown" if gpu.exporter else "unlisted: no visible process explains it"
+        yield Text(f"    {format_bytes(gpu.unlisted_bytes):>10}  {whose}", "dim")
+    # A job that has a process is named on the line of that process.
+    named = {(process.slurm_job, process.pod) for process in gpu.processes}
+    for allocation in [each for each in gpu.allocations if (each.slurm_job, each.pod) not in named]:
+        yield Text(f"{'':>16}given to {allocation_label(allocation)}{_idle_note(allocation)}", "cyan", no_wrap=True)
     for claim in gpu.claims:
         holder = printable(claim.user or "someone")
         yield Text(f"    {format_bytes(claim.claimed_bytes):>10}  claimed by {holder}", "blue", no_wrap=True)
     for share in gpu.held_back:
         reason = printable(f"held back for {share.user or 'someone'}, who waits for {share.request}")
         yield Text(f"    {format_bytes(share.held_back_bytes):>10}  {reason}", "blue", no_wrap=True)
+
+
+def allocation_label(allocation: api.GpuAllocation) -> str:
+    owner = f" of {allocation.user}" if allocation.user else ""
+    return printable(f"{'Slurm job' if allocation.slurm_job else 'pod'} {allocation.job}{owner}")
+
+
+def _idle_note(allocation: api.GpuAllocation) -> str:
+    return f", idle for {format_duration(allocation.idle_seconds)}" if allocation.idle_seconds > _IDLE_SHOWN_S else ""
 
 
 def owner_label(process: api.ProcessView) -> str:
@@ -117,7 +132,7 @@ def _process_line(process: api.ProcessView) -> Text:
         f"pod {process.pod}" if process.pod else f"container {process.container}" if process.container else None,
         f"full in {format_duration(process.oom_in_seconds)}" if process.oom_in_seconds is not None else None,
         f"idle {format_duration(process.idle_seconds)}"
-        if process.idle_seconds and process.idle_seconds > 600
+        if process.idle_seconds and process.idle_seconds > _IDLE_SHOWN_S
         else None,
     ]
     return Text.assemble(

@@ -13,6 +13,8 @@ from gpuroom_core.wire.faults import sentence_of
 # Room is rounded to this step for ranking, so that a few MiB of driver noise do not send jobs to gpu0.
 _TIE_BYTES = 256 * MIB
 Rank = tuple[int, ...]
+# A request such as `--model 100` also matches an MI100, but does not show that the job can use one.
+_AMD_MODEL = re.compile(r"amd|instinct|radeon|mi\W?\d", re.IGNORECASE)
 
 
 def in_scope(request: PlacementRequest, node: NodeCapacity) -> bool:
@@ -30,8 +32,12 @@ def excluded(request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacit
         return "not among the GPUs that the caller may use"
     if request.model and not _is_model(device.name or "", request.model):
         return f"{device.name or 'an unknown model'} is not a '{request.model}'"
+    if device.vendor and not _AMD_MODEL.search(request.model or ""):
+        return f"it is an {device.vendor} card, which CUDA cannot use; ask for it with --model {device.vendor}"
     if device.partitioned:
         return sentence_of(capacity.unavailable)
+    if device.mig_index is not None and node.exporter:
+        return f"{node.exporter} does not give the UUID that a job needs to open a MIG instance"
     if request.count > 1 and device.mig_index is not None:
         return "a job can use only one MIG instance"
     usable_bytes = device.usable_bytes

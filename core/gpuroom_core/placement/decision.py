@@ -172,7 +172,18 @@ def _never_fits_reason(request: PlacementRequest, nodes: list[NodeCapacity]) -> 
 def _headline(request: PlacementRequest, node: NodeCapacity, gpus: list[GpuCapacity]) -> str:
     labels = ",".join(capacity.gpu.device.label for capacity in gpus)
     notes = (" They share NVLink." if linked(gpus) else "") + (" This node is simulated." if node.simulated else "")
+    if vendor := gpus[0].gpu.device.vendor:
+        notes += f" It is an {vendor} card, which CUDA cannot use. Check its number with `amd-smi list`."
+    if node.exporter:
+        notes += f" {_exporter_limits(node)}"
     return f"Chose {node.node} GPU {labels} for {describe_request(request)}.{notes}"
+
+
+def _exporter_limits(node: NodeCapacity) -> str:
+    return (
+        f"The figures of {node.node} come from {node.exporter}, so its processes and short peaks are unknown, "
+        "and a job that has just started may not show yet. Leave a margin."
+    )
 
 
 def _explain(request: PlacementRequest, nodes: list[NodeCapacity], queue: Queue, chosen: set[str]) -> list[str]:
@@ -192,20 +203,20 @@ def _explain(request: PlacementRequest, nodes: list[NodeCapacity], queue: Queue,
 def _gpu_reason(
     request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacity, left: GpuCapacity, chosen: set[str]
 ) -> str:
-    room = f"{format_bytes(capacity.room_bytes)} of room"
+    room, use = f"{format_bytes(capacity.room_bytes)} of room", describe_use(capacity, node.exporter)
     if capacity.gpu.device.uuid in chosen:
         if left.room_bytes != capacity.room_bytes:
             room = f"{format_bytes(left.room_bytes)} of room that no earlier request needs"
-        return f"chosen, with {room}; {describe_use(capacity)}"
+        return f"chosen, with {room}; {use}"
     unavailable = sentence_of(capacity.unavailable)
     if reason := (unavailable if capacity.gpu.fault else None) or excluded(request, node, capacity) or unavailable:
         return reason
     if not has_room(request, capacity):
         if request.policy == "exclusive" and capacity.busy:
-            return f"in use; {describe_use(capacity)}"
+            return f"in use; {use}"
         if mps_serves_others(request, capacity):
-            return f"MPS serves one user at a time, and another user has it; {describe_use(capacity)}"
-        return f"only {room}, {format_bytes(needed_bytes(request, capacity))} needed; {describe_use(capacity)}"
+            return f"MPS serves one user at a time, and another user has it; {use}"
+        return f"only {room}, {format_bytes(needed_bytes(request, capacity))} needed; {use}"
     if not has_room(request, left):
         return f"{room}, but {_held_back_reason(node, left.held_back)}"
     return f"{room}, but " + ("another ranks higher" if chosen else "too few such GPUs on this node")

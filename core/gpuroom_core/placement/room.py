@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from gpuroom_core.alerts.finding import name_process
 from gpuroom_core.placement.claims import match_processes
+from gpuroom_core.text import some_of
 from gpuroom_core.units import GIB, HOUR_S, MIB, format_bytes
 from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.faults import Fault
@@ -138,7 +139,7 @@ def _gpu_capacity(gpu: Gpu, claims: tuple[Claim, ...], drains: Mapping[str, str]
         jobs_bytes[0] += max(0, gpu.used_bytes - sum(jobs_bytes))
         capacity.held_bytes, capacity.jobs_bytes = sum(jobs_bytes), tuple(jobs_bytes)
         capacity.room_bytes = max(0, usable_bytes - capacity.held_bytes - margin_bytes(usable_bytes))
-        capacity.busy_unclaimed |= _has_unlisted_job(gpu, unlisted_bytes)
+        capacity.busy_unclaimed |= _has_unlisted_job(gpu, unlisted_bytes) or _is_given_to_unseen_job(gpu)
         capacity.busy = capacity.busy_unclaimed or bool(claims)
     capacity.unavailable = _unavailable_reason(capacity, drain_reason(gpu, drains))
     if capacity.unavailable and capacity.room_bytes is not None:
@@ -153,6 +154,11 @@ def _has_unlisted_job(gpu: Gpu, unlisted_bytes: int) -> bool:
     if unlisted_bytes > _UNLISTED_JOB_BYTES and (is_working or not is_system_memory):
         return True
     return gpu.processes is None and is_working
+
+
+def _is_given_to_unseen_job(gpu: Gpu) -> bool:
+    """Without a process list, nothing shows that a job which was given this GPU is not just starting to use it."""
+    return gpu.processes is None and bool(gpu.allocations)
 
 
 def _growth_bytes(growth: Growth | None) -> int:
@@ -201,7 +207,7 @@ def name_largest_job(capacity: GpuCapacity) -> str:
     return max(jobs)[1] if jobs else "memory that belongs to no listed job"
 
 
-def describe_use(capacity: GpuCapacity) -> str:
+def describe_use(capacity: GpuCapacity, exporter: str | None) -> str:
     """What takes up the GPU, for a reason line."""
     gpu, parts = capacity.gpu, []
     processes = sorted(gpu.processes or (), key=lambda process: -(process.expected_peak_bytes or 0))
@@ -212,7 +218,11 @@ def describe_use(capacity: GpuCapacity) -> str:
         parts.append(text + (" and is growing" if process.growth else ""))
     if len(processes) > 2:
         parts.append(f"{len(processes) - 2} more")
-    if (gpu.unlisted_peak_bytes or 0) > 256 * MIB:
+    if gpu.processes is None and gpu.allocations:
+        parts.append(f"given to {some_of([allocation.job.title for allocation in gpu.allocations], 2)}")
+    if exporter:
+        parts.append(f"up to {format_bytes(gpu.unlisted_peak_bytes)} was seen in use; processes and peaks are unknown")
+    elif (gpu.unlisted_peak_bytes or 0) > 256 * MIB:
         parts.append(
             f"up to {format_bytes(gpu.unlisted_peak_bytes)} belongs to no listed process "
             "(a job that the agent cannot see, or pages that the system has kept)"

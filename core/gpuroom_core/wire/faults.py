@@ -38,10 +38,32 @@ _SENTENCES = {
     ),
     "slow_lists": "the driver is slow, so they can be more than {} s old",
     "no_gpus": "the driver lists no GPU",
+    "card_not_listed": "the node has an NVIDIA card, but the driver lists none; look for NVRM errors in `dmesg`",
+    "no_nvidia_card": "the node has no NVIDIA card; for AMD cards, use `gpuroom agent --from URL`",
+    # Why an exporter gives no figures. The first detail is its URL.
+    "exporter_down": "the exporter at {} does not answer ({}); check that it runs, and the URL after --from",
+    "exporter_login": (
+        "the exporter at {} refuses the request (HTTP {}); set GPUROOM_EXPORTER_TOKEN, or GPUROOM_EXPORTER_USER and "
+        "GPUROOM_EXPORTER_PASSWORD"
+    ),
+    "exporter_wrong_page": (
+        "{} gives no GPU metrics ({}); --from needs the /metrics page of dcgm-exporter (usually on port 9400) or of "
+        "AMD's device-metrics-exporter (port 5000)"
+    ),
+    "exporter_empty": "the exporter at {} shows no GPU's memory; read its log, and check its list of counters",
+    "exporter_frozen": "the figures at {} are more than {} old; restart the exporter",
+    "exporter_several_hosts": "{} shows several hosts ({}); start one agent for each, and name its host with --node",
+    "exporter_other_host": "{} now shows other hosts ({}); give --from one node's exporter, not a load balancer",
+    # Why an exporter lacks a reading.
+    "exporter_cannot_know": "they are unknown to {}, from which this node's figures come",
+    "not_exported": "{} gives no value",
+    "no_profiling_counter": "for MIG, dcgm-exporter needs the counter DCGM_FI_PROF_GR_ENGINE_ACTIVE",
     # Why one GPU is unhealthy.
     "gpu_hangs": "it does not answer (a driver call blocks); reset it or reboot",
     "gpu_crashes": "the driver library crashes when asked about it; reset it or reboot",
     "gpu_missing": "the driver no longer lists it",
+    "gpu_not_exported": "the exporter no longer lists it",
+    "exported_unhealthy": "the exporter calls it unhealthy",
     "parent_unreadable": "its parent GPU cannot be read",
     "fatal_xid": "the driver reported {}; reboot, or reset it under `drain --release`",
     "ecc_errors": "its memory has uncorrected ECC errors; reset the GPU or reboot",
