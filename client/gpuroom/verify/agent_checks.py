@@ -18,7 +18,7 @@ class AgentView:
         self._client, self.node = ApiClient(config, timeout_s=5), None
         with contextlib.suppress(GpuroomError):
             nodes = self._client.nodes_with({gpu.device.uuid for gpu in gpus})
-            self.node = next((node for node in nodes if node.up), None)
+            self.node = next((node for node in nodes if node.up and not node.exporter), None)
 
     @property
     def is_released(self) -> bool:

@@ -25,8 +25,9 @@ def render_dcgm(nodes: Iterable[Node], now: float, *, with_pods: bool) -> list[b
     gauges = Gauges("DCGM_FI_DEV_", HELPS)
     for node in nodes:
         # Skip MIG instances: the parent's figures include them, and the dashboards have only a `gpu` label.
+        # Skip AMD cards too, which the dashboards would count as NVIDIA's.
         for gpu in node.state.reading.gpus if node.is_up(now) else ():
-            if gpu.device.mig_index is None:
+            if gpu.device.mig_index is None and not gpu.device.vendor:
                 _add_gpu(gauges, node, gpu, _pod_labels(node, gpu) if with_pods else {})
     return gauges.render()
 
@@ -41,6 +42,9 @@ def _pod_labels(node: Node, gpu: Gpu) -> dict[str, str | None]:
         parts = [each for each in node.state.reading.gpus if each.device.index == gpu.device.index]
     processes = (process for part in parts for process in part.processes or ())
     jobs = [process.identity for process in processes if process.identity.pod or process.is_job]
+    if node.state.reading.exporter:
+        pods = {(each.job.namespace, each.job.pod) for part in parts for each in part.allocations}
+        return dict(zip(("namespace", "pod"), pods.pop(), strict=True)) if len(pods) == 1 else {}
     if len({(job.namespace, job.pod) for job in jobs}) != 1:
         return {}
     container = jobs[0].pod_container if len({job.pod_container for job in jobs}) == 1 else None

@@ -8,7 +8,14 @@ from rich.text import Text
 
 from gpuroom.backends.backend import Snapshot
 from gpuroom.terminal.charts import sparkline
-from gpuroom.terminal.status_view import gibibytes, memory_bar, owner_label, severity_style, short_model
+from gpuroom.terminal.status_view import (
+    allocation_label,
+    gibibytes,
+    memory_bar,
+    owner_label,
+    severity_style,
+    short_model,
+)
 from gpuroom.terminal.top.keyboard import Key
 from gpuroom.terminal.top.poller import HISTORY_STEP_S, MAX_HISTORY_STEPS, TopPoller
 from gpuroom_core.text import counted, printable
@@ -157,8 +164,10 @@ def _users_column(gpu: api.GpuView) -> Text:
     held_bytes: Counter[str] = Counter()
     for process in gpu.processes:
         held_bytes[owner_label(process)] += process.used_bytes or 0
-    if (gpu.unlisted_bytes or 0) > GIB:
-        held_bytes["(unlisted)"] = gpu.unlisted_bytes or 0
+    if gpu.exporter and gpu.allocations:
+        held_bytes.update(map(allocation_label, gpu.allocations))
+    elif (gpu.unlisted_bytes or 0) > GIB:
+        held_bytes["(processes unknown)" if gpu.exporter else "(unlisted)"] = gpu.unlisted_bytes or 0
     names = [name for name, _ in held_bytes.most_common()]
     names += [f"claimed by {claim.user or 'someone'}" for claim in gpu.claims if not claim.used_bytes]
     warning = "" if gpu.oom_in_seconds is None else f"full in {format_duration(gpu.oom_in_seconds)} "

@@ -81,7 +81,7 @@ function state(gpu) {
     figureRow([
       ["Room", size(roomBytes(gpu) && gpu.room_bytes - heldBackBytes), "for a new job", "good"],
       ["Used", size(gpu.used_bytes), `of ${size(gpu.total_bytes)}`],
-      ["Peak", size(gpu.peak_bytes), "in the last minute"],
+      ["Peak", size(gpu.peak_bytes), gpu.exporter ? `unknown to ${gpu.exporter}` : "in the last minute"],
       ["Utilisation", percent(gpu.utilization_ratio)],
       ["Temperature", measured(gpu.temperature_celsius, "°C")],
       ["Power", measured(gpu.power_watts, "W")],
@@ -92,10 +92,11 @@ function state(gpu) {
 
 function runningPanel(gpu) {
   const processes = [...gpu.processes].sort((a, b) => b.used_bytes - a.used_bytes);
-  const cause = gpu.stale ? "the node is silent" : "the driver gives no list of processes";
+  const cause = gpu.stale ? "the node is silent" : `${gpu.exporter ?? "the driver"} gives no list of processes`;
   const none = gpu.processes_known ? "No process is listed." : `Unknown, since ${cause}.`;
   const use = (claim) => (claim.used_bytes == null ? "" : `, and uses ${size(claim.used_bytes)} of it`);
   const claims = [
+    ...gpu.allocations.map(({ job, slurm_job: slurmJob }) => `It is given to ${slurmJob ? "Slurm job" : "pod"} ${job}.`),
     ...gpu.claims.map((claim) => `${userName(claim.user)} claims ${size(claim.claimed_bytes)}${use(claim)}.`),
     ...gpu.held_back.map(
       ({ held_back_bytes: bytes, user, request }) =>
