@@ -55,7 +55,7 @@ _SENTENCES = {
     "exporter_several_hosts": "{} shows several hosts ({}); start one agent for each, and name its host with --node",
     "exporter_other_host": "{} now shows other hosts ({}); give --from one node's exporter, not a load balancer",
     # Why an exporter lacks a reading.
-    "exporter_cannot_know": "they are unknown to {}, from which this node's figures come",
+    "exporter_cannot_know": "the figures come from {}, so both are unknown",
     "not_exported": "{} gives no value",
     "no_profiling_counter": "for MIG, dcgm-exporter needs the counter DCGM_FI_PROF_GR_ENGINE_ACTIVE",
     # Why one GPU is unhealthy.

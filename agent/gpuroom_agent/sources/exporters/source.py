@@ -87,7 +87,7 @@ class ExporterSource:
 
 
 def _missing_readings(host: HostPage) -> list[MissingReading]:
-    missing = [MissingReading("processes or short peaks", Fault("exporter_cannot_know", (host.exporter,)))]
+    missing = [MissingReading("process lists or short peaks", Fault("exporter_cannot_know", (host.exporter,)))]
     gpus = host.gpus.values()
     if any("used_bytes" not in gpu.figures or not gpu.sizes_bytes() for gpu in gpus):
         missing.append(MissingReading("memory of some GPUs", Fault("not_exported", (host.exporter,))))

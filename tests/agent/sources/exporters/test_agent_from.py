@@ -28,7 +28,7 @@ def test_a_mixed_fleet_is_read_by_agents_on_one_machine(lab, serve):
     assert (server.get("alerts")["alerts"], (lab.folder / "claims").exists()) == ([], False)
     status = lab.run("status").stdout
     assert ("given to pod speech/train-0" in status, "processes unknown" in status) == (True, True)
-    assert ("no processes or short peaks" in status, "slow" in status) == (True, False)
+    assert ("no process lists or short peaks" in status, "slow" in status) == (True, False)
     doctor = lab.run("doctor")
     assert (doctor.returncode, "the figures of amd1, node1" in doctor.stdout) == (0, True)
 

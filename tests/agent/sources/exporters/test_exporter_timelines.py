@@ -63,7 +63,7 @@ def test_dcgm_figures_are_converted_and_processes_are_unknown():
     assert (gpu.used_bytes, gpu.device.total_bytes, gpu.device.reserved_bytes) == (9000 * MIB, 81920 * MIB, 870 * MIB)
     assert (gpu.vitals.utilization_ratio, gpu.vitals.power_watts) == (pytest.approx(0.57), 88.5)
     assert (gpu.processes, watch.reading.driver_version, watch.reading.exporter) == (None, "570.86.15", "dcgm-exporter")
-    assert watch.reading.driver_gap_codes == ["no_processes_or_short_peaks"]
+    assert watch.reading.driver_gap_codes == ["no_process_lists_or_short_peaks"]
 
 
 @pytest.mark.parametrize(
