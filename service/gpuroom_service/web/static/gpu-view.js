@@ -96,7 +96,7 @@ function runningPanel(gpu) {
   const none = gpu.processes_known ? "No process is listed." : `Unknown, since ${cause}.`;
   const use = (claim) => (claim.used_bytes == null ? "" : `, and uses ${size(claim.used_bytes)} of it`);
   const claims = [
-    ...gpu.allocations.map(({ job, slurm_job: slurmJob }) => `It is given to ${slurmJob ? "Slurm job" : "pod"} ${job}.`),
+    ...gpu.allocations.map((each) => `It is given to ${each.slurm_job ? "Slurm job" : "pod"} ${each.job}.`),
     ...gpu.claims.map((claim) => `${userName(claim.user)} claims ${size(claim.claimed_bytes)}${use(claim)}.`),
     ...gpu.held_back.map(
       ({ held_back_bytes: bytes, user, request }) =>
@@ -115,7 +115,7 @@ function endedPanel(gpu, ended) {
   const more = html("a", { href: `#/jobs?${new URLSearchParams({ node: gpu.node })}` }, "All of this node's jobs");
   return panel(
     "Ended lately",
-    own.length ? processTable(own.slice(0, MAX_ENDED), { ended: true }) : note("None."),
+    own.length ? processTable(own.slice(0, MAX_ENDED), { ended: true }) : note(gpu.exporter ? "Unknown." : "None."),
     note(more),
   );
 }
