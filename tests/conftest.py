@@ -25,6 +25,9 @@ def library_folder(tmp_path_factory):
 def _own_claims_folder(tmp_path, monkeypatch):
     """An agent that runs inside a test must not read or write the claims of the real machine."""
     monkeypatch.setenv("GPUROOM_CLAIMS_DIR", str(tmp_path / "claims"))
+    # Nor may it see the Slurm jobs of the real machine, or those of another test.
+    monkeypatch.setenv("GPUROOM_SLURM_DIR", str(tmp_path / "slurm-notes"))
+    monkeypatch.setenv("SLURMD_NODENAME", "no-such-node")
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from gpuroom_core.text import printable
 
 _SECTIONS = {
     "Start jobs": ("run", "queue", "rerun", "pick"),
-    "Your jobs": ("jobs", "logs", "cancel"),
+    "Your jobs": ("jobs", "job", "logs", "cancel"),
     "Look": ("status", "top", "alerts", "why", "analyze", "usage", "doctor"),
     "Serve": ("up", "serve", "agent", "demo", "simulate"),
     "Administer": ("token", "invite", "join", "silence", "drain", "forget", "db"),

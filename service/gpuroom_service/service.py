@@ -14,6 +14,7 @@ from gpuroom_core.wire.report import Batch, Receipt
 from gpuroom_service.cluster import liveness
 from gpuroom_service.cluster.claims import ClaimService
 from gpuroom_service.cluster.ingest import Ingest
+from gpuroom_service.cluster.ooms import has_due_ooms, judge_due_ooms
 from gpuroom_service.cluster.report_batcher import ReportBatcher
 from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.death_outbox import DeathOutbox
@@ -123,7 +124,9 @@ class Service:
     def tick(self) -> None:
         serving_since = self._write_heartbeat()
         with self.database.read() as connection:
-            cluster = self.nodes.all(connection)
+            cluster, ooms_are_due = self.nodes.all(connection), has_due_ooms(connection, self.clock())
+        if ooms_are_due:
+            self.writer.commit(lambda connection: judge_due_ooms(connection, self.clock()))
         self._mark_down_nodes(cluster, serving_since)
         self.claims.pace_renewals(cluster)
         self._prune()

@@ -72,6 +72,7 @@ class Lab:
             "TEST_LAB": str(folder),
             "GPUROOM_DATA": str(folder / "data"),
             "GPUROOM_CLAIMS_DIR": str(folder / "claims"),
+            "GPUROOM_SLURM_DIR": str(folder / "slurm-notes"),
             "GPUROOM_URL": f"http://127.0.0.1:{free_port()}",  # nothing listens, until a server is started
         }
 

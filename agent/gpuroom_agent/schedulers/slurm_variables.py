@@ -1,5 +1,6 @@
 """Describe a job from the variables that Slurm gives to it, or to its prolog and epilog."""
 
+import re
 from collections.abc import Mapping
 
 from gpuroom_agent.processes.description import as_name
@@ -8,7 +9,14 @@ from gpuroom_agent.processes.slurm import ACCOUNT_VARIABLE, SLURM_PREFIXES, slur
 from gpuroom_core.wire.report import ScheduledJob
 
 NODE_VARIABLE = "SLURMD_NODENAME"
-_NAMES = (NODE_VARIABLE, "SLURM_JOB_NAME", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "CUDA_VISIBLE_DEVICES")
+_NAMES = (
+    NODE_VARIABLE,
+    "SLURM_JOB_NAME",
+    "SLURM_JOB_NUM_NODES",
+    "SLURM_JOB_GPUS",
+    "SLURM_STEP_GPUS",
+    "CUDA_VISIBLE_DEVICES",
+)
 PREFIXES = (*SLURM_PREFIXES, *(f"{name}=" for name in _NAMES))
 
 
@@ -16,7 +24,8 @@ def job_of(variables: Mapping[str, str], user: str | None, cgroup_job: str | Non
     ids, name = slurm_ids(variables, cgroup_job), variables.get("SLURM_JOB_NAME")
     if not ids.job:
         return None
-    account = as_name(variables.get(ACCOUNT_VARIABLE))
-    return ScheduledJob(
-        as_name(ids.job), ids.alias, account, user=as_name(user), name=as_name(name and redact_command([name]))
-    )
+    job = ScheduledJob(as_name(ids.job), ids.alias, as_name(variables.get(ACCOUNT_VARIABLE)), user=as_name(user))
+    nodes = variables.get("SLURM_JOB_NUM_NODES", "")
+    job.name = as_name(name and redact_command([name]))
+    job.node_count = int(nodes) if re.fullmatch("[0-9]{1,6}", nodes) else None
+    return job

@@ -90,6 +90,8 @@ def _getting_started_text(settings: Settings) -> str:
         "  gpuroom pick --any-node --mem 20G\n"
         "  gpuroom alerts\n"
         "  gpuroom why --user sim-detect\n"
-        "  gpuroom why --user sim-vision --node sim-slow-climb\n\n"
+        "  gpuroom why --user sim-vision --node sim-slow-climb\n"
+        "  gpuroom job 4821\n"
+        "  gpuroom usage --month\n\n"
         f"An admin token, for silences, is in {local_token_path(settings.data_folder, settings.port)}\n"
     )

@@ -1,54 +1,105 @@
 """gpuroom usage"""
 
-import csv
-import sys
+import contextlib
+from datetime import UTC, date, datetime, timedelta
+from typing import get_args
 
 import click
-from rich.table import Column, Table
-from rich.text import Text
+from dateutil.parser import parse as parse_date
 
 from gpuroom.backends.api_client import ApiClient
-from gpuroom.commands.options import config_option, json_option, url_option
+from gpuroom.commands.options import NAME, config_option, json_option, url_option
 from gpuroom.config.loading import load_config
-from gpuroom.terminal.console import console
 from gpuroom.terminal.messages import print_json
+from gpuroom.terminal.usage_report_view import print_usage_report
+from gpuroom.terminal.usage_view import print_usage_csv, print_usage_table
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
-from gpuroom_core.units import GIB
 from gpuroom_core.wire import api
+from gpuroom_core.wire.compatibility import JOB_USAGE
+from gpuroom_core.wire.job_report import UsageReport
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_REPORT_GROUPINGS = ("user", "account", "namespace")
 
 
 @click.command("usage")
-@click.option("--since", default="7d", metavar="TIME", help="The start: how long ago, or a date or time. [default: 7d]")
+@click.option("--since", metavar="TIME", help="The start: how long ago, or a date or time. [default: 7d]")
 @click.option("--until", metavar="TIME", help="The end, in the same format. [default: now]")
-@click.option("--by", type=click.Choice(["user", "node"]), default="user", help="[default: user]")
+@click.option(
+    "--month",
+    is_flag=False,
+    flag_value="this",
+    metavar="[MONTH]",
+    help="Write a report for each group, on this month, on `last`, or on a month such as 2026-11.",
+)
+@click.option("--by", type=click.Choice(get_args(api.UsageBy), case_sensitive=False), help="[default: user]")
+@click.option("--user", type=NAME, help="Only this user.")
+@click.option("--account", type=NAME, help="Only this Slurm account.")
+@click.option("--namespace", type=NAME, help="Only this namespace.")
 @json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @url_option
 @config_option
 def command(
-    since: str,
+    since: str | None,
     until: str | None,
-    by: str,
+    month: str | None,
+    by: str | None,
     as_json: bool,
     as_csv: bool,
     url: str | None,
     config_file: str | None,
+    **filters: str | None,
 ) -> None:
     """Add up GPU-hours, and memory held, used and idle.
 
-    Every hour that overlaps the period is counted in full. A time without an offset is in UTC.
+    Every hour that overlaps the period is counted in full. Months, and times without an offset, are in UTC. Accounts,
+    namespaces and jobs are those of Slurm and Kubernetes.
     """
     if as_json and as_csv:
         raise GpuroomError("Only one format can be printed. Choose csv or json.")
-    usage = _fetch(ApiClient(load_config(config_file, url=url), timeout_s=60), by, since, until)
-    (print_json if as_json else _print_csv if as_csv else _print_table)(usage)
+    if month is not None and (since or until):
+        raise click.UsageError("--month sets the period, so leave out --since and --until.")
+    if month is not None:
+        since, until = _month_span(month, datetime.now(UTC).date())
+    client = ApiClient(load_config(config_file, url=url), timeout_s=120)
+    query: dict[str, object] = {"by": by, "since": since or "7d", "until": until, **filters}
+    is_new = month is not None or by not in (None, "user", "node") or any(filters.values())
+    if is_new and JOB_USAGE not in client.features():
+        raise GpuroomError("The server is too old to count by account, namespace, job or month. Upgrade it.")
+    if month is not None and by in (None, *_REPORT_GROUPINGS):
+        query["by"] = by or next((name for name, value in filters.items() if value), None)
+        report = client.call("GET", "usage/report", UsageReport, query=query)
+        if not as_csv:
+            (print_json if as_json else print_usage_report)(report)
+            return
+        query["by"] = report.by
+    (print_json if as_json else print_usage_csv if as_csv else print_usage_table)(_fetch_lines(client, query))
 
 
-def _fetch(client: ApiClient, by: str, since: str, until: str | None) -> api.Usage:
-    query = {"by": by, "since": since, "until": until, "limit": 10_000}
+def _month_span(text: str, today: date) -> tuple[str, str | None]:
+    """The current month has no end yet."""
+    this = today.replace(day=1)
+    first = {"this": this, "last": (this - timedelta(days=1)).replace(day=1)}.get(text.lower()) or _parse_month(
+        text, this
+    )
+    if first > this:
+        raise GpuroomError(f"The month {first:%Y-%m} has not begun. Write an earlier one, or `last`.")
+    return first.isoformat(), None if first == this else (first + timedelta(days=31)).replace(day=1).isoformat()
+
+
+def _parse_month(text: str, this: date) -> date:
+    """A month without a year is the latest one of that name."""
+    # A part that the text leaves out comes from the default, so two defaults show which parts it has.
+    with contextlib.suppress(ValueError, OverflowError):
+        one, other = (parse_date(text, default=datetime(2000 + at, at, at)) for at in (1, 2))
+        if one.month == other.month and one.day != other.day:
+            return date(one.year if one.year == other.year else this.year - (one.month > this.month), one.month, 1)
+    raise GpuroomError(f"'{printable(text, 40)}' is not a month. Write it like 2026-11, november or last.")
+
+
+def _fetch_lines(client: ApiClient, query: dict[str, object]) -> api.Usage:
+    query = query | {"limit": 10_000}
     usage = client.call("GET", "usage", api.Usage, query=query)
     query |= {"since": usage.since.isoformat(), "until": usage.until.isoformat()}  # so that all pages cover one period
     while usage.next_offset is not None:
@@ -56,54 +107,3 @@ def _fetch(client: ApiClient, by: str, since: str, until: str | None) -> api.Usa
         usage.usage += page.usage
         usage.next_offset = page.next_offset
     return usage
-
-
-def _print_table(usage: api.Usage) -> None:
-    span = f"from {usage.since.astimezone():%Y-%m-%d %H:%M} to {usage.until.astimezone():%Y-%m-%d %H:%M %Z}"
-    label = "[simulated] " if usage.simulated else ""
-    if not usage.usage:
-        click.echo(f"{label}No process held GPU memory {span}.")
-        return
-    headings = ("GPU-hours", "Held GiB-h", "Used GiB-h", "Idle GiB-h", "Idle")
-    table = Table(
-        Column(usage.by.title(), overflow="fold"),
-        *(Column(heading, justify="right", no_wrap=True) for heading in headings),
-        box=None,
-        pad_edge=False,
-    )
-    for line in usage.usage:
-        table.add_row(Text(printable(line.name or "(unknown)")), *_figures([line]))
-    table.add_row("Total", *_figures(usage.usage), style="bold")
-    click.echo(f"{label}Usage {span}\n")
-    console().print(table)
-
-
-def _figures(lines: list[api.UsageLine]) -> list[str]:
-    held = _total_gib([line.held_byte_hours for line in lines])
-    used = _total_gib([line.used_byte_hours for line in lines])
-    idle = _total_gib([line.idle_byte_hours for line in lines])
-    amounts = (sum(line.gpu_hours for line in lines), held, used, idle)
-    share = f"{idle / held:.0%}" if held and idle is not None else "-"
-    return [*("-" if amount is None else f"{amount:,.1f}" for amount in amounts), share]
-
-
-def _total_gib(sizes: list[int | None]) -> float | None:
-    known = [size for size in sizes if size is not None]
-    return sum(known) / GIB if known else None
-
-
-def _print_csv(usage: api.Usage) -> None:
-    figures = ("gpu_hours", "held_byte_hours", "used_byte_hours", "idle_byte_hours")
-    span = [moment.isoformat(timespec="seconds") for moment in (usage.since, usage.until)]
-    # Text is always quoted, since spreadsheets in many countries also split at a semicolon.
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow([usage.by, *figures, "since", "until", "simulated"])
-    for line in usage.usage:
-        numbers = [getattr(line, name) for name in figures]
-        writer.writerow([_text_cell(line.name or ""), *numbers, *span, str(usage.simulated).lower()])
-
-
-def _text_cell(name: str) -> str:
-    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    name = printable(name)
-    return f"'{name}" if name.lstrip().startswith(_FORMULA_STARTS) else name

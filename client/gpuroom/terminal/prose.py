@@ -2,8 +2,10 @@
 
 import shutil
 import textwrap
+from collections.abc import Sequence
 
 import click
+from rich.cells import cell_len
 
 from gpuroom_core.text import printable
 
@@ -25,3 +27,11 @@ def wrap(text: str, width: int, lead: str = "") -> list[str]:
 
 def section(title: str, items: list[str], width: int) -> list[str]:
     return ["", heading(title), *(line for item in items for line in wrap(item, width, "  - "))] if items else []
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table whose first row has the headings. Unlike a table of rich, it does not depend on a terminal's width."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    padded = (zip(row, widths, strict=True) for row in cells)
+    return ["  ".join(cell + " " * (width - cell_len(cell)) for cell, width in row).rstrip() for row in padded]

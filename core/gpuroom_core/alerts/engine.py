@@ -110,7 +110,7 @@ def _updated_alert(old: Alert, finding: Finding, gpu: Gpu | None, now: float) ->
     severity_change = severity_rank(finding.severity) - severity_rank(previous.severity)
     if severity_change > 0 or (severity_change < 0 and _may_lower_severity(old, finding, now)):
         return Alert(finding, old.started_at, seen_at=now, severe_at=now)
-    # Severity, user and job are labels, so keep the values that were sent. The PID must then also be one of that user's.
+    # Severity, user and job are labels, so keep the values that were sent. The PID must then be one of that user's.
     updated = structs.replace(finding, severity=previous.severity, user=previous.user, job=previous.job)
     if gpu is not None and previous.user not in (None, finding.user) and finding.process_id != previous.process_id:
         own = (process for process in gpu.processes or () if process.identity.certain_user == previous.user)

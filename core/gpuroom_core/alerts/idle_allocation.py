@@ -34,7 +34,7 @@ def idle_allocation(inputs: RuleInput) -> Iterator[Finding]:
             f"for {format_duration(min(allocation.idle_s for _, allocation in idle))}."
         )
         if not any(allocation.opened for _, allocation in idle):
-            summary += f" It has not opened {them}."
+            summary += f" No process of the job has opened {them}."
         fix = "ask for fewer GPUs next time" if len(idle) < given else "end the job if it is no longer needed"
         action = f"No other job can have {them} meanwhile, so {fix}. `gpuroom job {job.id}` has the figures."
         users = (job.user,) if job.user else ()

@@ -11,6 +11,8 @@ from gpuroom_core.wire.report import NO_JOB_BYTES, PEAK_WINDOW_S, Gpu, JobGpu, P
 PAUSE_S = MINUTE_S
 # A longer time between two readings is an outage, in which the use of a GPU is unknown.
 MAX_STEP_S = 2 * MINUTE_S
+# The processes of the job before can stay on a GPU for this long.
+_HAND_OVER_S = 15
 # Without process lists, a smaller use can be the driver's own reserve, which old drivers count as used.
 _RESERVE_RATIO = 0.015
 
@@ -55,12 +57,14 @@ class GpuUseMeter(Struct):
     totals: JobGpu
     idle_s: float = 0.0  # how long the job has been seen to do no work, since it last did
     has_worked: bool = False
+    shared_s: float = 0.0
 
     def count(self, use: GpuUse, step_s: float) -> Literal["used", "idle"] | None:
         """Add the `step_s` that end with this reading. Returns as what they count, if that is known."""
         totals = self.totals
         totals.seen_s += step_s
-        totals.shared |= use.shared
+        self.shared_s += step_s * use.shared
+        totals.shared = self.shared_s > _HAND_OVER_S
         self.note_peak(use.peak_bytes, holds=use.holds)
         if use.utilization_ratio is not None:
             totals.measured_s += step_s

@@ -55,7 +55,7 @@ class JobTrack(Struct):
             if not has_gpu(sample, gpu) or (meter := self._meter(gpu.device)) is None:
                 continue
             meter.totals.given |= gpu.device.uuid in sample.uuids
-            jobs = jobs_on_gpu[gpu.device.uuid]
+            jobs = jobs_on_gpu.get(gpu.device.uuid) or 1
             share = share_of_gpu(gpu.device, reading.gpus) / jobs
             self._count_allocated(at, step_s, share)
             if gpu.used_bytes is not None and sample.ended_at is None:

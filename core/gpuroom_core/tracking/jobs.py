@@ -38,9 +38,8 @@ class JobTracker(Struct):
         for key in [key for key, track in self.tracks.items() if key not in samples]:
             if not self.tracks[key].may_be_hidden(reading.gpus):
                 self.unsent.append(self.tracks.pop(key).end())
-        jobs_on_gpu = Counter(
-            gpu.device.uuid for gpu in reading.gpus for each in samples.values() if has_gpu(each, gpu)
-        )
+        running = [sample for sample in samples.values() if sample.ended_at is None]
+        jobs_on_gpu = Counter(gpu.device.uuid for gpu in reading.gpus for sample in running if has_gpu(sample, gpu))
         for key, sample in samples.items():
             track = self.tracks.get(key) or self.tracks.setdefault(key, JobTrack.start(sample, now))
             track.count(sample, now, reading, max_step_s, jobs_on_gpu)

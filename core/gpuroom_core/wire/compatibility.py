@@ -12,6 +12,7 @@ from gpuroom_core.errors import GpuroomError
 from gpuroom_core.wire import api
 
 VERSION_HEADER = "Gpuroom-Version"
+JOB_USAGE = "usage.jobs"  # The server counts usage by account, namespace and job.
 
 # These two tables describe 512f7a3, so they never change.
 RELEASED_KINDS = frozenset(("near_oom", "leak", "idle_holder", "stray_context", "gpu_unhealthy", "node_down", "test"))
@@ -26,8 +27,8 @@ STRICT_REQUESTS = (api.SilenceRequest, api.DrainRequest)
 
 
 def server_features() -> list[str]:
-    """A name such as `Outcome.verdict` for each request field that was added after 512f7a3."""
-    return [f"{kind.__name__}.{name}" for kind in RELEASED_REQUEST_FIELDS for name in _added_fields(kind)]
+    """A name such as `Outcome.verdict` for each request field that was added after 512f7a3, and JOB_USAGE."""
+    return [*(f"{kind.__name__}.{name}" for kind in RELEASED_REQUEST_FIELDS for name in _added_fields(kind)), JOB_USAGE]
 
 
 def request_for_server(body: Any, get_features: Callable[[], Collection[str]]) -> object:

@@ -172,6 +172,7 @@ class ScheduledJob(Record):
     pod: Name | None = None
     user: Name | None = None  # never a guess
     name: Name | None = None  # Slurm's --job-name
+    node_count: Small | None = None
 
     @property
     def key(self) -> str:

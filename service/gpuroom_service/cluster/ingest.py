@@ -22,6 +22,7 @@ from gpuroom_service.store import history
 from gpuroom_service.store.database import UNAVAILABLE, Database
 from gpuroom_service.store.endings import Ended, record_endings
 from gpuroom_service.store.facts import read_fact, write_fact
+from gpuroom_service.store.jobs import record_jobs
 from gpuroom_service.store.nodes import Node, NodeState, NodeStore, count_nodes
 from gpuroom_service.store.usage import record_usage
 
@@ -101,7 +102,8 @@ class Ingest:
         changed = [node for name, node in nodes.items() if node is not stored.get(name)]
         self._nodes.save(connection, changed, new_names=nodes.keys() - stored.keys())
         history.append(connection, envelopes, now)
-        record_endings(connection, ended)
+        record_endings(connection, ended, now)
+        record_jobs(connection, reports)
         record_usage(connection, reports, now)
         wrapped_ids = _wrapped_claim_ids(ended, stored, now)
         awaiting = {each.ending.process.id for each in ended if each.ending.process.identity.claim_id in wrapped_ids}
@@ -164,12 +166,19 @@ def _in_server_time(report: Report, now: float) -> Report:
         offset_s = now - report.taken_at
     shift_s, latest = round(offset_s), now + 2 * _CLOCK_TOLERANCE_S
     envelopes = [structs.replace(e, start=e.start + shift_s) for e in report.envelopes] if shift_s else report.envelopes
+
+    def corrected(at: float) -> float:
+        return max(0.0, min(now, at + offset_s))
+
     return structs.replace(
         report,
         taken_at=max(0.0, report.taken_at + offset_s),
         clock_offset_s=offset_s,
         envelopes=[envelope for envelope in envelopes if 0 <= envelope.start <= latest - len(envelope.min_bytes)],
-        endings=[structs.replace(e, ended_at=max(0.0, min(now, e.ended_at + offset_s))) for e in report.endings],
+        endings=[structs.replace(e, ended_at=corrected(e.ended_at)) for e in report.endings],
+        jobs=[
+            structs.replace(j, started_at=corrected(j.started_at), seen_at=corrected(j.seen_at)) for j in report.jobs
+        ],
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from gpuroom_core.alerts.near_oom import soonest_oom_s
 from gpuroom_core.placement.room import GpuCapacity
 from gpuroom_service.cluster.queries import has_name_conflict
+from gpuroom_service.metrics.allocations import add_allocations, job_labels
 from gpuroom_service.metrics.exposition import Gauges, label_text
 from gpuroom_service.store.nodes import Node
 
@@ -26,6 +27,10 @@ HELPS = {
     "gpu_info": "Always 1; the labels describe the GPU.",
     "process_memory_bytes": "Memory held by one process, for the largest processes of each GPU.",
     "user_memory_bytes": "Memory held by one user on one node.",
+    "gpu_allocation_idle_seconds": "For each Slurm job or pod that has the GPU: how long it has done no work there.",
+    "group_allocated_gpus": "GPUs that the jobs of one account or namespace have on one node.",
+    "group_idle_gpus": "Those of the allocated GPUs on which the job has done no work for a minute or more.",
+    "group_memory_bytes": "Memory in use on those GPUs.",
     "node_up": "1 if the node reports.",
     "node_simulated": "1 if the node's figures are simulated.",
     "node_name_conflict": "1 if a second agent tries to report under this name.",
@@ -50,6 +55,7 @@ def render_cluster(nodes: Iterable[Node], now: float, processes_per_gpu: int) ->
                 uuid=finding.uuid,
                 user=finding.user,
                 pid=finding.pid,
+                **(job_labels(finding.job) if finding.job else {}),
             )
             gauges.add(f"{node_labels},{alert_labels}", alert=1)
         if not node.is_up(now):
@@ -69,6 +75,7 @@ def render_cluster(nodes: Iterable[Node], now: float, processes_per_gpu: int) ->
             _add_processes(gauges, labels, capacity, processes_per_gpu, by_user)
         for user, used_bytes in by_user.items():
             gauges.add(f"{node_labels},{label_text(user=user)}" if user else node_labels, user_memory_bytes=used_bytes)
+        add_allocations(gauges, node_labels, state.reading.gpus)
     return gauges.render()
 
 

@@ -1,9 +1,11 @@
 """Ended processes with their memory recordings, and the outcomes of the runs that started them."""
 
+import math
 import re
 import zlib
 from collections.abc import Mapping, Sequence
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -11,13 +13,14 @@ import sqlalchemy as sa
 
 from gpuroom_core.jobs import is_slurm_job
 from gpuroom_core.wire.api import JobLabel, Outcome, Run, to_datetime
-from gpuroom_core.wire.report import Ending, Recording
+from gpuroom_core.wire.report import Ending, Recording, ScheduledJob
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_service.store.database import contains_bytes, upsert
-from gpuroom_service.store.schema import endings, runs
+from gpuroom_service.store.schema import endings, ooms, runs
 
 # A script may run several programs under one claim. Its exit status applies only to those that end this close to it.
 WITH_RUN_S = 60
+_MAY_BE_FULL_RATIO = 0.8
 
 
 class Ended(msgspec.Struct):
@@ -33,7 +36,7 @@ class StoredRun(msgspec.Struct):
     facts: RunFacts | None
 
 
-def record_endings(connection: sa.Connection, ended: Sequence[Ended]) -> None:
+def record_endings(connection: sa.Connection, ended: Sequence[Ended], now: float) -> None:
     rows = []
     for entry in ended:
         ending, identity = entry.ending, entry.ending.process.identity
@@ -57,6 +60,20 @@ def record_endings(connection: sa.Connection, ended: Sequence[Ended]) -> None:
         connection.execute(
             upsert(connection, endings, ("ended_at", "summary", "recording", "claim_id"), if_rising="ended_at"), rows
         )
+    for ending in (entry.ending for entry in ended if _may_be_oom(entry.ending)):
+        _note_possible_oom(connection, ending.process.id, ending.ended_at, now, is_run=False)
+
+
+def _may_be_oom(ending: Ending) -> bool:
+    """This is much cheaper than a diagnosis, and rules out nearly all endings."""
+    curve = ending.recording.gpu_last_minute if ending.recording else ()
+    peak_bytes = max(ending.process.peak_bytes or 0, max(map(itemgetter(2), curve), default=0))
+    return ending.logged_oom or peak_bytes >= _MAY_BE_FULL_RATIO * (ending.device.usable_bytes or math.inf)
+
+
+def _note_possible_oom(connection: sa.Connection, id: str, ended_at: float, now: float, *, is_run: bool) -> None:
+    row = {"id": id, "is_run": is_run, "ended_at": ended_at, "judge_at": now + 2 * WITH_RUN_S}
+    connection.execute(upsert(connection, ooms, ("ended_at", "judge_at")), row)
 
 
 def find_endings(connection: sa.Connection, wanted: Mapping[str, object], offset: int, limit: int) -> list[Ended]:
@@ -71,6 +88,14 @@ def find_endings(connection: sa.Connection, wanted: Mapping[str, object], offset
         candidates = ((ended, ended.ending.process.identity) for ended in map(_as_ended, rows))
         found = (ended for ended, identity in candidates if is_slurm_job(identity.slurm_job, identity.slurm_alias, job))
         return list(islice(found, offset, offset + limit))
+
+
+def endings_of_job(connection: sa.Connection, job: ScheduledJob, limit: int) -> list[Ended]:
+    """Newest first, without their recordings."""
+    is_own = endings.c.slurm_job == job.slurm_job if job.slurm_job else endings.c.pod == job.pod
+    query = sa.select(endings.c.node, endings.c.summary, endings.c.simulated).where(is_own)
+    found = map(_as_ended, connection.execute(query.order_by(endings.c.ended_at.desc()).limit(limit)))
+    return [each for each in found if job.namespace in (None, each.ending.process.identity.namespace)]
 
 
 def _may_be_slurm_job(connection: sa.Connection, job: str) -> sa.ColumnElement[bool]:
@@ -118,6 +143,8 @@ def record_run(
         job=outcome.job and msgspec.msgpack.encode(outcome.job),
     )
     connection.execute(statement)
+    if outcome.exit_status or outcome.out_of_memory:
+        _note_possible_oom(connection, claim_id, now - outcome.ended_seconds_ago, now, is_run=True)
 
 
 def load_run(connection: sa.Connection, run_id: str) -> StoredRun | None:

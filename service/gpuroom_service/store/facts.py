@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from gpuroom_service.store.database import upsert
 from gpuroom_service.store.schema import facts
 
-Fact = Literal["heartbeat_at", "serving_since", "simulated"]
+Fact = Literal["heartbeat_at", "serving_since", "simulated", "jobs_counted_since"]
 
 
 def read_fact(connection: sa.Connection, name: Fact) -> float | None:

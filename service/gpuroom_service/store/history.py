@@ -1,7 +1,8 @@
-"""GPU memory history. Ingest only appends to a journal. Every few minutes, a node's rows are compacted into blocks."""
+"""Memory and utilisation history. Ingest only appends to a journal, which is compacted into blocks node by node."""
 
-import math
 from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -23,6 +24,7 @@ from gpuroom_service.store.blocks import (
 )
 from gpuroom_service.store.database import lock, upsert
 from gpuroom_service.store.schema import blocks, journal
+from gpuroom_service.store.utilization_blocks import Percentages, means, repack_utilization, unpack_utilization
 
 COMPACT_AFTER_S = 5 * MINUTE_S
 # A compaction blocks the writer, so a backlog is compacted in small parts.
@@ -83,12 +85,13 @@ def compact_oldest(connection: sa.Connection, now: float, retention: Retention) 
     for packed in connection.scalars(_SELECT_CHOSEN, {"ids": ids}).all():
         for envelope in _decode_envelopes(packed):
             by_uuid[envelope.uuid].append(envelope)
-    _store(connection, [run for envelopes in by_uuid.values() for run in join_runs(envelopes)], now, retention)
+    _store(connection, by_uuid, now, retention)
     connection.execute(_DELETE_CHOSEN, {"ids": ids})
     return float(now - oldest.received_at)
 
 
-def _store(connection: sa.Connection, runs: list[Envelope], now: float, retention: Retention) -> None:
+def _store(connection: sa.Connection, by_uuid: dict[str, list[Envelope]], now: float, retention: Retention) -> None:
+    runs = [run for envelopes in by_uuid.values() for run in join_runs(envelopes)]
     changes: dict[tuple[str, int, int], list[Segment]] = defaultdict(list)
     for step_s, keep_s in kept_s(retention).items():
         for run in runs:
@@ -99,36 +102,70 @@ def _store(connection: sa.Connection, runs: list[Envelope], now: float, retentio
         return
     uuids, starts = ([*{key[part] for key in changes}] for part in (0, 2))
     found = connection.execute(_BLOCKS, {"uuids": uuids, "starts": starts})
-    stored = {(uuid, step_s, start): points for uuid, step_s, start, points in found}
-    rows = [
-        {"uuid": uuid, "step_s": step_s, "start": start, "points": repack(stored.get((uuid, step_s, start)), own)}
-        for (uuid, step_s, start), own in changes.items()
-    ]
-    connection.execute(upsert(connection, blocks, ("points",)), rows)
+    stored = {(row.uuid, row.step_s, row.start): (row.points, row.utilization) for row in found}
+    utilizations = {
+        uuid: repack_utilization(envelopes, {key[1:]: old[1] for key, old in stored.items() if key[0] == uuid})
+        for uuid, envelopes in by_uuid.items()
+    }
+    rows = []
+    for (uuid, step_s, start), own in changes.items():
+        points, utilization = stored.get((uuid, step_s, start), (None, None))
+        utilization = utilizations[uuid].get((step_s, start), utilization)
+        rows.append(
+            {"uuid": uuid, "step_s": step_s, "start": start, "points": repack(points, own), "utilization": utilization}
+        )
+    connection.execute(upsert(connection, blocks, ("points", "utilization")), rows)
+
+
+def tier_for(span: tuple[float, float], now: float, retention: Retention) -> int:
+    """The step of the finest tier that covers the span."""
+    since, until = span
+    reaching = (step_s for step_s, keep_s in kept_s(retention).items() if since >= now - keep_s - step_s)
+    return next((step_s for step_s in reaching if (until - since) / step_s <= _MAX_SLOTS_READ), TIERS_S[-1])
 
 
 def read(
-    connection: sa.Connection,
-    node: str,
-    uuid: str,
-    span: tuple[float, float],
-    max_points: int,
-    now: float,
-    retention: Retention,
-) -> tuple[int, Points]:
-    """Returns the step and the points, from the finest tier that covers the span. Coarser steps keep every peak."""
-    since, until = span
-    reaching = (step_s for step_s, keep_s in kept_s(retention).items() if since >= now - keep_s - step_s)
-    tier_s = next((step_s for step_s in reaching if (until - since) / step_s <= _MAX_SLOTS_READ), TIERS_S[-1])
-    step_s = tier_s * max(1, math.ceil((until - since) / tier_s / (max_points - 2)))
-    first = since - since % tier_s
+    connection: sa.Connection, node: str, uuid: str, span: tuple[float, float], tier_s: int, step_s: int
+) -> Points:
+    """`step_s` is a multiple of `tier_s`. Coarser steps keep every peak."""
+    first, until = span[0] - span[0] % tier_s, span[1]
     points: Points = {}
     # Read the journal first. If a compaction runs between the two reads, its data is then read twice instead of missed.
-    for packed in connection.scalars(sa.select(journal.c.envelopes).where(journal.c.node == node)):
-        for envelope in _decode_envelopes(packed):
-            if envelope.uuid == uuid:
-                merge(points, (point for point in seconds_of(envelope) if first <= point[0] <= until), step_s)
-    within = blocks.c.start.between(block_start(since, tier_s), int(until))
-    for row in connection.execute(sa.select(blocks).where(blocks.c.uuid == uuid, blocks.c.step_s == tier_s, within)):
+    for envelope in _journal_of(connection, node, [uuid]):
+        merge(points, (point for point in seconds_of(envelope) if first <= point[0] <= until), step_s)
+    for row in _blocks_of(connection, [uuid], span, tier_s):
         merge(points, (point for point in unpack(row.points, row.start, tier_s) if first <= point[0] <= until), step_s)
-    return step_s, dict(sorted(points.items()))
+    return dict(sorted(points.items()))
+
+
+def read_utilization(
+    connection: sa.Connection, node: str, uuids: Collection[str], span: tuple[float, float], tier_s: int
+) -> dict[str, Percentages]:
+    """By UUID, in the tier's own steps."""
+    seconds: dict[str, Percentages] = {uuid: {} for uuid in uuids}
+    for envelope in _journal_of(connection, node, uuids):
+        if (percent := envelope.utilization_percent) is not None:
+            seconds[envelope.uuid] |= dict.fromkeys(
+                range(envelope.start, envelope.start + len(envelope.min_bytes)), percent
+            )
+    found = {uuid: means(own.items(), tier_s) for uuid, own in seconds.items()}
+    # A step that is in both has most of its time in the block.
+    for row in _blocks_of(connection, uuids, span, tier_s):
+        if row.utilization:
+            found[row.uuid] |= unpack_utilization(row.utilization, row.start, tier_s)
+    first = span[0] - span[0] % tier_s
+    return {uuid: {at: value for at, value in own.items() if first <= at <= span[1]} for uuid, own in found.items()}
+
+
+def _journal_of(connection: sa.Connection, node: str, uuids: Collection[str]) -> Iterator[Envelope]:
+    for packed in connection.scalars(sa.select(journal.c.envelopes).where(journal.c.node == node)).all():
+        yield from (envelope for envelope in _decode_envelopes(packed) if envelope.uuid in uuids)
+
+
+def _blocks_of(
+    connection: sa.Connection, uuids: Collection[str], span: tuple[float, float], tier_s: int
+) -> Sequence["sa.Row[Any]"]:
+    within = blocks.c.start.between(block_start(span[0], tier_s), int(span[1]))
+    return connection.execute(
+        sa.select(blocks).where(blocks.c.uuid.in_(uuids), blocks.c.step_s == tier_s, within)
+    ).all()

@@ -7,7 +7,7 @@ from gpuroom_service.settings import Retention
 from gpuroom_service.store.blocks import block_start
 from gpuroom_service.store.database import lock
 from gpuroom_service.store.history import kept_s
-from gpuroom_service.store.schema import blocks, claims, endings, outbox, runs, silences, usage
+from gpuroom_service.store.schema import blocks, claims, endings, job_usage, jobs, ooms, outbox, runs, silences, usage
 
 UNDELIVERED_KEPT_S = 7 * DAY_S
 _ROWS_AT_ONCE = 500
@@ -26,6 +26,10 @@ def prune(connection: sa.Connection, now: float, retention: Retention) -> bool:
         rules.append((table, table.c.ended_at <= max(beyond_cap, now - retention.processes_s)))
     rules += [
         (usage, usage.c.hour < int(now - retention.hours_s)),
+        (job_usage, job_usage.c.hour < int(now - retention.hours_s)),
+        (ooms, ooms.c.ended_at < now - retention.hours_s),
+        # The start is in the condition because it has an index.
+        (jobs, sa.and_(*(at < now - retention.processes_s for at in (jobs.c.started_at, jobs.c.seen_at)))),
         (claims, claims.c.expires_at < now - DAY_S),
         (silences, silences.c.expires_at < now),
         (outbox, sa.case((outbox.c.sent, outbox.c.due_at), else_=outbox.c.created_at) < now - UNDELIVERED_KEPT_S),

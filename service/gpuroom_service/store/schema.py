@@ -41,6 +41,7 @@ blocks = Table(
     Column("step_s", Integer, primary_key=True),
     Column("start", BigInteger, primary_key=True),
     Column("points", LargeBinary, nullable=False),
+    Column("utilization", LargeBinary),
     Index("ix_blocks_age", "step_s", "start"),
 )
 
@@ -74,6 +75,48 @@ usage = Table(
     Column("held_byte_s", Double, nullable=False),
     Column("idle_byte_s", Double, nullable=False),
     Column("busy_byte_s", Double, nullable=False),
+)
+
+# A Slurm job or a pod on one node.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("node", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False, index=True),  # the Slurm job's number, or the pod's name
+    Column("alias", Text, index=True),
+    Column("started_at", Double, nullable=False, index=True),
+    Column("seen_at", Double, nullable=False),
+    Column("version", Double, nullable=False),
+    Column("simulated", Boolean, nullable=False),
+    Column("record", LargeBinary, nullable=False),
+)
+
+job_usage = Table(
+    "job_usage",
+    metadata,
+    Column("node", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("agent_hour", BigInteger, primary_key=True),
+    Column("hour", BigInteger, nullable=False, index=True),  # by the server's clock
+    Column("job_key", Text, nullable=False),
+    *(Column(name, Text) for name in ("alias", "user", "account", "namespace")),
+    Column("version", Double, nullable=False),
+    *(Column(name, Double, nullable=False) for name in ("allocated_s", "used_s", "idle_s", "measured_s", "busy_s")),
+    *(Column(name, Double, nullable=False) for name in ("gpu_s", "held_byte_s", "idle_byte_s", "busy_byte_s")),
+    Column("peak_bytes", BigInteger),
+    Column("gpu_total_bytes", BigInteger),
+)
+
+# The id is that of a row of `endings` or of `runs`. The columns after `judge_at` are empty until it has been judged.
+ooms = Table(
+    "ooms",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("is_run", Boolean, nullable=False),
+    Column("ended_at", Double, nullable=False, index=True),
+    Column("judge_at", Double, index=True),
+    *(Column(name, Text) for name in ("job", "node", "user", "account", "namespace", "cause", "outcome")),
 )
 
 # The queue, and the index from a claim's id to its node. The room that a granted claim holds is in its node's row.

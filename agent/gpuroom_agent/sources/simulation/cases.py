@@ -1,4 +1,4 @@
-"""The demo's cluster: five public out-of-memory reports, each on a node of its own, and one ordinary node.
+"""The demo's cluster: five public out-of-memory reports, each on a node of its own, and two ordinary nodes.
 
 Second 0 is when the demo starts. Jobs that die start again, so there is always one running and one that has ended.
 """
@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
+from gpuroom_agent.sources.simulation.slurm_node import slurm_node
 from gpuroom_agent.sources.simulation.source import Script, SimulatedGpu, SimulatedProcess
 from gpuroom_core.units import HOUR_S, MINUTE_S
 from gpuroom_core.wire.report import Identity
@@ -139,6 +140,7 @@ CLUSTER: dict[str, Callable[[], list[SimulatedGpu]]] = {
     "sim-wide-swings": wide_swings,
     "sim-climb-or-burst": climb_or_explosion,
     "sim-a100": ordinary,
+    "sim-slurm": slurm_node,
 }
-# Only the jobs of the ordinary node exit with status 0.
-EXIT_STATUSES = {name: int(make_gpus is not ordinary) for name, make_gpus in CLUSTER.items()}
+# Only the jobs of the five cases fail.
+EXIT_STATUSES = {name: int(make_gpus not in (ordinary, slurm_node)) for name, make_gpus in CLUSTER.items()}

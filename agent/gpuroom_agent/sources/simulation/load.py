@@ -1,4 +1,7 @@
-"""Generate reports with changing values and jobs, for a cluster too large to simulate with trackers."""
+"""Generate reports with changing values and jobs, for a cluster too large to simulate with trackers.
+
+Each GPU belongs to a Slurm job of its own, whose processes come and go.
+"""
 
 import os
 import random
@@ -9,15 +12,20 @@ from gpuroom_core import __version__
 from gpuroom_core.units import HOUR_S, MIB, MINUTE_S
 from gpuroom_core.wire.report import (
     REPORT_EVERY_S,
+    Allocation,
     Device,
     Ending,
     Envelope,
     Gpu,
     Identity,
+    JobGpu,
+    JobHour,
+    JobOnNode,
     Process,
     Reading,
     Recording,
     Report,
+    ScheduledJob,
     UsageHour,
 )
 
@@ -46,7 +54,8 @@ class LoadNode:
             for index in range(gpus)
         ]
         self._users = [f"sim-user-{self._random.randrange(_USERS):03d}" for _ in range(3)]
-        self._jobs = [[self._new_job(now) for _ in range(_JOBS_PER_GPU)] for _ in self._devices]
+        self._slurm = [self._new_slurm_job(device, now) for device in self._devices]
+        self._jobs = [[self._new_job(now, record.job) for _ in range(_JOBS_PER_GPU)] for record in self._slurm]
         self._usage: dict[str | None, UsageHour] = {}
 
     def report(self, now: float) -> Report:
@@ -54,31 +63,43 @@ class LoadNode:
         seconds = range(max(self._second, int(now) - MINUTE_S), int(now) + 1)
         report = Report(self.name, "simulation", self._instance, self._sequence, now, 0.0, simulated=True)
         gpus = []
-        for device, jobs in zip(self._devices, self._jobs, strict=True):
+        for device, jobs, record in zip(self._devices, self._jobs, self._slurm, strict=True):
             for position, job in enumerate(jobs):
                 if now >= job.ends_at:
                     report.endings.append(self._ending(job, device, now))
-                    jobs[position] = self._new_job(now)
+                    jobs[position] = self._new_job(now, record.job)
             processes = [self._process(job, now) for job in jobs]
             used_bytes = sum(process.used_bytes or 0 for process in processes)
             peak_bytes = sum(job.peak_bytes for job in jobs)
             lows = [used_bytes - self._random.getrandbits(8) * 2 * MIB for _ in seconds]
             highs = [min(peak_bytes, used_bytes + self._random.getrandbits(8) * 2 * MIB) for _ in seconds]
-            report.envelopes.append(Envelope(device.uuid, seconds[0], lows, highs))
+            percent = self._random.randrange(60, 100)
+            report.envelopes.append(Envelope(device.uuid, seconds[0], lows, highs, percent))
             gpu = Gpu(device, used_bytes=used_bytes, peak_bytes=peak_bytes, unlisted_bytes=0, unlisted_peak_bytes=0)
-            gpu.vitals, gpu.processes = vitals_at(self._random.randrange(60, 100) / 100), processes
+            gpu.vitals, gpu.processes = vitals_at(percent / 100), processes
+            gpu.allocations = (Allocation(record.job, opened=True),)
+            _count_slurm_job(record, gpu, now)
             gpus.append(gpu)
             self._count_usage(processes, now, len(seconds) - 1)
         report.reading = Reading(gpus, "simulated", sample_every_s=0.1, agent_version=__version__)
         if report.endings or self._sequence % 12 == 0:
             report.usage = list(self._usage.values())
+        if self._sequence % 12 == 1:
+            report.jobs = self._slurm
         self._second = int(now)
         return report
 
-    def _new_job(self, now: float) -> _Job:
+    def _new_slurm_job(self, device: Device, now: float) -> JobOnNode:
+        user = self._random.choice(self._users)
+        job = ScheduledJob(str(self._random.randrange(10**6, 10**8)), account=f"sim-group-{user[-1]}", user=user)
+        job.name, job.node_count = "train", 1
+        return JobOnNode(os.urandom(8).hex(), job, now, now, [JobGpu(device, given=True, opened=True)])
+
+    def _new_job(self, now: float, slurm: ScheduledJob) -> _Job:
         pid = self._random.randrange(1000, 4_000_000)
         command = f"python train.py --config configs/experiment-{pid % 97}.yaml --seed {pid % 13}"
-        identity = Identity(pid, self._random.choice(self._users), "python", command, ancestors=(pid - 1, 900))
+        identity = Identity(pid, slurm.user, "python", command, ancestors=(pid - 1, 900))
+        identity.slurm_job, identity.slurm_account = slurm.slurm_job, slurm.account
         peak_bytes = self._random.randrange(2000, 34000) * MIB
         return _Job(os.urandom(8).hex(), identity, peak_bytes, now, now + self._random.expovariate(1 / _MEAN_LIFE_S))
 
@@ -105,3 +126,16 @@ class LoadNode:
             line.gpu_s += elapsed_s / len(processes)
             line.held_byte_s += (process.used_bytes or 0) * elapsed_s
             line.busy_byte_s = line.held_byte_s
+
+
+def _count_slurm_job(record: JobOnNode, gpu: Gpu, now: float) -> None:
+    start, step_s, record.seen_at = int(now // HOUR_S * HOUR_S), max(0.0, now - record.seen_at), now
+    if not record.hours or record.hours[0].hour != start:
+        record.hours = [JobHour(start)]
+    totals, hour, ratio = record.gpus[0], record.hours[0], gpu.vitals.utilization_ratio or 0 if gpu.vitals else 0
+    totals.peak_bytes = max(totals.peak_bytes or 0, gpu.peak_bytes or 0)
+    totals.seen_s = totals.used_s = totals.measured_s = totals.seen_s + step_s
+    hour.allocated_s = hour.used_s = hour.measured_s = hour.gpu_s = hour.gpu_s + step_s
+    hour.held_byte_s = hour.busy_byte_s = hour.held_byte_s + (gpu.used_bytes or 0) * step_s
+    totals.busy_s += step_s * ratio
+    hour.busy_s += step_s * ratio

@@ -8,6 +8,8 @@ from gpuroom_agent.sampler.listing_schedule import ListingSchedule
 from gpuroom_core.tracking.events import (
     DeviceList,
     Event,
+    JobList,
+    JobSample,
     MemorySample,
     ProcessList,
     ProcessSample,
@@ -15,7 +17,7 @@ from gpuroom_core.tracking.events import (
     VitalsSample,
 )
 from gpuroom_core.units import MIB
-from gpuroom_core.wire.report import Device, Identity, Vitals
+from gpuroom_core.wire.report import Device, Identity, JobExit, ScheduledJob, Vitals
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,15 @@ class SimulatedProcess:
     used_mib: float
     busy: bool = True
     age_s: float | None = None
+    utilization_ratio: float = 0.76  # while it is busy
+
+
+@dataclass(frozen=True)
+class SimulatedJob:
+    """A Slurm job or a pod that has a GPU at one moment."""
+
+    job: ScheduledJob
+    exit: JobExit | None = None  # how it will end
 
 
 # Returns the processes on a GPU, given the seconds since `zero_at`.
@@ -38,6 +49,7 @@ class SimulatedGpu:
     total_mib: int
     script: Script
     nvlink_group: int | None = None
+    scheduler: Callable[[float], SimulatedJob | None] | None = None  # takes the same time as the script
 
 
 def simulated_uuid(node: str, index: int) -> str:
@@ -70,6 +82,8 @@ class SimulatedSource:
         ]
         self._schedules = [ListingSchedule() for _ in gpus]
         self._used_bytes: list[int | None] = [None] * len(gpus)
+        self._uuids = [device.uuid for device in devices]
+        self._given: list[SimulatedJob | None] = [None] * len(gpus)
 
     def now(self) -> float:
         return self._clock()
@@ -85,13 +99,28 @@ class SimulatedSource:
                 schedule.memory_changed(used_bytes)
             if schedule.is_due(now):
                 schedule.listed(now, used_bytes, {process.identity.pid for process in processes})
-                vitals = vitals_at(0.76 if any(process.busy for process in processes) else 0.0)
+                vitals = vitals_at(max((each.utilization_ratio for each in processes if each.busy), default=0.0))
                 samples = [_sample_of(process) for process in processes]
                 events += VitalsSample(now, position, vitals), ProcessList(now, position, used_bytes, samples)
-        return events
+        return events + self._job_events(now)
 
     def close(self) -> None:
         pass
+
+    def _job_events(self, now: float) -> list[Event]:
+        given = [gpu.scheduler and gpu.scheduler(now - self._zero_at) for gpu in self._gpus]
+        before, self._given = self._given, given
+        if given == before:
+            return []
+        samples: dict[str, JobSample] = {}
+        for gpu_uuid, each in zip(self._uuids, given, strict=True):
+            if each:
+                samples.setdefault(each.job.key, JobSample(each.job, [], now)).uuids.append(gpu_uuid)
+        running = set(samples)
+        for gpu_uuid, each in zip(self._uuids, before, strict=True):
+            if each and each.job.key not in running:
+                samples.setdefault(each.job.key, JobSample(each.job, [], None, now, each.exit)).uuids.append(gpu_uuid)
+        return [JobList(list(samples.values()))]
 
 
 def _sample_of(process: SimulatedProcess) -> ProcessSample:

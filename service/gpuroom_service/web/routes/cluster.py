@@ -1,6 +1,7 @@
 """Routes about nodes and GPUs: their current state and their history."""
 
 import asyncio
+import math
 from typing import Annotated
 
 from fastapi import Query, Request, Response
@@ -16,6 +17,7 @@ from gpuroom_service.cluster.queries import find_device, node_view
 from gpuroom_service.service import Service
 from gpuroom_service.store import history
 from gpuroom_service.store.claims import waiting_claims
+from gpuroom_service.store.utilization_blocks import means
 from gpuroom_service.web.access import ANONYMOUS
 from gpuroom_service.web.bodies import answer, read_body
 from gpuroom_service.web.routing import OptionalWord, Page, Routes, Time, Word, caller, parse_span
@@ -68,7 +70,7 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
         until: Time = None,
         points: Annotated[int, Query(ge=10, le=25_000, description="The most points to return")] = 4000,
     ) -> Response:
-        """One GPU's lowest and highest use, by index or UUID. The default is the last hour."""
+        """One GPU's memory range and mean utilisation, by index or UUID. The default is the last hour."""
         now = service.clock()
         span = parse_span(since or "1h", until, now)
         with service.database.read() as connection:
@@ -82,8 +84,11 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
             # History is stored by UUID, so it is also available for a GPU that has been removed.
             removed = gpu.startswith(("GPU-", "MIG-")) and all(gpu != g.device.uuid for g in owner.state.reading.gpus)
             device = None if removed else find_device(owner, gpu)
-            uuid, retention = device.uuid if device else gpu, service.settings.retention
-            step_s, found = history.read(connection, owner.name, uuid, span, points, now, retention)
-        listed = [api.Point(api.to_datetime(at), *pair) for at, pair in found.items()]
+            uuid, tier_s = device.uuid if device else gpu, history.tier_for(span, now, service.settings.retention)
+            step_s = tier_s * max(1, math.ceil((span[1] - span[0]) / tier_s / (points - 2)))
+            found = history.read(connection, owner.name, uuid, span, tier_s, step_s)
+            percentages = history.read_utilization(connection, owner.name, [uuid], span, tier_s)[uuid]
+        ratios = {at: round(percent / 100, 3) for at, percent in means(percentages.items(), step_s).items()}
+        listed = [api.Point(api.to_datetime(at), *pair, ratios.get(at)) for at, pair in found.items()]
         total_bytes = device.total_bytes if device else None
         return answer(api.History(owner.name, uuid, total_bytes, step_s, owner.state.simulated, listed))

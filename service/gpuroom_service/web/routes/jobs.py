@@ -1,23 +1,25 @@
-"""Routes about processes, their post-mortems, and usage."""
+"""Routes about processes, their post-mortems, and jobs."""
 
 from itertools import islice
 from typing import Annotated, Literal
 
 import msgspec
-from fastapi import Query, Response
+from fastapi import Path, Query, Response
 
 from gpuroom_core.errors import RequestError
 from gpuroom_core.units import format_bytes, format_duration
 from gpuroom_core.wire import api
 from gpuroom_core.wire.api import Postmortem
+from gpuroom_core.wire.job_report import JobReport
+from gpuroom_core.wire.report import MAX_NAME_CHARS
 from gpuroom_core.wire.scrubbing import drop_commands
 from gpuroom_service.cluster.job_ends import end_of_process, end_of_run, view_of_ended
+from gpuroom_service.cluster.job_reports import JobReports
 from gpuroom_service.cluster.queries import living_processes
 from gpuroom_service.service import Service
 from gpuroom_service.store.endings import Ended, find_ended_jobs, find_endings
-from gpuroom_service.store.usage import sum_usage
 from gpuroom_service.web.bodies import answer
-from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, Time, parse_span
+from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes
 
 _MAX_JOBS_AT_ONCE = 200  # Each is judged from its recording.
 
@@ -92,16 +94,13 @@ def add_job_routes(routes: Routes, service: Service) -> None:
             raise RequestError(404, "No run has this id. It may not have ended, or its record may be past retention.")
         return answer(api.RunWhy(**msgspec.structs.asdict(end.postmortem()), job=end.view()))
 
-    @routes.add("GET", "usage", "user", {200: api.Usage})
-    def get_usage(page: Page, by: Literal["user", "node"] = "user", since: Time = None, until: Time = None) -> Response:
-        """GPU-hours and byte-hours for every hour that overlaps the span. The default is the last 7 days."""
-        start, end = parse_span(since or "7d", until, service.clock())
+    @routes.add("GET", "jobs/{job_id:path}", "user", {200: JobReport})
+    def get_job_report(job_id: Annotated[Id, Path(min_length=1, max_length=2 * MAX_NAME_CHARS + 1)]) -> Response:
+        """One report on a Slurm job (`123`), a task of an array (`123_4`), or a pod (`NAME` or `NAMESPACE/NAME`)."""
         with service.database.read() as connection:
-            # Without `until`, the span includes the current time.
-            lines, next_offset = page.cut(sum_usage(connection, by, start, end if until else end + 1))
-        return answer(
-            api.Usage(by, api.to_datetime(start), api.to_datetime(end), service.is_simulated(), lines, next_offset)
-        )
+            return answer(
+                JobReports(connection, service.nodes.all(connection), settings, service.clock()).report(job_id)
+            )
 
 
 def _still_running(process: api.ProcessView) -> Postmortem:
