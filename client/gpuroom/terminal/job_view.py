@@ -1,5 +1,6 @@
 """The report of `gpuroom job`. It is plain text in 80 columns or more, so that it also reads well in a mail."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import click
@@ -91,7 +92,8 @@ def _process_row(report: JobReport, process: ProcessView) -> Sequence[str]:
     rank = "-" if process.local_rank is None else str(process.local_rank)
     ran = format_duration(max(0.0, (end - process.started_at).total_seconds()))
     place = f"{process.node} {process.gpu_label}"
-    return str(process.pid), rank, place, _size(process.peak_bytes), ran, process.command or process.name or "-"
+    command = re.sub(r"^/\S*/", "", process.command or process.name or "-")  # The program's folder would fill the line.
+    return str(process.pid), rank, place, _size(process.peak_bytes), ran, command
 
 
 def _task_row(task: JobSummary) -> Sequence[str]:

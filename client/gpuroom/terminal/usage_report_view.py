@@ -62,8 +62,8 @@ def _sentences(group: UsageGroup) -> Iterator[str]:
         hours = f"{job.idle_gpu_hours:,.1f} of its {job.allocated_gpu_hours:,.1f} GPU-hours"
         yield f"Idle: {_job_name(job)} left {hours} idle."
     for job in group.oversized_jobs:
-        sizes = f"{format_bytes(job.peak_bytes)} on cards of {format_bytes(job.gpu_total_bytes)}"
-        yield f"Card too large: {_job_name(job)} used at most {sizes}, for {job.gpu_hours:,.1f} GPU-hours."
+        use = f"{format_bytes(job.peak_bytes)} on cards of {format_bytes(job.gpu_total_bytes)}"
+        yield f"Card too large: {_job_name(job)} used at most {use}, for {job.gpu_hours:,.1f} GPU-hours."
     if worst := next(iter(group.idle_jobs + group.oversized_jobs), None):
         yield f"`gpuroom job {worst.name}` says what such a job should ask for."
 

@@ -47,7 +47,8 @@ def print_allocations(lines: list[api.UsageLine], by: str) -> None:
     for line in lines:
         sizes = ("-" if size is None else format_bytes(size) for size in (line.peak_bytes, line.gpu_total_bytes))
         owner = Text(printable("/".join(filter(None, (line.account, line.user))) or "-"))
-        table.add_row(Text(name_of(line, by)), *_allocation_figures([line]), *[*sizes, owner] * (by == "job"))
+        of_job = [*map(Text, sizes), owner] if by == "job" else []
+        table.add_row(Text(name_of(line, by)), *_allocation_figures([line]), *of_job)
     table.add_row("Total", *_allocation_figures(lines), style="bold")
     console().print(table)
 
