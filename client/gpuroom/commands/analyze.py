@@ -1,4 +1,4 @@
-"""`gpuroom analyze`: apply the alert rules to an `nvidia-smi` log, without a server."""
+"""`gpuroom analyze`: apply the alert rules to an `nvidia-smi` log or a Prometheus's history, without a server."""
 
 import io
 import re
@@ -14,7 +14,7 @@ import msgspec
 from rich.console import Console
 from rich.progress import wrap_file
 
-from gpuroom.commands.options import BYTES, Parsed, config_option, json_option
+from gpuroom.commands.options import BYTES, DURATION, Parsed, config_option, json_option
 from gpuroom.config.loading import load_config
 from gpuroom.config.thresholds import build_policy
 from gpuroom.terminal.analysis_view import print_analysis
@@ -37,32 +37,56 @@ def _parse_interval_s(text: str) -> float:
 
 
 @click.command("analyze")
-@click.argument("log", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.argument("log", metavar="LOG", required=False, type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @click.option("--columns", metavar="NAMES", help="For a log with no header: its columns, as given to --query-gpu.")
 @click.option("--interval", type=Parsed("duration", _parse_interval_s), help="The time between samples, such as 1s.")
 @click.option("--total", type=BYTES, help="Each GPU's memory, such as 24G.")
 @click.option("--gpus", type=click.IntRange(1, MAX_GPUS), help="The number of GPUs, if the rows do not name their GPU.")
 @click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read dates such as 01/02/2026.")
 @click.option("--encoding", default="utf-8-sig", metavar="NAME", help="The log's text encoding. [default: UTF-8]")
+@click.option("--prometheus", metavar="URL", help="In place of a log, read the history of a cluster's GPU exporters.")
+@click.option("--since", metavar="TIME", help="With --prometheus: how long ago, or a date or time. [default: 30d]")
+@click.option("--until", metavar="TIME", help="With --prometheus: the end, in the same format. [default: now]")
+@click.option("--step", type=DURATION, help="With --prometheus: a longer step is faster. [default: 1m to 5m]")
 @json_option
 @config_option
 def command(
-    log: str,
+    log: str | None,
     columns: str | None,
     interval: float | None,
     total: int | None,
     gpus: int | None,
     date_order: DateOrder | None,
     encoding: str,
+    prometheus: str | None,
+    since: str | None,
+    until: str | None,
+    step: float | None,
     as_json: bool,
     config_file: str | None,
 ) -> None:
-    """Find leaks and near-OOM periods in an nvidia-smi log.
+    """Find leaks and near-OOM periods in a log or in Prometheus.
 
     LOG contains the output of `nvidia-smi --query-gpu=... --format=csv`, of `nvidia-smi dmon`, or of plain `nvidia-smi`
     in a loop. Use - for standard input. The log is checked with the same alert rules as a live GPU. No server is
     needed.
+
+    With --prometheus in place of LOG, it reports on all GPUs that dcgm-exporter or AMD's exporter has recorded there,
+    and also finds idle holders and oversized cards. A login comes from GPUROOM_PROMETHEUS_TOKEN, or from
+    GPUROOM_PROMETHEUS_USER and GPUROOM_PROMETHEUS_PASSWORD.
     """
+    if prometheus is not None:
+        if log or columns or interval or total or gpus or date_order:
+            raise click.UsageError("--prometheus takes no log, and none of the options that describe one.")
+        from gpuroom.admin.fleet_report import report_on_fleet  # A log does not need its slow imports.
+
+        policy = build_policy(load_config(config_file).alerts)
+        report_on_fleet(prometheus, since or "30d", until, step, policy, as_json=as_json)
+        return
+    if log is None:
+        raise click.UsageError("Missing argument 'LOG'. Give a log, or --prometheus URL.")
+    if since or until or step is not None:
+        raise click.UsageError("--since, --until and --step work only with --prometheus.")
     options = LogOptions(tuple(columns.split(",")) if columns else None, interval, total, gpus, date_order)
     policy = build_policy(load_config(config_file).alerts)
     try:

@@ -25,7 +25,7 @@ HELD_BYTES = GIB
 # dcgm-exporter collects its figures every 30 s by default, but it looks up the pods at each request.
 _CACHE_S = 35.0
 # A job's label disappears while the exporter cannot ask the kubelet. A job that has really ended frees its memory.
-_MISSING_LABEL_S = 15 * MINUTE_S
+MISSING_LABEL_S = 15 * MINUTE_S
 
 
 class _Known(Struct):
@@ -38,7 +38,9 @@ class _Known(Struct):
 
 
 class NodeEvents:
-    def __init__(self) -> None:
+    def __init__(self, nameless_job: ScheduledJob | None = None) -> None:
+        """`nameless_job` is listed for each GPU that holds memory and has no job label."""
+        self._nameless_jobs = [nameless_job] if nameless_job else []
         self._known: dict[str, _Known] = {}
         self._listed: object = None
         self._jobs: list[JobSample] | None = None
@@ -60,7 +62,7 @@ class NodeEvents:
                 events.append(DeviceUnreadable(position, None))
             else:
                 events += MemorySample(at, position, int(used_bytes)), VitalsSample(at, position, gpu.vitals())
-        if (jobs := _job_samples(known)) != self._jobs:
+        if (jobs := _job_samples(known, self._nameless_jobs)) != self._jobs:
             self._jobs = jobs
             events.append(JobList(jobs))
         return events
@@ -89,7 +91,7 @@ def _follow_jobs(at: float, gpu: ExportedGpu, known: _Known) -> bool:
         return False
     if known.jobs and gpu.figures.get("used_bytes", 0) >= HELD_BYTES:
         age_s = at - known.jobs_seen_at
-        if (not gpu.jobs and age_s <= _MISSING_LABEL_S) or (gpu.figures == known.figures and age_s <= _CACHE_S):
+        if (not gpu.jobs and age_s <= MISSING_LABEL_S) or (gpu.figures == known.figures and age_s <= _CACHE_S):
             return False
     known.jobs, known.jobs_seen_at = gpu.jobs, at
     if not gpu.jobs:
@@ -98,10 +100,10 @@ def _follow_jobs(at: float, gpu: ExportedGpu, known: _Known) -> bool:
     return bool(before) and before.isdisjoint(known.last_keys)
 
 
-def _job_samples(gpus: Sequence[_Known]) -> list[JobSample]:
+def _job_samples(gpus: Sequence[_Known], nameless_jobs: list[ScheduledJob]) -> list[JobSample]:
     samples: dict[str, JobSample] = {}
     for gpu in gpus:
-        for job in gpu.jobs:
+        for job in gpu.jobs or (nameless_jobs if gpu.figures.get("used_bytes", 0) >= HELD_BYTES else ()):
             uuids = samples.setdefault(job.key, JobSample(job, [])).uuids
             if gpu.device.uuid not in uuids:
                 uuids.append(gpu.device.uuid)

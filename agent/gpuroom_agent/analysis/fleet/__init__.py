@@ -1,0 +1,1 @@
+"""Replay a cluster's history from Prometheus, for `gpuroom analyze --prometheus`."""

@@ -1,0 +1,1 @@
+"""Replay what a Prometheus has stored of the exporters' metrics."""
