@@ -21,6 +21,7 @@ ALL = (
     "page_load",
     "history_size",
     "analyze_speed",
+    "fleet_speed",
 )
 
 if unknown := set(sys.argv[1:]) - set(ALL):

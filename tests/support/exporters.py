@@ -51,17 +51,17 @@ def amd(used=283, index=0, host="amd1", util=0, total=196_592, prefix="", figure
 
 
 class Exporter:
-    """Serves `page` at /metrics. Set `status`, `headers` or `login`, or clear `answering` to make it hang."""
+    """Serves `page` at `path`. Set `status`, `headers` or `login`, or clear `answering` to make it hang."""
 
     def __init__(self, page=""):
         self.page, self.status, self.headers, self.login, self.answering = page, 200, {}, None, threading.Event()
         self.answering.set()
-        exporter = self
+        self.path, exporter = "/metrics", self
 
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_GET(self):
                 exporter.answering.wait(60)
-                status = exporter.status if self.path.partition("?")[0] == "/metrics" else 404
+                status = exporter.status if self.path.partition("?")[0] == exporter.path else 404
                 with contextlib.suppress(OSError):
                     self.send_response(status if exporter.login in (None, self.headers["Authorization"]) else 401)
                     for name, value in exporter.headers.items():

@@ -12,7 +12,7 @@ from gpuroom_core.text import counted, printable
 from gpuroom_core.units import format_bytes, format_duration, format_growth
 from gpuroom_core.wire.report import NO_JOB_BYTES, ScheduledJob
 
-_MAX_JOBS, _MAX_OWNERS, _OWNER_CHARS = 8, 10, 30
+_MAX_JOBS, _MAX_OWNERS, _OWNER_CHARS = 5, 10, 30
 
 
 def print_fleet_report(report: FleetReport) -> None:

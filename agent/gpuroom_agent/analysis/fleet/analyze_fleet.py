@@ -1,14 +1,16 @@
 """Analyse all GPUs that a Prometheus knows, a few at a time."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from gpuroom_agent.analysis.fleet.coverage import Coverage
-from gpuroom_agent.analysis.fleet.replay import replay
+from gpuroom_agent.analysis.fleet.replay import replay_card
 from gpuroom_agent.analysis.fleet.result import FleetReport
 from gpuroom_agent.analysis.fleet.tally import Tally
+from gpuroom_agent.analysis.fleet.workers import map_in_workers, usable_workers
 from gpuroom_agent.sources.prometheus.api import PrometheusApi
-from gpuroom_agent.sources.prometheus.batch import fetch_cards
-from gpuroom_agent.sources.prometheus.device_history import device_histories
+from gpuroom_agent.sources.prometheus.batch import Labelled, fetch_cards
 from gpuroom_agent.sources.prometheus.range_reader import RangeReader
 from gpuroom_agent.sources.prometheus.survey import make_plan, no_metrics
 from gpuroom_core.alerts.thresholds import AlertPolicy
@@ -17,6 +19,7 @@ from gpuroom_core.units import HOUR_S, format_duration
 from gpuroom_core.wire.api import to_datetime
 
 _STEPS_OF_A_LEAK = 12
+_STEPS_FOR_WORKERS = 20_000  # Fewer take less time than starting other processes does.
 
 
 def analyze_fleet(
@@ -30,15 +33,21 @@ def analyze_fleet(
     reader, tally = RangeReader(api), Tally()
     plan = make_plan(api, reader, start, end, asked_step_s)
     step_s = plan.steps.step_s
-    coverage = Coverage(step_s)
-    for batches_done, batch in enumerate(plan.batches):
-        cards = fetch_cards(api, reader, plan, batch)
-        for cards_done, card in enumerate(cards, 1):
-            histories = device_histories(card, step_s)
-            coverage.add(card, histories)
-            for history in histories:
-                replay(history, step_s, policy, tally)
-            on_progress((batches_done + cards_done / len(cards)) / len(plan.batches))
+    coverage, done_ratios = Coverage(), deque[float]()
+
+    def cards() -> Iterator[list[Labelled]]:
+        # Prometheus gets one query at a time, because dashboards and alerts depend on it too.
+        for batches_done, batch in enumerate(plan.batches):
+            fetched = fetch_cards(api, reader, plan, batch)
+            for cards_done, card in enumerate(fetched, 1):
+                done_ratios.append((batches_done + cards_done / len(fetched)) / len(plan.batches))
+                yield card
+
+    workers = usable_workers() if plan.gpus * (plan.steps.last - plan.steps.first) > _STEPS_FOR_WORKERS else 1
+    for covered, found in map_in_workers(partial(replay_card, step_s=step_s, policy=policy), cards(), workers):
+        coverage.merge(covered)
+        tally.merge(found)
+        on_progress(done_ratios.popleft())
     if not coverage.seen_s:
         raise no_metrics(api)
     notes = [*_notes_on_data(coverage, start, end, step_s, asked_step_s), *_notes_on_limits(tally, step_s)]

@@ -1,17 +1,28 @@
-"""Replay the history of one GPU through the tracker and the alert rules."""
+"""Replay the history of one card through the tracker and the alert rules."""
 
+from collections.abc import Sequence
+
+from gpuroom_agent.analysis.fleet.coverage import Coverage
 from gpuroom_agent.analysis.fleet.memory_risks import MemoryRisks
 from gpuroom_agent.analysis.fleet.place import Place
 from gpuroom_agent.analysis.fleet.tally import Tally
 from gpuroom_agent.analysis.fleet.waste import Waste
 from gpuroom_agent.monitor import Monitor
-from gpuroom_agent.sources.prometheus.device_history import DeviceHistory
+from gpuroom_agent.sources.prometheus.batch import Labelled
+from gpuroom_agent.sources.prometheus.device_history import DeviceHistory, device_histories
 from gpuroom_agent.sources.prometheus.source import NAMELESS_JOB, HistorySource
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.tracking.tracker import Tracker
 
 
-def replay(history: DeviceHistory, step_s: int, policy: AlertPolicy, tally: Tally) -> None:
+def replay_card(card: Sequence[Labelled], step_s: int, policy: AlertPolicy) -> tuple[Coverage, Tally]:
+    histories, tally = device_histories(card, step_s), Tally()
+    for history in histories:
+        _replay(history, step_s, policy, tally)
+    return Coverage.of_card(card, histories, step_s), tally
+
+
+def _replay(history: DeviceHistory, step_s: int, policy: AlertPolicy, tally: Tally) -> None:
     waste = Waste(policy, history.share, tally)
     for stretch in history.stretches():
         # Each stretch gets a new tracker, so that no trend and no alert can reach across a gap.

@@ -19,8 +19,6 @@ class Tally:
         findings = self._findings.setdefault(finding.kind, Findings())
         findings.count += 1
         findings.worst.append(finding)
-        if len(findings.worst) >= 2 * MAX_FINDINGS:
-            _keep_worst(findings)
         if finding.kind == "idle_holder":
             self._owner(finding).idle += finding.gpu_hours or 0
         elif finding.kind == "oversized":
@@ -28,6 +26,18 @@ class Tally:
 
     def add_held(self, job: ScheduledJob, gpu_s: float) -> None:
         self._owner(job).held += gpu_s / HOUR_S
+
+    def merge(self, other: "Tally") -> None:
+        self.steadily_full += other.steadily_full
+        self.unmeasured_s += other.unmeasured_s
+        self.has_job_labels |= other.has_job_labels
+        for name, hours in other._owners.items():
+            self._owners.setdefault(name, OwnerHours(name)).held += hours.held
+        for kind, findings in other._findings.items():
+            for finding in findings.worst:
+                self.add(finding)
+            if len(self._findings[kind].worst) >= 2 * MAX_FINDINGS:
+                _keep_worst(self._findings[kind])
 
     def findings(self, kind: FindingKind) -> Findings:
         return _keep_worst(self._findings.get(kind, Findings()))

@@ -17,7 +17,7 @@ _SELECTING_LABELS = {
     AMD: {"hostname": 8, "instance": 8},
 }
 _STEPS_S = (MINUTE_S, 2 * MINUTE_S, 5 * MINUTE_S)
-# A finer step is chosen only if all GPUs together have at most this many steps, which take about half a minute.
+# A finer step is chosen only if all GPUs together have at most this many steps, which take about a minute of CPU time.
 _FINE_STEPS = 400_000
 # These bound the memory for one batch, and the length of its URL.
 _BATCH_STEPS, _BATCH_VALUES = 150_000, 32
@@ -28,6 +28,7 @@ class Plan(Struct):
     metrics: dict[str, Metric]  # by name
     batches: list[Selection]
     steps: Steps
+    gpus: int  # an estimate
 
 
 def make_plan(api: PrometheusApi, reader: RangeReader, start: float, end: float, step_s: float | None) -> Plan:
@@ -38,15 +39,15 @@ def make_plan(api: PrometheusApi, reader: RangeReader, start: float, end: float,
     if not selections:
         raise no_metrics(api)
     start = _start_of_data(api, f"{{{one_of('__name__', used)}}}", start, end)
+    gpus = sum(len(each.values) * _gpus_per_value(each) for each in selections)
     if step_s is None:
-        gpu_s = (end - start) * sum(len(each.values) * _gpus_per_value(each) for each in selections)
-        step_s = next((each for each in _STEPS_S if gpu_s / each <= _FINE_STEPS), _STEPS_S[-1])
+        step_s = next((each for each in _STEPS_S if gpus * (end - start) / each <= _FINE_STEPS), _STEPS_S[-1])
     # A step that can fall between two scrapes would look like a gap.
     scrape_s = max(_scrape_interval_s(reader, used, each, start, end) for each in selections)
     steps = Steps.covering(start, end, MINUTE_S * math.ceil(max(step_s, 2 * scrape_s) / MINUTE_S))
-    gpus = _BATCH_STEPS // max(1, steps.last - steps.first)
-    batches = [each.split(max(1, min(_BATCH_VALUES, gpus // _gpus_per_value(each)))) for each in selections]
-    return Plan(metrics, [batch for own in batches for batch in own], steps)
+    at_once = _BATCH_STEPS // max(1, steps.last - steps.first)
+    batches = [each.split(max(1, min(_BATCH_VALUES, at_once // _gpus_per_value(each)))) for each in selections]
+    return Plan(metrics, [batch for own in batches for batch in own], steps, gpus)
 
 
 def no_metrics(api: PrometheusApi) -> GpuroomError:
