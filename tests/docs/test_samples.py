@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from docs.exporter_scene import ExportedCluster
 from docs.pages import MANUAL, PAGES, ROOT, Sample, samples
 from docs.scenes import Cluster, CudaMachine, Inbox, LargeWaiter, LeakLog, LostGpu, PyTorchJobs, Sweep, Workstation
 from support.programs import eventually, need
@@ -18,6 +19,7 @@ SCENES = {
     "docs/claims.md": LargeWaiter,
     "docs/configuration.md": LeakLog,
     "docs/deployment.md": Workstation,
+    "docs/exporters.md": ExportedCluster,
     "docs/forecast.md": Cluster,
     "docs/glossary.md": Cluster,
     "docs/limit-and-retry.md": PyTorchJobs,
