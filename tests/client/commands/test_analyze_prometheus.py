@@ -57,6 +57,9 @@ def stories():
     for part in range(24):
         add("gaps", part, part + 0.93, 20_000 + 2000 * part, 0, **pod("interrupted"))
         add("ever-larger", part / 2, part / 2 + 0.5, 45_000 + 1100 * part, **pod(f"run-{part}"))
+    for start, end in ((0, 0.2), (1, 1.2), (2, 6)):
+        add("full-between-gaps", start, end, 80_000, **pod("server"))
+    add("dies-at-start", 0, 2, lambda at: 80_900 * (1 < at < 1.1))
     add("two-halves", 0, 2, 70_000, **pod("halved"))
     add("two-halves", 3, 9, 9000, **pod("halved"))
     # The first figure under the second label is still the first job's.
@@ -126,7 +129,7 @@ def hours(text):
 
 
 def test_every_gpu_is_counted_once(report):
-    assert (report["gpus"], report["nodes"], report["simulated"]) == (20, 19, True)
+    assert (report["gpus"], report["nodes"], report["simulated"]) == (22, 21, True)
 
 
 @pytest.mark.parametrize("node", ["healthy", "preallocates", "ever-larger", "unused", "unused-too", "two-halves"])
@@ -141,6 +144,10 @@ def test_a_leak_is_one_finding_with_its_rate_and_time(report, node, name):
     assert leak["growth_bytes_per_second"] == pytest.approx(5000 * MIB / HOUR, rel=0.05)
     assert (hours(leak["end"]), leak["peak_bytes"] > 79_900 * MIB) == (12, True)
     assert leak["start"] < "2026-03-02T02"
+
+
+def test_a_short_time_at_the_limit_counts_only_if_its_start_and_end_were_seen(report):
+    assert (kinds(report, "dies-at-start"), kinds(report, "full-between-gaps")) == (["near_miss"], [])
 
 
 def test_a_peak_of_one_scrape_is_kept(report):
@@ -192,7 +199,7 @@ def test_hours_are_added_up_by_owner(report):
 def test_no_finding_is_drawn_through_gaps_that_the_look_back_would_fill(cluster):
     report = analyze(cluster, cluster.url, *DAY, "--step", "1m")
     assert on(report, "gaps") == []
-    assert report["gap_gpu_hours"] == pytest.approx(1 + 23 * 4 / 60, abs=0.1)
+    assert report["gap_gpu_hours"] == pytest.approx(1 + 2 * 0.8 + 23 * 4 / 60, abs=0.1)
 
 
 def test_the_text_names_the_worst_first_and_says_what_it_covers(cluster):
@@ -200,7 +207,7 @@ def test_the_text_names_the_worst_first_and_says_what_it_covers(cluster):
         "analyze", "--prometheus", f"{cluster.url}/graph?g0.expr=up", *DAY[2:], "--since", "2026-02-01"
     )
     text = " ".join(result.stdout.split())
-    assert (text.startswith("[simulated] 20 GPUs on 19 nodes"), "\x1b" in text) == (True, False)
+    assert (text.startswith("[simulated] 22 GPUs on 21 nodes"), "\x1b" in text) == (True, False)
     assert "cover only 24.0 h of the 30.0 days" in text
     assert text.index("relabelled GPU 1 held") < text.index("Pod vision/notebook") < text.index("Slurm job 77 of kim")
     assert "sees no processes" in text

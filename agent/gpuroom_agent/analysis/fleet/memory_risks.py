@@ -21,7 +21,7 @@ class MemoryRisks:
         self._leak_span: list[float] = []
         self._full_span: list[float] = []
         self._full_times, self._was_full = 0, False
-        self._has_settled = self._is_risky = False
+        self._has_settled = self._is_risky = self._was_critical = False
 
     def observe(self, now: float, place: Place, gpu: Gpu) -> None:
         used_bytes = gpu.used_bytes or 0
@@ -42,7 +42,8 @@ class MemoryRisks:
             self._growth = growth if not self._growth or growth.seen_s >= self._growth.seen_s else self._growth
         self._observe_fullness(now, place, self._firing.get(alert_key("near_oom", gpu.device.uuid)))
 
-    def finish(self, tally: Tally) -> None:
+    def finish(self, tally: Tally, *, is_whole: bool) -> None:
+        """`is_whole` means that the job's start and end were both seen, and no gap has cut it short."""
         if self._place and self._growth:
             start, end = self._leak_span
             # A forecast stays valid for some time after the rise has stopped.
@@ -52,7 +53,7 @@ class MemoryRisks:
             tally.add(leak)
         if self._has_settled and not self._is_risky:
             tally.steadily_full += 1
-        elif self._place and self._full_span:
+        elif self._place and self._full_span and (is_whole or self._is_risky or self._was_critical):
             miss = self._place.finding("near_miss", self._full_span[0], self._full_span[-1], self._peak_bytes)
             miss.peak_at, miss.times = to_datetime(self._peak_at), self._full_times
             tally.add(miss)
@@ -67,6 +68,7 @@ class MemoryRisks:
                 self._has_settled |= is_started
             else:
                 self._is_risky |= is_started and alert.severe_at == now
+                self._was_critical |= alert.finding.severity == "critical"
                 self._full_times += not (self._was_full and self._full_span)
                 self._full_span = [min([now, *self._full_span]), now]
         self._was_full = is_full

@@ -35,7 +35,7 @@ def _replay(history: DeviceHistory, step_s: int, policy: AlertPolicy, tally: Tal
             # The tracker counts the memory's age anew when the GPU has been empty, or has gone to another job.
             since = now - gpu.unlisted_age_s
             if risks and abs(since - risks.since) > 1:
-                risks.finish(tally)
+                risks.finish(tally, is_whole=risks.since > stretch[0][0] * step_s)
                 risks = None
             if gpu.allocations:
                 risks = risks or MemoryRisks(policy, since, step_s)
@@ -47,7 +47,7 @@ def _replay(history: DeviceHistory, step_s: int, policy: AlertPolicy, tally: Tal
             waste.observe_ended(source.node, observation.jobs)
             before = now
         if risks:
-            risks.finish(tally)
+            risks.finish(tally, is_whole=False)
         waste.observe_ended(source.node, tracker.jobs.end_all())
         waste.interrupt()
     waste.finish()
