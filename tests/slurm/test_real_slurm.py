@@ -25,7 +25,7 @@ def gpus_of(report):
 def test_a_batch_job_that_uses_one_of_its_two_gpus_gets_its_report_by_mail(lab, start_slurm):
     slurm = start_slurm()
 
-    job = slurm.submit("train 9000 12; exit 3", "--gres=gpu:2", "-A", "physics", "-J", "fit", "--mail-type=END")
+    job = slurm.submit("train 9000 12; exit 3", "--gres=gpu:2", "-A", "physics", "-J", "fit", "--mail-type=END,FAIL")
     report = slurm.report(job)
 
     assert (report["state"], report["exit_status"]) == ("failed", 3)
@@ -35,8 +35,7 @@ def test_a_batch_job_that_uses_one_of_its_two_gpus_gets_its_report_by_mail(lab, 
     assert report["duration_seconds"] >= 12
     assert "`--gres=gpu:1`" in report["advice"][0]
     assert "a card with 16 GiB or a MIG slice 2g.20gb" in report["advice"][1]
-    # The controller sends its mail about once a minute.
-    mail = eventually(lambda: next(slurm.folder.glob("*.mail"), None), 120).read_text()
+    mail = eventually(lambda: next(slurm.folder.glob("*.mail"), None), 60).read_text()
     assert f"Job_id={job} " in mail and "Failed: exit status 3." in mail and "never opened" in mail
     (line,) = json.loads(lab.run("usage", "--by", "account", "--json").stdout)["usage"]
     assert line["name"] == "physics"
