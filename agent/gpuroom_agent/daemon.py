@@ -65,9 +65,9 @@ class Agent:
         self._lock = _lock_folder(folder, settings.node)
         self._state_path = folder / "state.msgpack"
         self._state = state = load_state(self._state_path, settings.node, is_this_machine=settings.is_this_machine)
-        self._job_finder = None if source else JobFinder()
+        find_jobs = None if source else JobFinder().poll
         source = source or NvmlSource(settings.node, state.boot_epoch_s, is_released=self._must_release_driver)
-        self._monitor = Monitor(source, state.tracker)
+        self._monitor = Monitor(source, state.tracker, find_jobs=find_jobs)
         self._reporter = Reporter(settings.node, state.agent, simulated=settings.simulated)
         self._spool = Spool(folder / "spool", settings.spool_limit_bytes, state.dropped_reports)
         self._sender = ReportSender(send, self._spool, source.now, state.clock_offset_s, self._after_report)
@@ -85,8 +85,6 @@ class Agent:
         try:
             for observation in self._monitor.observations(stop, _POLL_S, has_other_news):
                 self._report(observation)
-                if self._job_finder:
-                    self._monitor.apply(self._job_finder.poll(observation.at, observation.reading.gpus))
             if self._monitor.ready:
                 self._report(self._monitor.take(), last=True)
         finally:

@@ -26,7 +26,7 @@ from gpuroom_core.tracking.events import (
 )
 from gpuroom_core.tracking.tracker import Tracker
 from gpuroom_core.wire.faults import Fault, code_of, no_readings_yet, sentence_of
-from gpuroom_core.wire.report import REPORT_EVERY_S, Ending, Envelope, JobOnNode, Reading
+from gpuroom_core.wire.report import REPORT_EVERY_S, Ending, Envelope, Gpu, JobOnNode, Reading
 
 # An important change is reported quickly, but a job that grows while it starts must not send ten reports a second.
 _URGENT_EVERY_S = 0.4
@@ -51,8 +51,12 @@ class Monitor:
         every_s: float = REPORT_EVERY_S,
         urgent_every_s: float = _URGENT_EVERY_S,
         on_slow_start: Callable[[], None] = lambda: None,
+        find_jobs: Callable[[float, list[Gpu]], Sequence[JobList]] | None = None,
     ) -> None:
-        """An observation is due after `every_s`, or after `urgent_every_s` if something important has changed."""
+        """An observation is due after `every_s`, or after `urgent_every_s` if something important has changed.
+
+        `find_jobs` is asked at each observation, for a source that does not list the scheduler's jobs itself.
+        """
         self.source, self.tracker = source, tracker
         self.ready = False  # every GPU has been read once, or the source has said why not
         self._every_s, self._urgent_every_s, self._taken_at = every_s, urgent_every_s, float("-inf")
@@ -61,7 +65,7 @@ class Monitor:
         self._driver_fault: Fault | None = None
         self._new_process_fault: Fault | None = None
         self.slow_start: Fault | None = None
-        self._on_slow_start = on_slow_start
+        self._on_slow_start, self._find_jobs = on_slow_start, find_jobs
         self._health = SamplerHealth(None)
         self._released = False
 
@@ -132,6 +136,8 @@ class Monitor:
             agent_version=__version__,
             exporter=self._health.exporter,
         )
+        if self._find_jobs:
+            self.apply(self._find_jobs(now, gpus))
         envelopes, endings = self.tracker.take_history()
         return Observation(now, reading, envelopes, endings, self.tracker.jobs.count(now, reading, endings))
 
