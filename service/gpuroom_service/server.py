@@ -1,11 +1,14 @@
 """Listen and serve."""
 
+import asyncio
 import errno
 import gc
 import resource
 import socket
 import ssl
 import sys
+from functools import partial
+from typing import cast
 
 import uvicorn
 
@@ -13,6 +16,7 @@ from gpuroom_core.errors import GpuroomError
 from gpuroom_service.service import Service
 from gpuroom_service.settings import Settings
 from gpuroom_service.web.app import create_app
+from gpuroom_service.web.gathering import Gathering, GatheringProtocol
 
 _MAX_OPEN_FILES = 65536
 
@@ -46,6 +50,7 @@ def build_server(service: Service) -> uvicorn.Server:
         log_level="warning",
         access_log=False,
         lifespan="off",
+        http=cast(type[asyncio.Protocol], partial(GatheringProtocol, Gathering(service.reports.is_busy))),
         ws="none",
         proxy_headers=False,
         server_header=False,

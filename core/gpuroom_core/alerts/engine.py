@@ -14,7 +14,8 @@ from gpuroom_core.alerts.waste import idle_holder, keep_if_data_missing, stray_c
 from gpuroom_core.wire.report import Gpu
 from gpuroom_core.wire.values import Severity, severity_rank
 
-_MEMORY_RULES = (near_oom, leak, idle_holder, stray_context, over_claim, wrong_gpu)
+_MEMORY_RULES = (near_oom, leak, idle_holder, stray_context)
+_RULES_WITH_CLAIMS = (*_MEMORY_RULES, over_claim, wrong_gpu)
 _WASTE_KINDS = ("idle_holder", "stray_context")
 
 
@@ -77,10 +78,11 @@ def _findings(inputs: RuleInput, drained: Collection[str]) -> Iterable[Finding]:
     for gpu in inputs.reading.gpus:
         for finding in gpu_unhealthy(inputs, gpu):
             findings.append(structs.replace(finding, severity="info") if finding.uuid in drained else finding)
-        findings.extend(overbooked(inputs, gpu))
+        if inputs.claims:
+            findings.extend(overbooked(inputs, gpu))
         # A MIG parent's figures are the sums of its instances, and each instance is evaluated separately.
         if gpu.used_bytes and not gpu.device.partitioned:
-            for rule in _MEMORY_RULES:
+            for rule in _RULES_WITH_CLAIMS if inputs.claims else _MEMORY_RULES:
                 findings.extend(rule(inputs, gpu))
     return [f for f in findings if f.kind not in inputs.policy.thresholds(inputs.node, f.user).disabled]
 

@@ -1,11 +1,7 @@
 """Commit the reports that arrive at about the same time in one transaction.
 
-A report passes three steps, and each has a measured reason. The times are server CPU per report at 250 nodes, where
-all three together give 1.2 to 1.3 ms.
-
-1. `gather` delays requests on a busy server until a group is full. Without it, a report costs 3.0 ms.
-2. `store` wakes the event loop once for a group, and not once for each report. Without that, it costs 1.3 to 1.4 ms.
-3. `_commit_waiting` commits a group on the writer's thread.
+`web/gathering.py` makes the reports of a busy server arrive together. `store` then wakes the event loop once for the
+whole group, and `_commit_waiting` commits the group on the writer's thread.
 """
 
 import asyncio
@@ -18,9 +14,8 @@ from gpuroom_service.cluster.ingest import Ingest
 from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.store.writer import WRITE_TIMEOUT_S, Writer, too_slow
 
-_GROUP_BATCHES = 16  # A claim may have to wait for one group, so groups are small.
+GROUP_BATCHES = 16  # A claim may have to wait for one group, so groups are small.
 _MAX_WAITING_BATCHES = 4096
-_GATHER_S = 0.4
 # The server counts as busy while the reports of different nodes come closer together than this.
 _BUSY_GAP_S = 0.1
 
@@ -31,9 +26,7 @@ class ReportBatcher:
         self._waiting: deque[tuple[Batch, Future[Receipt]]] = deque()
         metrics.waiting_batches.set_function(lambda: len(self._waiting))
         # Only the event loop uses the attributes below.
-        self._group_full: asyncio.Event | None = None
         self._group_stored: asyncio.Event | None = None
-        self._gathered = 0
         self._last_nodes: set[str] = set()
         self._last_at = self._busy_until = 0.0
         self._last_future: Future[Receipt] = Future()
@@ -44,17 +37,8 @@ class ReportBatcher:
         self._writer.schedule(self._commit_waiting)
         return future
 
-    async def gather(self) -> None:
-        """Call this before the body is read, because decoding a group's bodies in a row is cheaper too."""
-        loop = asyncio.get_running_loop()
-        if self._group_full is None and loop.time() < self._busy_until:
-            self._group_full, self._gathered = asyncio.Event(), 0
-            loop.call_later(_GATHER_S, self._end_gathering, self._group_full)
-        if group_full := self._group_full:
-            self._gathered += 1
-            if self._gathered == _GROUP_BATCHES:
-                self._end_gathering(group_full)
-            await group_full.wait()
+    def is_busy(self) -> bool:
+        return asyncio.get_running_loop().time() < self._busy_until
 
     async def store(self, batch: Batch) -> Receipt:
         """Returns when the batch is on disk."""
@@ -71,11 +55,6 @@ class ReportBatcher:
             future.cancel()
             raise too_slow()
         return future.result()
-
-    def _end_gathering(self, group_full: asyncio.Event) -> None:
-        if self._group_full is group_full:
-            self._group_full = None
-        group_full.set()
 
     def _schedule_group(self, stored: asyncio.Event) -> None:
         """Batches are stored in order, so the group is on disk when its last batch is."""
@@ -99,7 +78,7 @@ class ReportBatcher:
         return future
 
     def _commit_waiting(self) -> None:
-        taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), _GROUP_BATCHES))]
+        taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), GROUP_BATCHES))]
         group = [(batch, future) for batch, future in taken if future.set_running_or_notify_cancel()]
         answers = self._ingest.commit([batch for batch, _ in group]) if group else ()
         for (_, future), answer in zip(group, answers, strict=True):
@@ -107,5 +86,5 @@ class ReportBatcher:
                 future.set_exception(answer)
             else:
                 future.set_result(answer)
-        if len(taken) == _GROUP_BATCHES:
+        if len(taken) == GROUP_BATCHES:
             self._writer.schedule(self._commit_waiting)

@@ -81,4 +81,10 @@ def repack(packed: bytes | None, segments: Iterable[Segment]) -> bytes:
         old_lows, old_highs = layout.unpack_from(block, lows_at), layout.unpack_from(block, highs_at)
         layout.pack_into(block, lows_at, *[a if 0 <= a < b else b for a, b in zip(old_lows, lows, strict=True)])
         layout.pack_into(block, highs_at, *[a if a > b else b for a, b in zip(old_highs, highs, strict=True)])
-    return zlib.compress(block, 1)
+    return compress(block)
+
+
+def compress(block: bytes | bytearray) -> bytes:
+    """With zlib's usual settings, setting up its tables takes longer than compressing a few kilobytes."""
+    packer = zlib.compressobj(level=1, wbits=13, memLevel=4)
+    return packer.compress(block) + packer.flush()

@@ -15,6 +15,7 @@ from gpuroom_core.jobs import is_slurm_job
 from gpuroom_core.wire.api import JobLabel, Outcome, Run, to_datetime
 from gpuroom_core.wire.report import Ending, Recording, ScheduledJob
 from gpuroom_core.wire.run_facts import RunFacts
+from gpuroom_service.store.blocks import compress
 from gpuroom_service.store.database import contains_bytes, upsert
 from gpuroom_service.store.schema import endings, ooms, runs
 
@@ -52,7 +53,7 @@ def record_endings(connection: sa.Connection, ended: Sequence[Ended], now: float
                 "ended_at": ending.ended_at,
                 "simulated": entry.simulated,
                 "summary": msgspec.msgpack.encode(msgspec.structs.replace(ending, recording=None)),
-                "recording": ending.recording and zlib.compress(msgspec.msgpack.encode(ending.recording), 1),
+                "recording": ending.recording and compress(msgspec.msgpack.encode(ending.recording)),
             }
         )
     if rows:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from gpuroom_core.wire.report import Envelope
-from gpuroom_service.store.blocks import SLOTS, TIERS_S, block_start
+from gpuroom_service.store.blocks import SLOTS, TIERS_S, block_start, compress
 
 Percentages = dict[int, float]  # by the start of a step
 _UNKNOWN = b"\xff"
@@ -22,25 +22,37 @@ def repack_utilization(
     """The blocks of one GPU that these envelopes change. Both they and the `stored` ones go by step and start."""
     blocks: dict[tuple[int, int], bytearray] = {}
 
-    def write(step_s: int, at: int, percent: int, count: int) -> None:
-        while count > 0:
+    def write(step_s: int, at: int, percentages: bytes | bytearray) -> None:
+        while percentages:
             key, slot = (step_s, block_start(at, step_s)), at // step_s % SLOTS
             if key not in blocks:
                 blocks[key] = bytearray(zlib.decompress(packed) if (packed := stored.get(key)) else _UNKNOWN * SLOTS)
-            fits = min(count, SLOTS - slot)
-            blocks[key][slot : slot + fits] = bytes((percent,)) * fits
-            at, count = at + fits * step_s, count - fits
+            fits = min(len(percentages), SLOTS - slot)
+            blocks[key][slot : slot + fits] = percentages[:fits]
+            at, percentages = at + fits * step_s, percentages[fits:]
 
-    for envelope in envelopes:
-        if envelope.utilization_percent is not None:
-            write(TIERS_S[0], envelope.start, envelope.utilization_percent, len(envelope.min_bytes))
+    for start, run in _runs(envelopes):
+        write(TIERS_S[0], start, run)
     for fine_s, coarse_s in pairwise(TIERS_S):
         slots = coarse_s // fine_s
         for start, block in [(start, block) for (step_s, start), block in blocks.items() if step_s == fine_s]:
             for first in range(0, SLOTS, slots):
                 if known := block[first : first + slots].replace(_UNKNOWN, b""):
-                    write(coarse_s, start + first * fine_s, round(sum(known) / len(known)), 1)
-    return {key: zlib.compress(block, 1) for key, block in blocks.items()}
+                    write(coarse_s, start + first * fine_s, bytes((round(sum(known) / len(known)),)))
+    return {key: compress(block) for key, block in blocks.items()}
+
+
+def _runs(envelopes: Iterable[Envelope]) -> list[tuple[int, bytearray]]:
+    """Join the envelopes that follow each other without a gap. Each run has its first second."""
+    runs: list[tuple[int, bytearray]] = []
+    start, run = 0, bytearray()
+    for envelope in envelopes:
+        if (percent := envelope.utilization_percent) is not None:
+            if not (runs and 0 <= envelope.start - start <= len(run)):
+                runs.append((start := envelope.start, run := bytearray()))
+            first, count = envelope.start - start, len(envelope.min_bytes)
+            run[first : first + count] = bytes((percent,)) * count
+    return runs
 
 
 def unpack_utilization(packed: bytes, start: int, step_s: int) -> Percentages:

@@ -1,7 +1,7 @@
 """The route that agents post to.
 
-Reports are nearly all of a server's requests, so this route does not go through FastAPI. At 250 nodes, a report costs
-1.2 to 1.3 ms of server CPU this way, and 1.5 to 1.6 ms through FastAPI.
+Reports are nearly all of a server's requests, so this route does not go through FastAPI. That would add about a quarter to the
+cost of a report.
 """
 
 from fastapi import Request, Response
@@ -29,7 +29,6 @@ class ReportRoute:
         if request.method != "POST":
             raise HTTPException(405, headers={"Allow": "POST"})
         token = await self._access.admit(request, "agent") or ANONYMOUS
-        await self._batcher.gather()
         batch = await read_body(request, Batch, MAX_REPORT_BODY_BYTES)
         for node in {report.node for report in batch.reports}:
             if token.node not in (None, node):
