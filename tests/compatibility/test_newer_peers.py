@@ -191,4 +191,5 @@ def test_a_new_alert_kind_comes_with_a_new_database_version(tell):
     kinds_by_version = {"1": compatibility.RELEASED_KINDS, "2": compatibility.RELEASED_KINDS}
     kinds_by_version["3"] = compatibility.RELEASED_KINDS | {"over_claim", "wrong_gpu", "overbooked"}
     kinds_by_version["4"] = kinds_by_version["3"] | {"job_died"}
+    kinds_by_version["5"] = kinds_by_version["4"] | {"idle_allocation"}
     assert set(get_args(Kind)) == kinds_by_version[version]

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import get_args
 
 import click
+from click.core import ParameterSource
 from dateutil.parser import parse as parse_date
 
 from gpuroom.backends.api_client import ApiClient
@@ -23,7 +24,7 @@ _REPORT_GROUPINGS = ("user", "account", "namespace")
 
 
 @click.command("usage")
-@click.option("--since", metavar="TIME", help="The start: how long ago, or a date or time. [default: 7d]")
+@click.option("--since", default="7d", metavar="TIME", help="The start: how long ago, or a date or time. [default: 7d]")
 @click.option("--until", metavar="TIME", help="The end, in the same format. [default: now]")
 @click.option(
     "--month",
@@ -32,7 +33,9 @@ _REPORT_GROUPINGS = ("user", "account", "namespace")
     metavar="[MONTH]",
     help="Write a report for each group, on this month, on `last`, or on a month such as 2026-11.",
 )
-@click.option("--by", type=click.Choice(get_args(api.UsageBy), case_sensitive=False), help="[default: user]")
+@click.option(
+    "--by", type=click.Choice(get_args(api.UsageBy), case_sensitive=False), default="user", help="[default: user]"
+)
 @click.option("--user", type=NAME, help="Only this user.")
 @click.option("--account", type=NAME, help="Only this Slurm account.")
 @click.option("--namespace", type=NAME, help="Only this namespace.")
@@ -41,10 +44,10 @@ _REPORT_GROUPINGS = ("user", "account", "namespace")
 @url_option
 @config_option
 def command(
-    since: str | None,
+    since: str,
     until: str | None,
     month: str | None,
-    by: str | None,
+    by: str,
     as_json: bool,
     as_csv: bool,
     url: str | None,
@@ -58,17 +61,19 @@ def command(
     """
     if as_json and as_csv:
         raise GpuroomError("Only one format can be printed. Choose csv or json.")
-    if month is not None and (since or until):
+    source_of = click.get_current_context().get_parameter_source
+    if month is not None and (until or source_of("since") != ParameterSource.DEFAULT):
         raise click.UsageError("--month sets the period, so leave out --since and --until.")
     if month is not None:
-        since, until = _month_span(month, datetime.now(UTC).date())
+        since, until = month_span(month, datetime.now(UTC).date())
     client = ApiClient(load_config(config_file, url=url), timeout_s=120)
-    query: dict[str, object] = {"by": by, "since": since or "7d", "until": until, **filters}
-    is_new = month is not None or by not in (None, "user", "node") or any(filters.values())
+    query: dict[str, object] = {"by": by, "since": since, "until": until, **filters}
+    is_new = month is not None or by not in ("user", "node") or any(filters.values())
     if is_new and JOB_USAGE not in client.features():
         raise GpuroomError("The server is too old to count by account, namespace, job or month. Upgrade it.")
-    if month is not None and by in (None, *_REPORT_GROUPINGS):
-        query["by"] = by or next((name for name, value in filters.items() if value), None)
+    if month is not None and by in _REPORT_GROUPINGS:
+        if source_of("by") == ParameterSource.DEFAULT:
+            query["by"] = next((name for name, value in filters.items() if value), None)
         report = client.call("GET", "usage/report", UsageReport, query=query)
         if not as_csv:
             (print_json if as_json else print_usage_report)(report)
@@ -77,7 +82,7 @@ def command(
     (print_json if as_json else print_usage_csv if as_csv else print_usage_table)(_fetch_lines(client, query))
 
 
-def _month_span(text: str, today: date) -> tuple[str, str | None]:
+def month_span(text: str, today: date) -> tuple[str, str | None]:
     """The current month has no end yet."""
     this = today.replace(day=1)
     first = {"this": this, "last": (this - timedelta(days=1)).replace(day=1)}.get(text.lower()) or _parse_month(
