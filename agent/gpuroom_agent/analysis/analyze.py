@@ -1,17 +1,19 @@
 """Analyse a whole source, or a whole log."""
 
-from typing import TextIO
+from typing import TextIO, cast
 
 from gpuroom_agent.analysis.gpu_analyzer import MAX_CHANGES, GpuAnalyzer
 from gpuroom_agent.analysis.result import Analysis
+from gpuroom_agent.analysis.sessions import MAX_SESSIONS
 from gpuroom_agent.monitor import Monitor
-from gpuroom_agent.sources.logs.reader import in_time_order, read_log
-from gpuroom_agent.sources.logs.sample import LogOptions, ParseNotes, cannot_read
-from gpuroom_agent.sources.logs.source import LogSource, OutOfOrderError
+from gpuroom_agent.sources.logs.reader import read_log
+from gpuroom_agent.sources.logs.sample import LogOptions, ParseNotes, all_unknown, cannot_read
+from gpuroom_agent.sources.logs.sorting import in_time_order
+from gpuroom_agent.sources.logs.source import LogSource
+from gpuroom_agent.sources.logs.timeline import OutOfOrderError
 from gpuroom_agent.sources.source import Source
 from gpuroom_core.alerts.thresholds import AlertPolicy
-from gpuroom_core.text import counted
-from gpuroom_core.tracking.events import DeviceList, MemorySample
+from gpuroom_core.tracking.events import DeviceList, DeviceUnreadable, MemorySample
 from gpuroom_core.tracking.tracker import Tracker
 
 
@@ -19,7 +21,17 @@ def analyze(source: Source, policy: AlertPolicy) -> Analysis:
     """Read the source to its end. A GPU that gave no reading is left out."""
     tracker, by_uuid, by_position = Tracker("analysis"), dict[str, GpuAnalyzer](), list[GpuAnalyzer]()
     monitor = Monitor(source, tracker)
-    while (events := monitor.poll(1.0)) is not None:
+    while (events := source.poll(1.0)) is not None:
+        if set(map(type, events)) == {MemorySample}:
+            # These may span a long time, and an alert must not see later samples, so each is judged before the next.
+            for sample in cast("list[MemorySample]", events):
+                if sample.used_bytes is not None:
+                    by_position[sample.position].track_and_observe(sample.at, sample.used_bytes)
+            continue
+        for event in events:
+            if isinstance(event, DeviceUnreadable) and event.position < len(by_position):
+                by_position[event.position].begin_hole()
+        monitor.apply(events)
         for event in events:
             if isinstance(event, MemorySample):
                 if event.used_bytes is not None:
@@ -39,21 +51,26 @@ def analyze(source: Source, policy: AlertPolicy) -> Analysis:
         for gpu in gpus
         if gpu.has_more_changes
     ]
+    notes += [
+        f"Only the first {MAX_SESSIONS:,} of GPU {gpu.label}'s {gpu.sessions.count:,} sessions are listed."
+        for gpu in gpus
+        if gpu.sessions.count > MAX_SESSIONS
+    ]
     return Analysis(results, 0, notes)
 
 
 def analyze_log(file: TextIO, options: LogOptions, policy: AlertPolicy) -> Analysis:
-    """`file` is read once, or a second time from its start if its rows are not in time order."""
+    """`file` is read once, or a second time from its start if its rows are out of order or begin with no readings."""
     notes = ParseNotes()
     try:
         analysis = analyze(LogSource(read_log(file, options, notes), notes), policy)
     except OutOfOrderError:
         file.seek(0)
         notes = ParseNotes(texts=["The rows were not in time order, and have been sorted."])
-        analysis = analyze(LogSource(in_time_order(read_log(file, options, notes)), notes), policy)
-    skipped = [f"Skipped {counted(notes.skipped_lines, 'line')}, first {notes.first_skipped}."] * bool(
-        notes.skipped_lines
-    )
+        analysis = analyze(LogSource(in_time_order(read_log(file, options, notes), notes), notes), policy)
+    skipped = notes.skipped_texts()
+    if not analysis.gpus and notes.unknown_reading is not None:
+        raise all_unknown(notes.unknown_reading)
     if not analysis.gpus:
         raise cannot_read("It holds no memory readings.", *skipped)
     return Analysis(analysis.gpus, notes.skipped_lines, [*notes.texts, *analysis.notes, *skipped])

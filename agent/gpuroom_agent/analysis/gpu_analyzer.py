@@ -1,12 +1,12 @@
 """Analyse one GPU of a recording: its curve, its peak, and each change of its alerts."""
 
 from gpuroom_agent.analysis.result import AlertLowered, AlertRaised, GpuAnalysis
+from gpuroom_agent.analysis.sessions import Sessions
 from gpuroom_core.alerts.engine import AlertChange, evaluate_alerts
 from gpuroom_core.alerts.finding import Alert, RuleInput, alert_key
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.tracking.device import DeviceTrack
-from gpuroom_core.tracking.envelope import LifeCurve, as_curve
-from gpuroom_core.tracking.shape import shape_of
+from gpuroom_core.tracking.envelope import LifeCurve
 from gpuroom_core.wire.report import REPORT_EVERY_S, Reading
 from gpuroom_core.wire.values import severity_rank
 
@@ -24,6 +24,7 @@ class GpuAnalyzer:
         self.has_more_changes = False  # some changes were omitted because of MAX_CHANGES
         self._track, self._policy = track, policy
         self._life, self._last_at, self._peak_bytes = LifeCurve(), 0.0, 0
+        self.sessions, self._earlier_samples = Sessions(), 0  # the samples of the sessions that have ended
         self._firing: dict[str, Alert] = {}
         self._changes: list[tuple[float, AlertChange]] = []
         self._evaluated_at, self._evaluated_bytes, self._high_bytes = float("-inf"), 0, 0
@@ -34,6 +35,11 @@ class GpuAnalyzer:
         device = self._track.device
         self._total_bytes = device.total_bytes or 0
         self._near_oom_bytes = (device.usable_bytes or 0) * self._policy.thresholds("").near_oom_ratio
+
+    def track_and_observe(self, at: float, used_bytes: int) -> None:
+        """For a sample that the monitor has not seen."""
+        self._track.observe_memory(at, used_bytes)
+        self.observe(at, used_bytes)
 
     def observe(self, at: float, used_bytes: int) -> None:
         """Call this after the monitor has given the sample to the track."""
@@ -63,21 +69,37 @@ class GpuAnalyzer:
         ):
             self._evaluate()
 
-    def finish(self, start: float) -> GpuAnalysis:
-        """The times in the result are relative to `start`."""
+    def begin_hole(self) -> None:
+        """Anything may happen in a hole, so no trend, process or alert goes on after it."""
+        self._end_session()
+        # The monitor holds the same track, so it is emptied in place.
+        empty = DeviceTrack(self._track.device, self._track.salt)
+        for name in empty.__struct_fields__:
+            setattr(self._track, name, getattr(empty, name))
+
+    def _end_session(self) -> None:
+        if self.samples == self._earlier_samples:
+            return
         if self._charged_samples - self.samples >= _MAX_SAMPLES_AHEAD:
             self._evaluate()
+        self.sessions.add(self._life.points, self._last_at, self.samples - self._earlier_samples, self._total_bytes)
+        self._life, self._earlier_samples, self._firing = LifeCurve(), self.samples, {}
+        self._evaluated_at, self._evaluated_bytes, self._high_bytes = float("-inf"), 0, 0
+
+    def finish(self, start: float) -> GpuAnalysis:
+        """The times in the result are relative to `start`."""
+        self._end_session()
         raised, lowered = [], []
         for at, change in self._changes:
             finding, (before, after), at_seconds = change.finding, change.severities, round(at - start, 3)
             if after and (before is None or severity_rank(after) > severity_rank(before)):
                 oom_in_s = None if finding.oom_in_s is None else round(finding.oom_in_s, 1)
-                # A log has no node name, so the summary contains an extra space.
-                summary = " ".join(finding.summary.split())
+                # A log has no node name, so the summary contains an extra space. It may have no index either.
+                named = finding.summary.replace(f" GPU {self._track.device.label}", f" GPU {self.label}", 1)
+                summary = " ".join(named.split())
                 raised.append(AlertRaised(finding.kind, after, at_seconds, oom_in_s, summary, finding.action))
             else:
                 lowered.append(AlertLowered(finding.kind, after, at_seconds))
-        curve = as_curve(self._life.points, self._last_at)
         return GpuAnalysis(
             int(self.label) if self.label.isdecimal() else self.label,
             self._track.device.name,
@@ -86,10 +108,11 @@ class GpuAnalyzer:
             round(self._last_at - start, 3),
             self._total_bytes,
             self._peak_bytes,
-            shape_of(curve, self._total_bytes),
+            self.sessions.shape(),
             raised,
             lowered,
-            curve,
+            self.sessions.curve(self._last_at),
+            *self.sessions.listed(start),
         )
 
     def _evaluate(self) -> None:

@@ -26,6 +26,23 @@ class AlertLowered(Struct):
     at_seconds: float
 
 
+class Session(Struct):
+    """A stretch of readings with no hole in it."""
+
+    from_seconds: float
+    to_seconds: float
+    samples: int
+    peak_bytes: int
+    shape: Shape | None
+
+
+class Hole(Struct):
+    """A time with no readings, from the last reading before it to the first one after it."""
+
+    from_seconds: float
+    to_seconds: float
+
+
 class GpuAnalysis(Struct):
     gpu: int | str  # its index, or else whatever the log calls it
     name: str | None
@@ -38,6 +55,8 @@ class GpuAnalysis(Struct):
     alerts: list[AlertRaised]
     eased: list[AlertLowered]
     curve: Curve
+    sessions: list[Session] = []
+    holes: list[Hole] = []
 
 
 class Analysis(Struct):

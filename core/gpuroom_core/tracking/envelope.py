@@ -46,10 +46,15 @@ class LifeCurve(Struct):
                 points[-1] = (start, low if low < old_low else old_low, high if high > old_high else old_high)
             return
         if len(points) == LIFE_POINTS:
-            pairs = zip(points[::2], points[1::2], strict=True)
-            points[:] = [(a[0], min(a[1], b[1]), max(a[2], b[2])) for a, b in pairs]
+            points[:] = halved(points)
             self.step_s = (at - points[0][0]) / len(points)
         points.append((at, low, high))
+
+
+def halved(points: list[tuple[float, int, int]]) -> list[tuple[float, int, int]]:
+    """Merge the points in pairs."""
+    pairs = zip(points[::2], [*points[1::2], points[-1]], strict=False)
+    return [(a[0], min(a[1], b[1]), max(a[2], b[2])) for a, b in pairs]
 
 
 def as_curve(points: list[tuple[float, int, int]], end: float) -> Curve:

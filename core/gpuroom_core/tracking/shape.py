@@ -52,7 +52,7 @@ def shape_of(curve: Curve, total_bytes: int | None, gaps: Gaps = ()) -> Shape | 
     if peak_bytes < max(100 * MIB, (total_bytes or 0) // 50):
         return "idle"
     # Find the periods in which a job runs. The empty time before and after does not affect the shape.
-    empty_bytes = min(peak_bytes // 10, 1024 * MIB)
+    empty_bytes = empty_below_bytes(peak_bytes)
     runs = [list(run) for held, run in groupby(slices, key=lambda piece: piece[0] > empty_bytes) if held]
     if sum(len(run) > 1 for run in runs) > 1:
         return "sequence"
@@ -61,6 +61,11 @@ def shape_of(curve: Curve, total_bytes: int | None, gaps: Gaps = ()) -> Shape | 
         held_slices = sum(high > empty_bytes for _, high in slices)
         return "swings" if held_slices > _SLICES / 2 else "spike" if held_slices <= 3 else "steps"
     return _shape_of_job(run, peak_bytes)
+
+
+def empty_below_bytes(peak_bytes: int) -> int:
+    """Up to this much memory is in use between jobs, such as by a desktop."""
+    return min(peak_bytes // 10, 1024 * MIB)
 
 
 def _shape_of_job(slices: list[tuple[int, int]], peak_bytes: int) -> Shape:

@@ -1,4 +1,3 @@
-import io
 import random
 from datetime import datetime, timedelta
 
@@ -6,17 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuroom_agent.analysis.analyze import analyze_log
-from gpuroom_agent.sources.logs.sample import MAX_LINE_CHARS, LogOptions
-from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_agent.sources.logs.sample import MAX_LINE_CHARS
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.units import MIB
 from gpuroom_core.wire.report import MAX_GPUS
+from support.gpu_logs import HEADER, SAVED_LOGS, TOTAL, read
 
 START = datetime(2026, 3, 20, 23, 52, 0)
-HEADER = "timestamp, index, memory.used [MiB], memory.total [MiB]"
 ROW = "{time}, {gpu}, {used} MiB, 24000 MiB"
-TOTAL = 24_000 * MIB
 TABLE = """{time}
 +------------------------------------------------------------------+
 | NVIDIA-SMI 550.00    Driver Version: 550.00   CUDA Version: 12.4 |
@@ -46,10 +42,6 @@ def tables(samples=120):
     return "".join(TABLE.format(time=time, used=9_000 + 120 * sample) for sample, time in enumerate(times))
 
 
-def read(text, **options):
-    return analyze_log(io.StringIO(text, newline=None), LogOptions(**options), AlertPolicy())
-
-
 def reordered(order):
     header, *rows = log().splitlines(keepends=True)
     return header + "".join(order(rows))
@@ -66,7 +58,7 @@ def test_a_plain_log_gives_its_figures_and_alerts():
 
 FORMS = {
     "no units": (log(row="{time}, {gpu}, {used}, 24000"), {}),
-    "no header": (log(header=""), {"columns": ("timestamp", "index", "memory.used", "memory.total")}),
+    "no header": (log(header=""), {"columns": "timestamp,index,memory.used,memory.total"}),
     "no total": (log("timestamp, index, memory.used [MiB]", "{time}, {gpu}, {used} MiB"), {"total_bytes": TOTAL}),
     "no times": (log("index, memory.used, memory.total", "{gpu}, {used}, 24000"), {"interval_s": 5}),
     "no index": (log("timestamp, memory.used, memory.total", "{time}, {used}, 24000"), {}),
@@ -118,7 +110,7 @@ REFUSALS = {
     "dmon -s um": (log("# gpu sm mem", " {gpu} 9 9"), {}),
     "--encoding utf-16": (log().encode("utf-16").decode(errors="replace"), {}),
     "of a total of 1.0 GiB": (log(), {"total_bytes": 1024 * MIB}),
-    "does not fit": (log(header=""), {"columns": ("memory.used", "memory.total")}),
+    "does not fit": (log(header=""), {"columns": "memory.used,memory.total"}),
     "no memory reading": (log(row="{time}, {gpu}, [N/A], [N/A]"), {}),
     "no readings": ("", {}),
     f"more than {MAX_GPUS} GPUs": (HEADER + "".join(f"\n10:00:00, {gpu}, 1, 9" for gpu in range(MAX_GPUS + 1)), {}),
@@ -190,6 +182,7 @@ def test_a_final_spike_is_caught_after_thousands_of_samples_with_an_alert():
 
 
 SEEDS = [text[:700] for text, _ in FORMS.values()] + [tables(2)]
+SEEDS += [path.read_text()[:1400] for path in sorted(SAVED_LOGS.iterdir())]
 JUNK = st.text(max_size=6) | st.sampled_from(['"', ",", "\n", "\0", "9" * 30, "1e99", "-1", "²", "+99:99", "0", "#"])
 
 

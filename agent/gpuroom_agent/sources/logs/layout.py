@@ -1,17 +1,17 @@
-"""Which column of a log holds what, and how to read the sizes in it."""
+"""Which column of a log holds what."""
 
 import csv
 import re
-import unicodedata
 from collections.abc import Sequence
 
 from msgspec import Struct
 
-from gpuroom_agent.sources.logs.sample import NEEDS_INTERVAL, NEEDS_TOTAL, LogOptions, cannot_read, quoted
-from gpuroom_core.units import GIB, KIB, MAX_BYTES, MIB
+from gpuroom_agent.sources.logs.sizes import UNITS, SizeColumn
+from gpuroom_core.units import MIB
 
-# None means any run of whitespace, as in dmon.
+# None means any run of whitespace, as in dmon and pmon.
 SEPARATORS = (",", ";", "\t", "|", None)
+SIZE_ROLES = ("used", "free", "total", "reserved")
 _ROLES = {
     name: role
     for role, names in {
@@ -21,54 +21,60 @@ _ROLES = {
         "index": "index gpu idx gpuindex gpuid",
         "id": "uuid gpuuuid pcibusid gpubusid serial gpuserial",
         "name": "name gpuname",
-        "used": "memoryused memused fb",
+        "used": "memoryused memused fb usedmemory usedgpumemory",
         "free": "memoryfree memfree",
         "total": "memorytotal memtotal",
         "reserved": "memoryreserved",
+        "pid": "pid",
+        "type": "type",
+        "command": "command processname",
     }.items()
     for name in names.split()
 }
-_UNITS = {"b": 1, "bytes": 1, "kib": KIB, "kb": KIB, "mib": MIB, "mb": MIB, "gib": GIB, "gb": GIB}
+_PER_PROCESS_NAMES = ("usedmemory", "usedgpumemory")
 _HEADING = re.compile(r"(.*?)(bytes|[kmg]i?b)?")
-_PLAIN_MIB = re.compile(r" ?([0-9]{1,7}) MiB\n?")
-_SIZE = re.compile(r"([0-9][0-9.,]{0,24}(?:e\+?[0-9]{1,2})?)([a-z]*)")
-_NO_READING = re.compile(r"|-|\[.*\]|#?n/?a|nan|null|none|err!")
+# The fields of `--query-gpu`, and the columns of dmon and pmon, that are no amount of the GPU's own memory.
+_OTHER_FIELD = re.compile(r"(utilization|power|temperature|clocks|fan|encoder|ecc|bar1|protected_memory)[._][a-z]")
+_OTHER_MONITOR_COLUMNS = {"pwr", "temp", "gtemp", "mtemp", "sm", "mem", "enc", "dec", "mclk", "pclk", "bar1", "ccpm"}
 
 
 class Layout(Struct):
     separator: str | None
-    width: int
-    places: dict[str, int]
-    unit_bytes: dict[str, int]
+    headings: list[str]
+    places: dict[str, int] = {}
+    unit_bytes: dict[str, int] = {}  # only where the heading has a unit
+    per_process: bool = False  # a row's memory is one process's, and not the GPU's
+    is_monitor: bool = False  # written by dmon or pmon
 
     @property
-    def has_memory(self) -> bool:
-        return "used" in self.places or "free" in self.places
+    def width(self) -> int:
+        return len(self.headings)
 
-    def size_bytes(self, cell: str, role: str) -> int | None:
-        """Returns None if the driver gave no reading. Raises ValueError if the cell is not a size."""
-        if plain := _PLAIN_MIB.fullmatch(cell):
-            return int(plain[1]) * MIB
-        text = re.sub(r"[\s'’]", "", unicodedata.normalize("NFKC", cell).lower())
-        if _NO_READING.fullmatch(text):
-            return None
-        size = _SIZE.fullmatch(text)
-        if size is None or (size[2] and size[2] not in _UNITS):
-            raise ValueError(f"{quoted(cell)} is not an amount of memory")
-        digits, unit_bytes = size[1], _UNITS[size[2]] if size[2] else self.unit_bytes[role]
-        decimal, group = ",." if self.separator == ";" else ".,"
-        if unit_bytes <= MIB and re.fullmatch(rf"[1-9][0-9]{{0,2}}[{decimal}][0-9]{{3}}", digits):
-            raise cannot_read(
-                f"In {quoted(cell)} the '{decimal}' may mark thousands or decimals. Save the log with plain numbers."
-            )
-        if unit_bytes <= MIB and re.fullmatch(rf"[0-9]{{1,3}}(?:[{group}][0-9]{{3}})+(?:[{decimal}][0-9]*)?", digits):
-            digits = digits.replace(group, "")
-        if (
-            len(re.findall("[.,]", digits)) > 1
-            or (size_bytes := float(digits.replace(",", ".")) * unit_bytes) > MAX_BYTES
-        ):
-            raise ValueError(f"{quoted(cell)} is not an amount of memory")
-        return round(size_bytes)
+    @property
+    def memory_role(self) -> str | None:
+        return "used" if "used" in self.places else "free" if "free" in self.places else None
+
+    @property
+    def gpu_place(self) -> int | None:
+        return self.places.get("index", self.places.get("id"))
+
+    def sizes(self, role: str) -> SizeColumn:
+        return SizeColumn(self.unit_bytes.get(role, MIB), decimal_comma=self.separator == ";")
+
+    def is_other_figure(self, place: int) -> bool:
+        """Whether the heading says that the column is no amount of the GPU's memory."""
+        heading = self.headings[place].lower()
+        return bool(
+            "%" in heading or _OTHER_FIELD.match(heading) or (self.is_monitor and heading in _OTHER_MONITOR_COLUMNS)
+        )
+
+    def cells(self, line: str) -> list[str]:
+        """A process's name may be missing, or contain the separator. It becomes one cell."""
+        cells, place = split_row(line, self.separator), self.places.get("command")
+        extra = len(cells) - len(self.headings)
+        if place is not None and (extra > 0 or (extra == -1 and place == len(cells) and line.endswith("\n"))):
+            cells[place : place + extra + 1] = [(self.separator or " ").join(cells[place : place + extra + 1])]
+        return cells
 
 
 def split_row(line: str, separator: str | None) -> list[str]:
@@ -80,46 +86,53 @@ def split_row(line: str, separator: str | None) -> list[str]:
         return []
 
 
-def layout_of(names: Sequence[str], separator: str | None) -> Layout:
-    layout = Layout(separator, len(names), {}, {})
-    for place, name in enumerate(names):
-        heading = _HEADING.fullmatch(re.sub("[^a-z0-9]", "", name.lower()))
-        if heading and (role := _ROLES.get(heading[1])) and role not in layout.places:
-            layout.places[role], layout.unit_bytes[role] = place, _UNITS[heading[2] or "mib"]
-    if "date" in layout.places and "time" not in layout.places:
-        layout.places["time"] = layout.places.pop("date")
+def role_of(heading: str) -> str | None:
+    return None if "%" in heading else _ROLES.get(_name_and_unit(heading)[0])
+
+
+def layout_of(names: Sequence[str], separator: str | None, *, is_monitor: bool = False) -> Layout:
+    layout = Layout(separator, [name.strip() for name in names], is_monitor=is_monitor or separator is None)
+    places = layout.places
+    for place, heading in enumerate(names):
+        if (role := role_of(heading)) and role not in places:
+            places[role] = place
+            if unit := _name_and_unit(heading)[1]:
+                layout.unit_bytes[role] = UNITS[unit]
+    if "date" in places and "time" not in places:
+        places["time"] = places.pop("date")
+    used_name = _name_and_unit(names[places["used"]])[0] if "used" in places else "fb"
+    # Beside a PID, `memory.used` is still the GPU's figure. `fb` is the GPU's in dmon, and the process's in pmon.
+    layout.per_process = used_name in _PER_PROCESS_NAMES or (used_name == "fb" and "pid" in places)
+    if not layout.per_process:
+        for role in ("pid", "type", "command"):
+            places.pop(role, None)
+    elif "name" in places and _name_and_unit(names[places["name"]])[0] == "name":
+        places.setdefault("command", places.pop("name"))
     return layout
 
 
 def read_header(line: str) -> Layout | None:
     """The layout that this line describes, or None if it is not a header."""
-    text, dmon = line.strip("\r\n").lstrip("#"), line.lstrip('" ').startswith("#")
-    # Split on whitespace only for dmon. Elsewhere it would split a heading such as "memory.used [MiB]".
-    layouts = [layout_of(split_row(text, separator), separator) for separator in SEPARATORS if separator or dmon]
+    text, is_monitor = line.strip("\r\n").lstrip("# "), line.lstrip('" ').startswith("#")
+    # Split on whitespace only for dmon and pmon. Elsewhere it would split a heading such as "memory.used [MiB]".
+    layouts = [
+        layout_of(split_row(text, separator), separator, is_monitor=is_monitor)
+        for separator in SEPARATORS
+        if separator or is_monitor
+    ]
     best = max(layouts, key=lambda layout: len(layout.places))
-    if best.has_memory or (dmon and "index" in best.places and best.width > 2):
+    if any(re.match("[0-9]+(?![a-z])", heading) for heading in best.headings if len(best.places) < 2):
+        return None
+    if best.memory_role:
         return best
-    return best if len(best.places) > 1 else None
+    names = [heading.lower() for heading in best.headings]
+    if best.separator is None:
+        # This excludes a comment, and the line of units below the header.
+        return best if "gpu" in names and _OTHER_MONITOR_COLUMNS.intersection(names) else None
+    return best if len(best.places) > 1 or any(map(_OTHER_FIELD.match, names)) else None
 
 
-def require_enough(layout: Layout, options: LogOptions) -> None:
-    """Raise one error that names all missing flags, so that the user need not find them one by one."""
-    roles, missing = layout.places, []
-    if not layout.has_memory:
-        if options.columns:
-            raise cannot_read("--columns names no memory.used column. Write - for a column that does not matter.")
-        if layout.separator is None:
-            raise cannot_read(
-                "It holds no memory use: dmon's 'mem' column is the time spent reading and writing.",
-                "Record with `nvidia-smi dmon -s um -o DT`, which adds the 'fb' column.",
-            )
-        raise cannot_read(
-            "It has no memory.used column. If that goes by another name, give all the names with --columns.",
-            "Else record with `nvidia-smi --query-gpu=timestamp,index,memory.used,memory.total --format=csv -l 1`.",
-        )
-    if "time" not in roles and not options.interval_s:
-        missing.append(NEEDS_INTERVAL)
-    if "total" not in roles and not ("used" in roles and "free" in roles) and not options.total_bytes:
-        missing.append(NEEDS_TOTAL)
-    if missing:
-        raise cannot_read(*missing)
+def _name_and_unit(heading: str) -> tuple[str, str | None]:
+    found = _HEADING.fullmatch(re.sub("[^a-z0-9]", "", re.sub(r"[\[(]b[\])]", "bytes", heading.lower())))
+    assert found
+    return found[1], found[2]

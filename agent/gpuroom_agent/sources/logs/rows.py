@@ -1,138 +1,156 @@
-"""Read logs with one row for each GPU and moment: `nvidia-smi --query-gpu … --format=csv` and `nvidia-smi dmon`."""
+"""Read logs that are made of rows: the CSV of `nvidia-smi --query-gpu` and `--query-compute-apps`, dmon and pmon."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, compress, groupby, repeat
 
-from gpuroom_agent.sources.logs.layout import Layout, read_header, require_enough, split_row
-from gpuroom_agent.sources.logs.sample import NEEDS_TOTAL, LogOptions, ParseNotes, Sample, cannot_read, quoted
-from gpuroom_agent.sources.logs.times import RESAVE_TIMES, TimeReader
+from gpuroom_agent.sources.logs.cells import CellReader
+from gpuroom_agent.sources.logs.column_checks import reconcile_with_header
+from gpuroom_agent.sources.logs.forms import OtherForms, form_of_layout
+from gpuroom_agent.sources.logs.layout import Layout, read_header
+from gpuroom_agent.sources.logs.lines import Block
+from gpuroom_agent.sources.logs.sample import LogOptions, ParseNotes, Sample, cannot_read
+from gpuroom_agent.sources.logs.times import TimeReader
 from gpuroom_core.errors import GpuroomError
 
-_MAX_CACHED_CELLS = 2**16
-_LOST_SECONDS = "Its times have no seconds, as after a spreadsheet, so several samples share one."
+_MAX_KNOWN_FILLERS = 64
+# Enough rows to include the latest one of each GPU of a node.
+_RECENT_ROWS = 16
+_BEFORE_HEADER = "it comes before the header"
+_ROW_WITH_TIME = re.compile(r"[0-9]:[0-9]{2}.*[,;\t].*[0-9]|[0-9] MiB")
 
 
-class _SizeCache(dict[str, int | None]):
-    """One column's cells and their values. A log repeats few values many times, so each is parsed once."""
-
-    def __init__(self, layout: Layout, role: str) -> None:
-        self._layout, self._role = layout, role
-
-    def __missing__(self, cell: str) -> int | None:
-        if len(self) > _MAX_CACHED_CELLS:
-            self.clear()
-        if len(cell) > 64:
-            raise ValueError(f"{quoted(cell)} is not an amount of memory")
-        size_bytes = self[cell] = self._layout.size_bytes(cell, self._role)
-        return size_bytes
-
-
-class _RowReader:
-    def __init__(self, layout: Layout, options: LogOptions, times: TimeReader) -> None:
-        require_enough(layout, options)
-        places = layout.places
-        self.layout, self._times, self._total_bytes = layout, times, options.total_bytes
-        self._gpu = places.get("index", places.get("id"))
-        self._host, self._name = places.get("host"), places.get("name")
-        # If nothing else distinguishes the GPUs, the times are needed for that, even if --interval replaces them.
-        needs_times = not options.interval_s or (self._gpu is None and not options.gpu_count)
-        self._time, self._date = places.get("time") if needs_times else None, places.get("date")
-        self._used, self._free, self._total, self._reserved = (
-            (places[role], _SizeCache(layout, role)) if role in places else None
-            for role in ("used", "free", "total", "reserved")
-        )
-        self._last_at: dict[str, float] = {}
-
-    def read(self, cells: list[str]) -> Sample:
-        """Raises ValueError for a row that holds no sample."""
-        at, gpu = 0.0, ""
-        if self._time is not None:
-            cell = cells[self._time]
-            at = self._times.seconds(cell if self._date is None else f"{cells[self._date]} {cell.strip()}")
-        if self._gpu is not None:
-            gpu = cells[self._gpu].strip()
-            if not (gpu.isdecimal() and len(gpu) < 7):
-                gpu = _gpu_label(gpu)
-            if self._host is not None:
-                gpu = f"{cells[self._host].strip()}/{gpu}"
-        used_bytes = self._used[1][cells[self._used[0]]] if self._used else None
-        free_bytes = self._free[1][cells[self._free[0]]] if self._free else None
-        total_bytes = self._total[1][cells[self._total[0]]] if self._total else None
-        reserved_bytes = self._reserved[1][cells[self._reserved[0]]] if self._reserved else None
-        total_bytes = self._total_bytes or total_bytes
-        if free_bytes is not None:
-            if used_bytes is None:
-                used_bytes = max(0, total_bytes - free_bytes - (reserved_bytes or 0)) if total_bytes else None
-            elif total_bytes:
-                reserved_bytes = max(0, total_bytes - used_bytes - free_bytes)
-            else:
-                total_bytes = used_bytes + free_bytes + (reserved_bytes or 0)
-        if used_bytes is None:
-            raise ValueError("it has no memory reading")
-        if not total_bytes:
-            raise ValueError(NEEDS_TOTAL.rstrip("."))
-        if self._times.repeats_minute:
-            if self._gpu is not None and self._last_at.get(gpu) == at:
-                raise cannot_read(_LOST_SECONDS, RESAVE_TIMES)
-            self._last_at[gpu] = at
-        name = None if self._name is None else cells[self._name]
-        return Sample(at, gpu, used_bytes, total_bytes, reserved_bytes or 0, name)
-
-    def read_uneven(self, cells: list[str]) -> Sample:
-        """Read a row with extra columns. A script may add its own at the start, and a valid time confirms that."""
-        width = self.layout.width
-        if len(cells) > width and not "".join(cells[width:]).strip():
-            return self.read(cells)
-        if len(cells) < width or self._time is None:
-            raise ValueError(f"it has {len(cells)} columns, not {width}")
-        try:
-            return self.read(cells[-width:])
-        except ValueError:
-            raise ValueError(f"it has {len(cells)} columns, not {width}") from None
-
-    def is_cut_off(self, cell: str, earlier_cell: str) -> bool:
-        """For a line with no line end: whether its last cell is needed and is shorter than in the GPU's last row."""
-        if self.layout.width - 1 not in self.layout.places.values():
-            return False
-        last, whole = cell.strip(), earlier_cell.strip()
-        return not last.endswith(whole[-1]) if whole[-1:].isalpha() else len(last) < len(whole)
-
-
-def read_rows(
-    lines: Iterable[tuple[int, str]], layout: Layout, options: LogOptions, notes: ParseNotes
-) -> Iterator[Sample]:
+def read_rows(blocks: Iterable[Block], layout: Layout, options: LogOptions, notes: ParseNotes) -> Iterator[Sample]:
     """A sample's `gpu` is empty where the log does not name it."""
-    times = TimeReader(options.date_order)
-    reader, header = _RowReader(layout, options, times), ""
-    last_cells: dict[str, str] = {}
-    for number, line in lines:
-        cells = split_row(line, layout.separator)
+    return chain.from_iterable(_Rows(layout, options, notes).read(blocks))
+
+
+class _Rows:
+    def __init__(self, layout: Layout, options: LogOptions, notes: ParseNotes) -> None:
+        self._options, self._notes, self._form = options, notes, form_of_layout(layout)
+        self._cells = CellReader(layout, options, TimeReader(options.date_order), notes)
+        self._others = OtherForms(self._form, notes)
+        self._header: Layout | None = None
+        self._left_out = None if options.columns else _BEFORE_HEADER  # why the present rows are not read
+        self._fillers: set[str] = set()  # lines that change nothing, such as the present header when it is repeated
+        self._last_cells: dict[str, str] = {}
+
+    def read(self, blocks: Iterable[Block]) -> Iterator[list[Sample]]:
+        for first, lines in blocks:
+            numbers: Sequence[int] = range(first, first + len(lines))
+            if (samples := self._read_whole_block(numbers, lines)) is not None:
+                yield samples
+                continue
+            # The lines that fit stay together, so that a stray line in every block costs little.
+            for fits, group in groupby(zip(numbers, lines, strict=True), lambda entry: self._may_be_row(entry[1])):
+                some_numbers, some_lines = zip(*group, strict=True)
+                samples = self._read_together(some_numbers, some_lines) if fits else None
+                yield from map(self._read_line, some_numbers, some_lines) if samples is None else [samples]
+        self._others.finish()
+
+    def _may_be_row(self, line: str) -> bool:
+        layout = self._cells.layout
+        return line not in self._fillers and len(layout.cells(line)) == layout.width
+
+    def _read_whole_block(self, numbers: Sequence[int], lines: list[str]) -> list[Sample] | None:
+        if not self._fillers.isdisjoint(lines):
+            kept = [line not in self._fillers for line in lines]
+            numbers, lines = list(compress(numbers, kept)), list(compress(lines, kept))
+        return self._read_together(numbers, lines) if lines else []
+
+    def _read_together(self, numbers: Sequence[int], lines: Sequence[str]) -> list[Sample] | None:
+        """None if a line needs a closer look."""
+        layout = self._cells.layout
+        if self._left_out or not lines[-1].endswith("\n"):
+            return None
+        is_plain = not layout.per_process and '"' not in "".join(lines)
+        rows = list(map(str.split, lines, repeat(layout.separator)) if is_plain else map(layout.cells, lines))
         try:
-            sample = reader.read(cells) if len(cells) == layout.width else reader.read_uneven(cells)
-            if line[-1] != "\n" and reader.is_cut_off(cells[-1], last_cells.get(sample.gpu, "")):
+            samples = self._cells.read(numbers, rows) if len(rows[0]) == layout.width else None
+        except (ValueError, GpuroomError):
+            return None
+        if samples:
+            self._others.back_to_own_form()
+            for sample, cells in zip(samples[-_RECENT_ROWS:], rows[-_RECENT_ROWS:], strict=True):
+                self._last_cells[sample.gpu] = cells[-1]
+        return samples
+
+    def _read_line(self, number: int, line: str) -> list[Sample]:
+        if line in self._fillers:
+            return []
+        cells = self._cells.layout.cells(line)
+        try:
+            if self._left_out:
+                raise ValueError(self._left_out)
+            may_be_cut_off = line[-1] != "\n" and self._needs_last_cell()
+            if may_be_cut_off and not "".join(cells[-1:]).strip():
+                raise ValueError("it is cut off")
+            (sample,) = self._read_row(number, cells)
+            earlier_cell = self._last_cells.get(sample.gpu, "")
+            if may_be_cut_off and sample.used_bytes is not None and _is_shorter(cells[-1], earlier_cell):
                 raise ValueError("it is cut off")
         except GpuroomError as error:
             raise GpuroomError(f"{error} (line {number})") from None
         except ValueError as error:
-            if line == header or not line.strip(' ,;|"\t\r\n'):
-                continue
-            new_layout = read_header(line)
-            if new_layout and new_layout.has_memory:
-                header = line
-                if not options.columns:
-                    # Another run, appended to the same file, may have asked for other columns.
-                    layout, reader = new_layout, _RowReader(new_layout, options, times)
-            elif not line.startswith("#"):
-                notes.skip(number, str(error) if line[-1] == "\n" else "it is cut off")
+            return self._read_other_line(number, line, str(error) if line[-1] == "\n" else "it is cut off")
+        self._others.back_to_own_form()
+        self._last_cells[sample.gpu] = cells[-1]
+        return [sample]
+
+    def _read_row(self, number: int, cells: list[str]) -> list[Sample]:
+        """A row may have extra columns. A script may add its own at the start, and a valid time confirms that."""
+        width = self._cells.layout.width
+        if len(cells) >= width and not "".join(cells[width:]).strip():
+            return self._cells.read([number], [cells[:width]])
+        if len(cells) > width and self._cells.reads_times:
+            with suppress(ValueError):
+                return self._cells.read([number], [cells[-width:]])
+        raise ValueError(f"it has {len(cells)} columns, not {width}")
+
+    def _needs_last_cell(self) -> bool:
+        layout = self._cells.layout
+        return any(place == layout.width - 1 and role != "command" for role, place in layout.places.items())
+
+    def _read_other_line(self, number: int, line: str, cause: str) -> list[Sample]:
+        is_other_form = not self._options.columns and self._others.check(number, line)
+        if line[-1] == "\n" and (header := read_header(line)):
+            self._use_header(number, header)
+            self._fillers = set() if self._left_out else {line}
+        elif not line.strip(' ,;|"\t\r\n') or line.lstrip('" ').startswith("#"):
+            if len(self._fillers) < _MAX_KNOWN_FILLERS:
+                self._fillers.add(line)
+        elif self._left_out != _BEFORE_HEADER or _ROW_WITH_TIME.search(line) or is_other_form:
+            self._notes.skip(number, cause)
+            layout = self._cells.layout
+            was_row = line[-1] != "\n" or len(layout.cells(line)) > layout.width / 2
+            if layout.per_process and was_row and not self._left_out and re.search("[0-9]", line):
+                return [Sample(number, 0.0, "", None, 0)]  # A process may be missing from its moment.
+        return []
+
+    def _use_header(self, number: int, header: Layout) -> None:
+        """Another run, appended to the same file, may have asked for other columns."""
+        earlier, self._header = self._header, header
+        if self._options.columns:
+            if earlier and earlier.headings != header.headings:
+                raise cannot_read(
+                    f"Its header changes in line {number}, so --columns cannot fit all of it.",
+                    "Leave --columns out, or split the file there.",
+                )
+            if header.width == self._cells.layout.width:
+                reconcile_with_header(self._cells.layout, header)
+        elif not header.memory_role:
+            self._left_out = f"its header in line {number} has no memory.used column"
+        elif form_of_layout(header) != self._form:
+            self._left_out = "it is in another form"
         else:
-            last_cells[sample.gpu] = cells[-1]
-            yield sample
+            self._left_out = None
+            if header != self._cells.layout:
+                self._cells = CellReader(header, self._options, self._cells.times, self._notes)
 
 
-def _gpu_label(cell: str) -> str:
-    """Accept an index such as "1.0", which a spreadsheet may write."""
-    if index := re.fullmatch(r"([0-9]{1,6})[.,]0+", cell):
-        return index[1]
-    if not re.search("[0-9]", cell) or len(cell) > 100:
-        raise ValueError(f"{quoted(cell)} names no GPU")
-    return cell
+def _is_shorter(cell: str, earlier_cell: str) -> bool:
+    last, whole = cell.strip(), earlier_cell.strip()
+    if whole.startswith("["):  # The driver gave no reading, so there is nothing to compare with.
+        return False
+    return not last.endswith(whole[-1]) if whole[-1:].isalpha() else len(last) < len(whole)

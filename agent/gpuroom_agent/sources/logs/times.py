@@ -2,7 +2,10 @@
 
 import re
 import warnings
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
+from operator import sub
 
 from dateutil import parser
 
@@ -31,6 +34,18 @@ class TimeReader:
         self._last_clock_s = 0.0
         self._last_minute = ""
         self.repeats_minute = False
+        self.has_dates = True
+
+    def iso_seconds(self, cells: Sequence[str]) -> list[float] | None:
+        """Many times at once, which is faster, if all are ISO dates or as `nvidia-smi` writes them. Otherwise None."""
+        texts = list(map(str.strip, "\0".join(cells).replace("/", "-").split("\0")))
+        if self._ambiguous or len(texts) != len(cells) or min(map(len, texts)) < 19:
+            return None
+        try:
+            parsed = map(datetime.fromisoformat, texts)
+            return list(map(timedelta.total_seconds, map(sub, parsed, repeat(_EPOCH))))
+        except (ValueError, TypeError):  # A time with a zone raises TypeError.
+            return None
 
     def seconds(self, cell: str) -> float:
         """Raises ValueError if the cell is not a time."""
@@ -55,6 +70,7 @@ class TimeReader:
         clock_s = hour * HOUR_S + int(clock[2]) * MINUTE_S + float((clock[3] or "0").replace(",", "."))
         self.repeats_minute, self._last_minute = clock[3] is None and text == self._last_minute, text
         if clock.span() == (0, len(text)):
+            self.has_dates = False
             # There is no date, so assume that midnight has passed when the time goes back by over 12 hours.
             self._day = ("", self._day[1] + DAY_S * (clock_s < self._last_clock_s - DAY_S / 2))
         elif (midnight := f"{text[: clock.start()]}00:00:00{text[clock.end() :]}") != self._day[0]:
