@@ -1,5 +1,6 @@
 """Analyse a whole source, or a whole log."""
 
+from collections import defaultdict
 from typing import TextIO, cast
 
 from gpuroom_agent.analysis.gpu_analyzer import MAX_CHANGES, GpuAnalyzer
@@ -20,14 +21,15 @@ from gpuroom_core.tracking.tracker import Tracker
 def analyze(source: Source, policy: AlertPolicy) -> Analysis:
     """Read the source to its end. A GPU that gave no reading is left out."""
     tracker, by_uuid, by_position = Tracker("analysis"), dict[str, GpuAnalyzer](), list[GpuAnalyzer]()
-    monitor = Monitor(source, tracker)
+    monitor, has_backlog = Monitor(source, tracker), False
     while (events := source.poll(1.0)) is not None:
         if set(map(type, events)) == {MemorySample}:
-            # These may span a long time, and an alert must not see later samples, so each is judged before the next.
-            for sample in cast("list[MemorySample]", events):
-                if sample.used_bytes is not None:
-                    by_position[sample.position].track_and_observe(sample.at, sample.used_bytes)
+            _replay(cast("list[MemorySample]", events), by_position)
+            has_backlog = True
             continue
+        for gpu in by_position if has_backlog else ():
+            gpu.catch_up()
+        has_backlog = False
         for event in events:
             if isinstance(event, DeviceUnreadable) and event.position < len(by_position):
                 by_position[event.position].begin_hole()
@@ -59,6 +61,18 @@ def analyze(source: Source, policy: AlertPolicy) -> Analysis:
     return Analysis(results, 0, notes)
 
 
+def _replay(samples: list[MemorySample], by_position: list[GpuAnalyzer]) -> None:
+    """The samples may span a long time. The monitor would apply them all at once, and an alert would see the future."""
+    columns = defaultdict[int, tuple[list[float], list[int]]](lambda: ([], []))
+    for sample in samples:
+        if sample.used_bytes is not None:
+            times, used = columns[sample.position]
+            times.append(sample.at)
+            used.append(sample.used_bytes)
+    for position, (times, used) in columns.items():
+        by_position[position].replay(times, used)
+
+
 def analyze_log(file: TextIO, options: LogOptions, policy: AlertPolicy) -> Analysis:
     """`file` is read once, or a second time from its start if its rows are out of order or begin with no readings."""
     notes = ParseNotes()
@@ -72,5 +86,5 @@ def analyze_log(file: TextIO, options: LogOptions, policy: AlertPolicy) -> Analy
     if not analysis.gpus and notes.unknown_reading is not None:
         raise all_unknown(notes.unknown_reading)
     if not analysis.gpus:
-        raise cannot_read("It holds no memory readings.", *skipped)
+        raise cannot_read("It holds no memory readings that can be used.", *skipped)
     return Analysis(analysis.gpus, notes.skipped_lines, [*notes.texts, *analysis.notes, *skipped])

@@ -1,5 +1,9 @@
 """Analyse one GPU of a recording: its curve, its peak, and each change of its alerts."""
 
+import math
+from typing import cast
+
+from gpuroom_agent.analysis.backlog import Backlog
 from gpuroom_agent.analysis.result import AlertLowered, AlertRaised, GpuAnalysis
 from gpuroom_agent.analysis.sessions import Sessions
 from gpuroom_core.alerts.engine import AlertChange, evaluate_alerts
@@ -29,45 +33,94 @@ class GpuAnalyzer:
         self._changes: list[tuple[float, AlertChange]] = []
         self._evaluated_at, self._evaluated_bytes, self._high_bytes = float("-inf"), 0, 0
         self._charged_samples = 0  # each evaluation adds _STRIDE
+        self._backlog = Backlog(track)
         self.update_size()
 
     def update_size(self) -> None:
         device = self._track.device
         self._total_bytes = device.total_bytes or 0
-        self._near_oom_bytes = (device.usable_bytes or 0) * self._policy.thresholds("").near_oom_ratio
-
-    def track_and_observe(self, at: float, used_bytes: int) -> None:
-        """For a sample that the monitor has not seen."""
-        self._track.observe_memory(at, used_bytes)
-        self.observe(at, used_bytes)
+        self._near_oom_bytes = math.ceil((device.usable_bytes or 0) * self._policy.thresholds("").near_oom_ratio)
+        self._new_high_bytes = self._total_bytes // 200
 
     def observe(self, at: float, used_bytes: int) -> None:
         """Call this after the monitor has given the sample to the track."""
         track = self._track
         # The analysis makes no reports, so clear the endings and seconds here to keep memory bounded.
-        if track.endings:
-            track.endings.clear()
-        if not self.samples % 1024:
-            self.first_at = self.first_at if self.samples else at
-            track.memory.seconds.clear()
+        track.endings.clear()
+        track.memory.seconds.clear()
+        if not self.samples:
+            self.first_at = at
+        self._life.observe(at, used_bytes, used_bytes)
+        self._judge(at, used_bytes)
+
+    def replay(self, times: list[float], used: list[int]) -> None:
+        """A faster `observe`, for samples that the monitor has not seen. Call `catch_up` before it sees more."""
+        track, first = self._track, 0
+        while first < len(times) and (track.listed_at is not None or track.memory.used_bytes is None):
+            track.observe_memory(times[first], used[first])
+            self.observe(times[first], used[first])
+            first += 1
+        if first == len(times):
+            return
+        times, used = times[first:], used[first:]
+        if self.has_more_changes:
+            # No further alert would be listed, so only the curve and the peak are still needed.
+            self.catch_up()
+            self._life.observe_many(times, used)
+            self.samples += len(times)
+            self._last_at, self._peak_bytes = times[-1], max(self._peak_bytes, *used)
+            return
+        # Only the trend decides when the rules run. The rest of the track can wait until they do.
+        is_large, unlisted = self._backlog.add(times, used, self.samples), track.unlisted
+        observe_trend, judge = unlisted.trend.observe if is_large else unlisted.observe, self._judge
+        # The trend mostly compares sizes. Floats hold them exactly, and compare faster than integers of this size.
+        levels = cast("list[int]", list(map(float, used))) if is_large else used
+        start, place = self.samples, 0
+        while place < len(times):
+            at, level = times[place], levels[place]
+            observe_trend(at, level, level)
+            place += 1
+            if judge(at, used[place - 1]) and is_large and self._pass_rest(times, used, place):
+                end = self.samples - start
+                unlisted.trend.observe_many(times[place:end], levels[place:end])
+                place = end
+        if self._backlog.is_long:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        self._life.observe_many(*self._backlog.apply(self.samples))
+
+    def _pass_rest(self, times: list[float], used: list[int], first: int) -> bool:
+        """After an evaluation, count the samples from `first` on that cannot cause another, if there are any."""
+        rest = used[first : first + max(0, self._charged_samples - self.samples - _MAX_SAMPLES_AHEAD)]
+        if not rest or not (self._firing or self._track.unlisted.trend.rising):
+            return False
+        high_bytes = max(rest)
+        if high_bytes >= self._near_oom_bytes and high_bytes > self._evaluated_bytes + self._new_high_bytes:
+            return False
+        self.samples, self._last_at = self.samples + len(rest), times[first + len(rest) - 1]
+        self._high_bytes, self._peak_bytes = max(self._high_bytes, high_bytes), max(self._peak_bytes, high_bytes)
+        return True
+
+    def _judge(self, at: float, used_bytes: int) -> bool:
+        """Evaluate the rules if that is due, and return whether it was."""
         self.samples += 1
         self._last_at = at
         if used_bytes > self._high_bytes:
             self._high_bytes = used_bytes
             if used_bytes > self._peak_bytes:
                 self._peak_bytes = used_bytes
-        self._life.observe(at, used_bytes, used_bytes)
-
         nearly_full = self._high_bytes >= self._near_oom_bytes
-        if nearly_full and used_bytes > self._evaluated_bytes + self._total_bytes // 200:
-            self._evaluate()
-        elif not (nearly_full or self._firing or track.processes or track.unlisted.trend.rising):
+        if not (nearly_full or self._firing or self._track.processes or self._track.unlisted.trend.rising):
             self._high_bytes = self._evaluated_bytes = 0
-        elif (
-            at - self._evaluated_at >= REPORT_EVERY_S - 0.5
-            and self._charged_samples - self.samples < _MAX_SAMPLES_AHEAD
+            return False
+        if (nearly_full and used_bytes > self._evaluated_bytes + self._new_high_bytes) or (
+            self._charged_samples - self.samples < _MAX_SAMPLES_AHEAD
+            and at - self._evaluated_at >= REPORT_EVERY_S - 0.5
         ):
             self._evaluate()
+            return True
+        return False
 
     def begin_hole(self) -> None:
         """Anything may happen in a hole, so no trend, process or alert goes on after it."""
@@ -78,6 +131,7 @@ class GpuAnalyzer:
             setattr(self._track, name, getattr(empty, name))
 
     def _end_session(self) -> None:
+        self.catch_up()
         if self.samples == self._earlier_samples:
             return
         if self._charged_samples - self.samples >= _MAX_SAMPLES_AHEAD:
@@ -116,6 +170,9 @@ class GpuAnalyzer:
         )
 
     def _evaluate(self) -> None:
+        if self.has_more_changes:
+            return
+        self.catch_up()
         now = self._last_at
         gpu = self._track.describe(now)
         gpu.peak_bytes = max(gpu.peak_bytes or 0, self._high_bytes)

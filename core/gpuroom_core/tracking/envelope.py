@@ -26,6 +26,25 @@ class WindowPeak(Struct):
         while highs[0][0] < at - self.window_s:
             del highs[0]
 
+    def observe_many(self, times: list[float], values: list[int]) -> None:
+        """The same as `observe` for each value in turn. Only a value that beats all later ones leaves a trace."""
+        highest, places, expired_at = -1, [len(times)], times[-1] - self.window_s - self.step_s
+        for place in reversed(range(len(times))):
+            if times[place] < expired_at:
+                break
+            if values[place] > highest:
+                highest = values[place]
+                places.append(place)
+        if places[-1]:
+            places.append(0)  # The first values may share a step with one that is already kept.
+        while len(places) > 1:
+            place = places.pop()
+            # A lower value in the same step keeps this one in the window for longer.
+            last, step = place, times[place] // self.step_s
+            while last + 1 < places[-1] and times[last + 1] // self.step_s == step:
+                last += 1
+            self.observe(times[last], values[place])
+
     def peak(self, now: float) -> int | None:
         while self.highs and self.highs[0][0] < now - self.window_s:
             del self.highs[0]
@@ -49,6 +68,18 @@ class LifeCurve(Struct):
             points[:] = halved(points)
             self.step_s = (at - points[0][0]) / len(points)
         points.append((at, low, high))
+
+    def observe_many(self, times: list[float], values: list[int]) -> None:
+        """The same as `observe` for each value in turn."""
+        first = 0
+        while first < len(times):
+            self.observe(times[first], values[first], values[first])
+            start, low, high = self.points[-1]
+            end = len(times) if times[-1] - start < self.step_s else first + 1
+            while end < len(times) and times[end] - start < self.step_s:
+                end += 1
+            self.points[-1] = (start, min(low, *values[first:end]), max(high, *values[first:end]))
+            first = end
 
 
 def halved(points: list[tuple[float, int, int]]) -> list[tuple[float, int, int]]:

@@ -121,6 +121,14 @@ class UnlistedTrack(Struct):
         self.used_bytes = low_bytes
         self.recent.observe(at, high_bytes)
 
+    def stays_large(self, used: list[int]) -> bool:
+        """Whether these samples begin and end no job. Then `observe_large` can take them, after the trend has."""
+        return self.large_at is not None and min(used) >= GIB
+
+    def observe_large(self, times: list[float], used: list[int]) -> None:
+        self.large_at, self.used_bytes = times[-1], used[-1]
+        self.recent.observe_many(times, used)
+
     def forget(self) -> None:
         self.large_at, self.trend = None, Trend()
         self.recent.highs.clear()

@@ -24,11 +24,20 @@ _BLOCKS = 6
 _BLOCK_WIDTHS = (5, 4, 3)
 _BUCKETS = _BLOCKS * max(_BLOCK_WIDTHS)
 _THIRD = 2 * min(_BLOCK_WIDTHS)  # a third of the shortest window, in buckets
-_FIRST, _MIDDLE, _LAST = slice(-3 * _THIRD, -2 * _THIRD), slice(-2 * _THIRD, -_THIRD), slice(-_THIRD, None)
+_TWO_THIRDS, _FIRST = slice(-2 * _THIRD, None), slice(-3 * _THIRD, -2 * _THIRD)
+_FEWEST_BUCKETS, _HALF_THIRD = 3 * _THIRD, _THIRD // 2  # the shortest window, and one of its blocks
+_EXPIRED = slice(-_BUCKETS)
+_BLOCK_SLICES = {  # the oldest first
+    width: [slice(-ago * width, (1 - ago) * width or None) for ago in range(_BLOCKS, 0, -1)] for width in _BLOCK_WIDTHS
+}
 _MIN_RISE_BYTES = 32 * MIB
 # A caching allocator grows in steps that are minutes apart, which must not count as a rise. So only windows at least
 # this long may have one flat block, as between two epochs.
 _STRICT_BELOW_S = 15 * MINUTE_S
+
+_Thirds = tuple[int, tuple[int, ...]]
+_NONE_RISES: _Thirds = (0, ())
+_LAST_RISES: _Thirds = (1, ())
 
 
 class Rise(Struct):
@@ -71,41 +80,62 @@ class Trend(Struct):
                 self.high = high_bytes
             return
         else:
-            self._close_bucket(at)
+            self._close_bucket(at, self.low, self.high)
         self.low, self.high = low_bytes, high_bytes
         self.closes_at = at + _FINEST_STEP_S - (at - self.since) % _FINEST_STEP_S
+
+    def observe_many(self, times: list[float], values: list[int]) -> None:
+        """The same as `observe` for each value in turn."""
+        if self.closes_at is None:
+            self.observe(times[0], values[0], values[0])
+        since, closes_at, low, high = self.since, self.closes_at or 0.0, self.low, self.high
+        step_s = float(_FINEST_STEP_S)
+        for at, value in zip(times, values, strict=True):
+            if at >= closes_at:
+                self._close_bucket(at, low, high)
+                low = high = value
+                closes_at = at + step_s - (at - since) % step_s
+            elif value < low:
+                low = value
+            elif value > high:
+                high = value
+        self.closes_at, self.low, self.high = closes_at, low, high
 
     def growth(self, now: float, limit_bytes: int) -> Growth | None:
         """`limit_bytes` is the size at which this process would fill the GPU."""
         if not self.rising:
             return None
         best = None
-        for scale in self.scales:
+        # Prefer the longest window, which is the most accurate, unless only a shorter one predicts an OOM soon.
+        for scale in reversed(self.scales):
             rise = scale.rise
             if rise is None or now - rise.found_at > rise.window_s / 3:
                 continue
+            if best and (limit_bytes - rise.level_bytes) / rise.bytes_per_s > (REACH + 1) * rise.window_s:
+                continue  # far out of reach
             # Extrapolate at most one block past the fit.
             level_bytes = rise.level_bytes + rise.bytes_per_s * min(now - rise.found_at, rise.window_s / _BLOCKS)
             oom_in_s = min(max(0.0, limit_bytes - level_bytes) / rise.bytes_per_s, 1e9)
             growth = Growth(rise.bytes_per_s, rise.window_s, round(oom_in_s, 1))
-            # Prefer the longest window, which is the most accurate, unless only a shorter one predicts an OOM soon.
-            if best is None or within_reach(growth) or not within_reach(best):
-                best = growth
+            if within_reach(growth):
+                return growth
+            best = best or growth
         self.rising = best is not None
         return best
 
-    def _close_bucket(self, at: float) -> None:
-        age_s, low, high = int(at - self.since), self.low, self.high
+    def _close_bucket(self, at: float, low: int, high: int) -> None:
+        age_s = int(at - self.since)
         for scale in self.scales:
+            slot = age_s // scale.step_s
+            count = slot - scale.slot
             if scale.low is not None:
                 low = low if low < scale.low else scale.low
                 high = high if high > scale.high else scale.high
-            slot = age_s // scale.step_s
-            count = slot - scale.slot
+                scale.low = None
             if count <= 0:
                 scale.low, scale.high = low, high
                 return
-            scale.slot, scale.low = slot, None
+            scale.slot = slot
             if count <= 2:
                 scale.lows.append(low)
                 scale.highs.append(high)
@@ -124,28 +154,22 @@ class Trend(Struct):
     def _check_for_rise(self, at: float, scale: Scale) -> int:
         """Check this scale for a rise. Returns the number of buckets until the next check."""
         lows, highs = scale.lows, scale.highs
-        if len(lows) < 3 * _THIRD:
-            return 3 * _THIRD - len(lows)
-        del lows[:-_BUCKETS], highs[:-_BUCKETS]
+        if len(lows) < _FEWEST_BUCKETS:
+            return _FEWEST_BUCKETS - len(lows)
+        del lows[_EXPIRED], highs[_EXPIRED]
         if scale.rise and max(highs[-3:]) < scale.rise.level_bytes - scale.rise.bytes_per_s * scale.rise.window_s:
             scale.rise = None
         # Usually nothing rises. Comparing the thirds of a window shows that more cheaply than comparing blocks.
-        middle_peak, middle_floor = max(highs[_MIDDLE]), min(lows[_MIDDLE])
-        peaks, floors = max(highs[_LAST]) > middle_peak, min(lows[_LAST]) > middle_floor
-        if not (peaks or floors):
-            return _THIRD
-        peaks, floors = peaks and middle_peak > max(highs[_FIRST]), floors and middle_floor > min(lows[_FIRST])
-        if not (peaks or floors):
-            return _THIRD // 2
-        for width in _BLOCK_WIDTHS:
-            if len(lows) < width * _BLOCKS:
-                continue
-            flat_blocks_allowed = int(width * _BLOCKS * scale.step_s >= _STRICT_BELOW_S)
-            peaks_rise = peaks and _rises_evenly(highs, width, max, flat_blocks_allowed)
-            if peaks_rise or (floors and _rises_evenly(lows, width, min, flat_blocks_allowed)):
+        peaks, peak_widths = _rising_peaks(highs)
+        floors, floor_widths = _rising_floors(lows)
+        if peaks < 2 and floors < 2:
+            return _HALF_THIRD if peaks or floors else _THIRD
+        for width in _BLOCK_WIDTHS if peak_widths or floor_widths else ():
+            peaks_rise = width in peak_widths and _rises_evenly(highs, width, max, scale.step_s)
+            if peaks_rise or (width in floor_widths and _rises_evenly(lows, width, min, scale.step_s)):
                 if rise := self._fit_rise(at, scale, width, peaks_rise):
                     scale.rise, self.rising = rise, True
-                return _THIRD // 2
+                return _HALF_THIRD
         return 2
 
     def _fit_rise(self, at: float, scale: Scale, width: int, peaks_rise: bool) -> Rise | None:
@@ -200,19 +224,80 @@ def _slope(values: list[int], width: int, edge: Callable[..., int]) -> float:
     return 6 * moment / (count**3 - count)
 
 
-def _rises_evenly(values: list[int], width: int, edge: Callable[[list[int]], int], flat_blocks_allowed: int) -> bool:
+def _rising_peaks(highs: list[int]) -> _Thirds:
+    """The cheap first test for a rise. It returns the number of thirds, from the end, that are above the third before.
+
+    If that is 2, it also returns the widths with which blocks may rise evenly: the last block is above the one before,
+    and no block is below one that is two or more before it. This runs for nearly every sample of a log, so the
+    comparisons are written out, which is faster than `max` of slices.
+    """
+    middle, b, c, d, e, f, u, v, w, x, y, z = highs[_TWO_THIRDS]
+    middle = b if b > middle else middle
+    middle = c if c > middle else middle
+    middle = d if d > middle else middle
+    middle = e if e > middle else middle
+    middle = f if f > middle else middle
+    if not (u > middle or v > middle or w > middle or x > middle or y > middle or z > middle):
+        return _NONE_RISES
+    a, b, c, d, e, f = highs[_FIRST]
+    if not (a < middle and b < middle and c < middle and d < middle and e < middle and f < middle):
+        return _LAST_RISES
+    last = x if x > y and x > z else y if y > z else z
+    widths: tuple[int, ...] = (3,) if last > u and last > v and last > w else ()
+    if len(highs) >= 24 and max(highs[-24:-20]) <= middle:
+        last = w if w > last else last
+        if last > u and last > v and highs[-20] <= middle and highs[-19] <= middle:
+            widths += (4,)
+        if len(highs) >= 30 and (last > u or v > u) and max(highs[-30:-24]) <= middle:
+            widths += (5,)
+    return 2, widths
+
+
+def _rising_floors(lows: list[int]) -> _Thirds:
+    """The same test for floors."""
+    middle, b, c, d, e, f, u, v, w, x, y, z = lows[_TWO_THIRDS]
+    middle = b if b < middle else middle
+    middle = c if c < middle else middle
+    middle = d if d < middle else middle
+    middle = e if e < middle else middle
+    middle = f if f < middle else middle
+    if not (u > middle and v > middle and w > middle and x > middle and y > middle and z > middle):
+        return _NONE_RISES
+    first, b, c, d, e, f = lows[_FIRST]
+    first = b if b < first else first
+    first = c if c < first else first
+    first = d if d < first else first
+    first = e if e < first else first
+    first = f if f < first else first
+    if first >= middle:
+        return _LAST_RISES
+    last = x if x < y and x < z else y if y < z else z
+    widths: tuple[int, ...] = (3,) if last > u or last > v or last > w else ()
+    if len(lows) >= 24 and min(lows[-24:-16]) <= first:
+        widths += (4,)
+    if len(lows) >= 30 and min(lows[-30:-20]) <= first:
+        widths += (5,)
+    return 2, widths
+
+
+def _rises_evenly(values: list[int], width: int, edge: Callable[[list[int]], int], step_s: int) -> bool:
     """Whether the blocks rise up to the last one, without slowing, and with no step that is half of the rise."""
-    first = len(values) - width * _BLOCKS
-    later = edge(values[-width:])
-    total = later - edge(values[first : first + width])
-    if total < _MIN_RISE_BYTES:
+    blocks = _BLOCK_SLICES[width]
+    # The first two tests follow from the later ones. They need fewer blocks, and most windows fail them.
+    if (sixth := edge(values[blocks[5]])) <= (fifth := edge(values[blocks[4]])):
         return False
-    rises: list[int] = []  # the latest first
-    for start in range(len(values) - 2 * width, first - 1, -width):
-        rise = later - edge(values[start : start + width])
-        level = rise < total / 20
-        if not -total / 20 <= rise < total / 2 or (level and not (rises and flat_blocks_allowed)):
+    if fifth < (third := edge(values[blocks[2]])) or third < (first := edge(values[blocks[0]])):
+        return False
+    total = sixth - first
+    if total < _MIN_RISE_BYTES or not total <= 20 * (sixth - fifth) < 10 * total:
+        return False
+    second, fourth = edge(values[blocks[1]]), edge(values[blocks[3]])
+    flat_allowed = width * _BLOCKS * step_s >= _STRICT_BELOW_S
+    for rise in (second - first, third - second, fourth - third, fifth - fourth):
+        if rise * 20 < total:
+            if not flat_allowed or rise * 20 < -total:
+                return False
+            flat_allowed = False
+        elif rise * 2 >= total:
             return False
-        later, flat_blocks_allowed = later - rise, flat_blocks_allowed - level
-        rises.append(rise)
-    return rises[0] + rises[1] >= 0.8 * (rises[-1] + rises[-2])
+    return sixth - fourth >= 0.8 * (third - first)

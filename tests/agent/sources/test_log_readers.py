@@ -70,6 +70,10 @@ FORMS = {
         log().replace(", 1, 1500 MiB, 24000 MiB\n", f", 1, 1500 MiB, 24000 MiB\n{HEADER}\n"),
         {},
     ),
+    "neither, and empty rows": (
+        log("memory.used, memory.total", "{used}, 24000").replace("\n", "\n,\n"),
+        {"interval_s": 5, "gpu_count": 2},
+    ),
     "semicolons": (log().replace(", ", ";"), {}),
     "tabs and capitals": (log().replace(", ", "\t").upper(), {}),
     "quotes and thousands": (log(row='"{time}","{gpu}","{used:,}","24,000"'), {}),

@@ -6,7 +6,7 @@ import pytest
 
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.units import GIB, MIB
-from support.gpu_logs import HEADER, SAVED_LOGS, TOTAL, figures, read, rows, stamp
+from support.gpu_logs import HEADER, SAVED_LOGS, TOTAL, figures, log_of, read, rows, stamp
 
 PLAIN = rows(HEADER, lambda n: f"0, {9000 + n} MiB, 24000 MiB")
 REPORT = (SAVED_LOGS / "query-memory.txt").read_text()
@@ -69,6 +69,7 @@ REFUSALS = {
         {"total_bytes": 80 * GIB},
     ),
     "29.3 GiB free cannot belong": (rows("timestamp, memory.free", "30000"), WITH_TOTAL),
+    "pass --total": (rows(HEADER, lambda n: f"0, {'[N/A]' if n < 5 else 9000}, [N/A]"), {}),
     # Other units.
     "up to 11.5 look like GiB": (rows("timestamp, memory.used", "11.5"), WITH_TOTAL),
     "a total of 24 MiB, which no GPU has": (rows("timestamp, memory.used, memory.total", "11, 24"), {}),
@@ -134,6 +135,10 @@ READABLE = {
         rows(HEADER, lambda n: f"{n}, 9000, 24000"),
         {"columns": "timestamp,-,memory.used,memory.total"},
     ),
+    "PyTorch's reserved memory": (
+        rows("time, memory_reserved", "9000"),
+        {"columns": "time,memory.used", **WITH_TOTAL},
+    ),
     "free memory alone": (rows("timestamp, memory.free [MiB]", "15000"), WITH_TOTAL),
     "fb beside mem and bar1": (dmon("mem bar1 fb", "45 20000 9000"), WITH_TOTAL),
     "a comment": (dmon("sm fb", "9 9000").replace(" 09:01:00", "# now on gpu 0 alone\n 09:01:00"), WITH_TOTAL),
@@ -142,6 +147,11 @@ READABLE = {
         rows("timestamp, name, memory.used", lambda n: f"{'[Unknown Error]' if n == 9 else 'Card'}, 9000"),
         WITH_TOTAL,
     ),
+    "a job's output that resembles a header": (
+        rows(HEADER, "0, 500, 24000", 20) + "power.draw is capped\n" + rows("", "0, 9000, 24000", 20, 200),
+        {},
+    ),
+    "pairs of samples": (log_of((300 * (n // 2) + n % 2, 9000 - n % 2 * 5000) for n in range(40)), {}),
     "two runs in the wrong order": (rows(HEADER, "0, 9000, 24000", 20, 200) + rows(HEADER, "0, 5, 24000", 20), {}),
     "other columns from the middle on": (
         rows(HEADER, "0, 500, 24000", 20)
@@ -185,6 +195,7 @@ def test_rows_before_the_header_are_counted_as_skipped():
     analysis = read("My title\n" + rows("", "0, 23000 MiB, 24000 MiB", 5, -50) + PLAIN)
 
     assert analysis.notes == ["Skipped 5 lines, first line 2: it comes before the header."]
+    assert read(" 08:59:50 0 9 900\n" + dmon("sm fb", "9 900"), **WITH_TOTAL).skipped_lines == 1
 
 
 ALL_UNKNOWN = {

@@ -144,6 +144,10 @@ REFUSALS = {
     "without a pid column": (apps(TWO_GPUS, "timestamp, used_gpu_memory [MiB]", "{time}, {mib} MiB"), {}),
     "of one process": (apps(TWO_GPUS), {"columns": "timestamp,uuid,-,-,memory.used"}),
     "pid with used_memory": (apps(TWO_GPUS, header=""), {"columns": "timestamp,uuid,-,-,memory.used"}),
+    "sort it by time": (apps([[(0, 11, 9000)]] * 9) + apps([[(0, 12, 9000)]] * 9), {}),
+    "some process is unknown": (pmon([[(0, 11, 9000), (0, 12, "-")]] * 9), {}),
+    "no rows with memory readings": (apps([]), {"total_bytes": None}),
+    "no memory.used column. Record": (apps(TWO_GPUS).replace("used_gpu_memory", "max_memory_usage"), {}),
     "uses 22.5 GiB of a total of 16.0 GiB": (pmon(TWO_GPUS), {"total_bytes": 16 * GIB}),
 }
 

@@ -25,6 +25,8 @@ def test_the_json_has_the_documented_fields():
     assert (gpu["gpu"], gpu["samples"], gpu["shape"]) == (0, 120, "climb")
     assert (gpu["total_bytes"], gpu["peak_bytes"]) == (24_000 * 2**20, 23_280 * 2**20)
     assert gpu["alerts"][0].keys() >= {"kind", "severity", "at_seconds", "oom_in_seconds"}
+    session = {"from_seconds": 0, "to_seconds": 595, "samples": 120, "peak_bytes": 23_280 * 2**20, "shape": "climb"}
+    assert (gpu["sessions"], gpu["holes"]) == ([session], [])
 
 
 def test_the_thresholds_are_those_of_the_config(tmp_path):

@@ -2,14 +2,16 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import repeat
-from typing import cast
+from typing import TypeVar, cast
 
 from gpuroom_agent.sources.logs.column_checks import require_enough
 from gpuroom_agent.sources.logs.layout import SIZE_ROLES, Layout
 from gpuroom_agent.sources.logs.sample import (
     NEEDS_TOTAL,
+    NO_READING,
     LogOptions,
     ParseNotes,
     Sample,
@@ -19,12 +21,14 @@ from gpuroom_agent.sources.logs.sample import (
 )
 from gpuroom_agent.sources.logs.times import RESAVE_TIMES, TimeReader
 from gpuroom_core.units import format_bytes
+from gpuroom_core.wire.report import MAX_GPUS
 
 _LOST_SECONDS = "Its times have no seconds, as after a spreadsheet, so several samples share one."
 # The driver keeps up to a few percent of a GPU for itself, and more of a small virtual GPU.
 _MAX_RESERVED_RATIO = 0.25
 
 Columns = Sequence[Sequence[str]]
+_Value = TypeVar("_Value")
 
 
 class CellReader:
@@ -36,13 +40,12 @@ class CellReader:
         needs_times = not options.interval_s or layout.per_process or not knows_gpus
         self.reads_times = needs_times and "time" in layout.places
         self._sizes = {role: layout.sizes(role) for role in SIZE_ROLES if role in layout.places}
+        self._has_had_total = False
         self._last_at: dict[str, float] = {}  # by GPU, for times that have no seconds
 
-    def read(self, numbers: Sequence[int], rows: Sequence[Sequence[str]]) -> list[Sample]:
+    def read(self, numbers: Sequence[int], columns: Columns) -> list[Sample]:
         """If any row holds no sample, this raises ValueError or GpuroomError, and has had no effect."""
-        columns, places = list(zip(*rows, strict=True)), self.layout.places
-        if len(columns) < self.layout.width:
-            raise ValueError(f"it has {len(columns)} columns, not {self.layout.width}")
+        places = self.layout.places
         times, last_at = copy.copy(self.times), dict(self._last_at)
         gpus = self._gpus(columns)
         ats = self._times_s(columns, gpus, times, last_at) if self.reads_times else repeat(0.0)
@@ -52,12 +55,15 @@ class CellReader:
         ids = repeat(None) if id_place is None else columns[id_place]
         samples = list(map(Sample, numbers, ats, gpus, used, totals, reserved, names, ids))
         if self.layout.per_process:
-            for sample, cells in zip(samples, rows, strict=True):
+            for sample, cells in zip(samples, zip(*columns, strict=True), strict=True):
                 self._add_process(sample, cells)
         if None in used:
-            for sample, cell in zip(samples, columns[places[self.layout.memory_role or ""]], strict=True):
+            if not all("".join(cells).strip() for cells in zip(*columns, strict=True)):
+                raise ValueError("it is empty")
+            for sample in samples:
                 if sample.used_bytes is None:
-                    self._notes.skip_unknown(sample.line, cell)
+                    self._notes.skip(sample.line, NO_READING)
+        self._has_had_total |= any(totals)
         self.times, self._last_at, self._notes.has_dates = times, last_at, times.has_dates
         return samples
 
@@ -65,8 +71,7 @@ class CellReader:
         place, host = self.layout.gpu_place, self.layout.places.get("host")
         if place is None:
             return [""] * len(columns[0])
-        labels = {cell: _gpu_label(cell.strip()) for cell in set(columns[place])}
-        gpus = list(map(labels.__getitem__, columns[place]))
+        gpus = _converted(columns[place], _gpu_label)
         return gpus if host is None else list(map("{}/{}".format, map(str.strip, columns[host]), gpus))
 
     def _times_s(self, columns: Columns, gpus: list[str], times: TimeReader, last_at: dict[str, float]) -> list[float]:
@@ -89,7 +94,7 @@ class CellReader:
         """Used, total and reserved bytes."""
         unknown: list[int | None] = [None] * len(columns[0])
         used, free, totals, reserved = (
-            list(map(self._sizes[role].__getitem__, columns[self.layout.places[role]]))
+            _converted(columns[self.layout.places[role]], self._sizes[role].__getitem__)
             if role in self._sizes
             else unknown
             for role in SIZE_ROLES
@@ -121,7 +126,7 @@ class CellReader:
         elif free_bytes is not None and used_bytes is not None:
             total_bytes = used_bytes + free_bytes + reserved_bytes
         if used_bytes is not None and not total_bytes:
-            raise ValueError(NEEDS_TOTAL.rstrip("."))
+            raise ValueError("it has no total") if self._has_had_total else cannot_read(NEEDS_TOTAL)
         return used_bytes, total_bytes or 0, reserved_bytes
 
     def _add_process(self, sample: Sample, cells: Sequence[str]) -> None:
@@ -135,8 +140,17 @@ class CellReader:
             raise ValueError(f"{quoted(pid)} is not a PID")
 
 
+def _converted(cells: Sequence[str], convert: Callable[[str], _Value]) -> list[_Value]:
+    """Often a column has one value throughout, such as the total."""
+    if cells[0] == cells[-1] and cells.count(cells[0]) == len(cells):
+        return [convert(cells[0])] * len(cells)
+    return list(map(convert, cells))
+
+
+@lru_cache(maxsize=2 * MAX_GPUS)
 def _gpu_label(cell: str) -> str:
     """Accept an index such as "1.0", which a spreadsheet may write."""
+    cell = cell.strip()
     if index := re.fullmatch(r"([0-9]{1,6})(?:[.,]0+)?", cell):
         return index[1]
     is_measurement = re.fullmatch(r"[0-9]+[.,][0-9]+|[0-9.,]+ ?(?:%|[KMG]i?B|W|MHz|°?C)", cell, re.I)

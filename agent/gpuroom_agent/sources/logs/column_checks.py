@@ -35,11 +35,11 @@ def require_memory(layout: Layout, options: LogOptions) -> None:
     for place, heading in enumerate(layout.headings):
         if re.match("utilization.memory", heading, re.I):
             facts.append(f"{quoted(heading)} {_BUSY_SHARE}, and not an amount.")
-        elif role_of(heading) == "reserved":
+        elif heading.lower().startswith("memory.reserved"):
             facts.append(f"{quoted(heading)} is what the driver keeps for itself.")
         elif re.search("mem.*%", heading, re.I):
             facts.append(f"{quoted(heading)} is a percentage, and not an amount.")
-        elif place not in layout.places.values() and not layout.is_other_figure(place):
+        elif role_of(heading) in (None, "reserved") and not layout.is_other_figure(place):
             may_be_renamed = True
     if may_be_renamed:
         facts.append("If the memory in use goes by another name, give all the names with --columns.")
@@ -83,6 +83,8 @@ def reconcile_with_header(given: Layout, header: Layout) -> None:
         known_role = role_of(heading)
         # Used and total may be exchanged to mend a header, because the readings show which of the two is larger.
         is_other_role = known_role not in (None, role) and {known_role, role} != {"used", "total"}
+        # PyTorch's "memory_reserved" is not the driver's reserve, but about what a job holds.
+        is_other_role &= known_role != "reserved" or "." in heading
         is_process = header.per_process and "pid" in header.places and not given.per_process and role == "used"
         if is_other_role or is_process or header.is_other_figure(place):
             raise cannot_read(

@@ -17,6 +17,7 @@ def has_reading(lines: Iterable[str], layout: Layout) -> bool:
 
 def require_reading(lines: Iterable[tuple[int, str]], layout: Layout) -> None:
     sizes, header = layout.sizes(layout.memory_role or ""), None
+    has_rows = False
     unknown: str | None = None
     percentage: tuple[int, str] | None = None
     for number, line in lines:
@@ -27,7 +28,9 @@ def require_reading(lines: Iterable[tuple[int, str]], layout: Layout) -> None:
             if header:
                 return  # Below another header, the readings may be in another column.
             header = line
-        elif cell is not None and _PERCENTAGE.fullmatch(cell):
+            continue
+        has_rows |= line != header and not line.startswith("#") and any(map(str.isdigit, line))
+        if cell is not None and _PERCENTAGE.fullmatch(cell):
             percentage = percentage or (number, cell)
         elif cell is not None and not unknown:
             with suppress(ValueError):
@@ -39,6 +42,8 @@ def require_reading(lines: Iterable[tuple[int, str]], layout: Layout) -> None:
         )
     if unknown is not None:
         raise all_unknown(unknown, of_processes=layout.per_process)
+    if not has_rows:
+        raise cannot_read("It has a header, but no rows with memory readings below it.")
 
 
 def _memory_cell(line: str, layout: Layout) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from gpuroom_agent.sources.logs.lines import lines_of
 from gpuroom_agent.sources.logs.sizes import UNITS, SizeColumn
 from gpuroom_core.units import MIB
 
@@ -32,9 +33,13 @@ _ROLES = {
     for name in names.split()
 }
 _PER_PROCESS_NAMES = ("usedmemory", "usedgpumemory")
+_ROW_START = re.compile(r"\s*[0-9]{4}[/-][0-9]{2}[/-][0-9]{2}[ T][0-9:.]+, *[0-9]")
+_HEADER_SIGN = re.compile(r"[,;\t|#]|used|free|fb|[a-z][._][a-z]", re.I)
 _HEADING = re.compile(r"(.*?)(bytes|[kmg]i?b)?")
-# The fields of `--query-gpu`, and the columns of dmon and pmon, that are no amount of the GPU's own memory.
-_OTHER_FIELD = re.compile(r"(utilization|power|temperature|clocks|fan|encoder|ecc|bar1|protected_memory)[._][a-z]")
+# The fields of `nvidia-smi --query-…`, and the columns of dmon and pmon, that are no amount of the GPU's own memory.
+_OTHER_FIELD = re.compile(
+    r"(utilization|power|temperature|clocks|fan|encoder|ecc|bar1|protected_memory|max_memory)[._][a-z]"
+)
 _OTHER_MONITOR_COLUMNS = {"pwr", "temp", "gtemp", "mtemp", "sm", "mem", "enc", "dec", "mclk", "pclk", "bar1", "ccpm"}
 
 
@@ -76,6 +81,19 @@ class Layout(Struct):
             cells[place : place + extra + 1] = [(self.separator or " ").join(cells[place : place + extra + 1])]
         return cells
 
+    def columns(self, text: str, extra: int = 0) -> Sequence[Sequence[str]] | None:
+        """The cells of whole lines, by column. None unless each line has a cell for each heading, and `extra` more."""
+        count, width, separator = text.count("\n"), self.width + extra, self.separator
+        if self.per_process or '"' in text or "\0" in text:
+            rows = list(map(self.cells, lines_of(text)))
+            return list(zip(*rows, strict=True)) if set(map(len, rows)) == {width} else None
+        # One split of all lines is faster. A mark in the place of each line end shows whether the rows are even.
+        cells = text.replace("\n", f"{separator or ' '}\0{separator or ' '}").split(separator)
+        end = count * (width + 1)
+        if cells[width : end : width + 1] != ["\0"] * count:
+            return None
+        return [cells[place : end : width + 1] for place in range(width)]
+
 
 def split_row(line: str, separator: str | None) -> list[str]:
     if separator is None or '"' not in line:
@@ -113,6 +131,9 @@ def layout_of(names: Sequence[str], separator: str | None, *, is_monitor: bool =
 
 def read_header(line: str) -> Layout | None:
     """The layout that this line describes, or None if it is not a header."""
+    # The full test is slow, so first rule out what most other lines are: rows, and a job's own output.
+    if _ROW_START.match(line) or not _HEADER_SIGN.search(line):
+        return None
     text, is_monitor = line.strip("\r\n").lstrip("# "), line.lstrip('" ').startswith("#")
     # Split on whitespace only for dmon and pmon. Elsewhere it would split a heading such as "memory.used [MiB]".
     layouts = [

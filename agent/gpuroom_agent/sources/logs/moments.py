@@ -4,7 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, structs
 
-from gpuroom_agent.sources.logs.sample import RECORD_PROCESSES, ParseNotes, Sample, cannot_read
+from gpuroom_agent.sources.logs.sample import (
+    RECORD_GPUS,
+    RECORD_PROCESSES,
+    TOO_MANY_GPUS,
+    ParseNotes,
+    Sample,
+    cannot_read,
+)
 from gpuroom_core.wire.report import MAX_GPUS, MAX_PROCESSES_PER_GPU
 
 # The rows of one moment are milliseconds apart. pmon's times are whole seconds, so one may begin within a moment.
@@ -31,6 +38,18 @@ def add_up_processes(
 ) -> Iterator[Sample]:
     """A row with no process list stands for a line that could not be read. The sums next to it are unknown."""
     notes.note(_SUM_NOTE)
+    is_empty, has_sum = True, False
+    for sample in _sums(rows, notes, has_times=has_times, knows_gpus=knows_gpus):
+        is_empty, has_sum = False, has_sum or sample.used_bytes is not None
+        yield sample
+    if not (has_sum or is_empty):
+        raise cannot_read(
+            "At every moment, the memory of some process is unknown, so the processes cannot be added up.",
+            f"Record the whole GPU instead, with {RECORD_GPUS}.",
+        )
+
+
+def _sums(rows: Iterable[Sample], notes: ParseNotes, *, has_times: bool, knows_gpus: bool) -> Iterator[Sample]:
     moments: dict[str, _Moment] = {}
     last_gpu, after_damage = "", False
     for row in rows:
@@ -42,8 +61,8 @@ def add_up_processes(
         row.gpu = row.gpu or "0"
         pid, moment = row.processes[0].key if row.processes else "", moments.get(row.gpu)
         if moment is None:
-            if len(moments) > MAX_GPUS:
-                break  # The source refuses so many GPUs.
+            if len(moments) == MAX_GPUS:
+                raise cannot_read(TOO_MANY_GPUS)
             moment = moments[row.gpu] = _Moment()
         elif not _belongs(row, pid, moment, has_times=has_times) or (not has_times and row.gpu != last_gpu):
             if not has_times and row.gpu == last_gpu and (older := _split_handover(moment, pid)):

@@ -11,7 +11,7 @@ from gpuroom_agent.sources.logs.first_reading import has_reading, require_readin
 from gpuroom_agent.sources.logs.forms import BANNER, REPORT_TITLE
 from gpuroom_agent.sources.logs.index_check import check_indices
 from gpuroom_agent.sources.logs.layout import SEPARATORS, Layout, layout_of, read_header, split_row
-from gpuroom_agent.sources.logs.lines import Block, numbered_lines, read_blocks
+from gpuroom_agent.sources.logs.lines import Block, lines_of, numbered_lines, read_blocks
 from gpuroom_agent.sources.logs.moments import add_up_processes
 from gpuroom_agent.sources.logs.report import GPU_HEADING, RECORD_REPORTS, read_reports
 from gpuroom_agent.sources.logs.rows import read_rows
@@ -39,7 +39,7 @@ def read_log(file: TextIO, options: LogOptions, notes: ParseNotes) -> Iterator[S
     blocks, head_blocks, lines = read_blocks(file, notes), list[Block](), list[str]()
     while len(lines) < HEAD_LINES and (block := next(blocks, None)):
         head_blocks.append(block)
-        lines += block[1]
+        lines += lines_of(block[1])
     head = lines[:HEAD_LINES]
     if sum("\0" in line for line in head) > len(head) / 2:
         raise cannot_read("It is not UTF-8 text. If PowerShell or a spreadsheet wrote it, pass --encoding utf-16.")

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, compress, groupby, repeat
+from itertools import chain, compress, count, groupby
 
-from gpuroom_agent.sources.logs.cells import CellReader
+from gpuroom_agent.sources.logs.cells import CellReader, Columns
 from gpuroom_agent.sources.logs.column_checks import reconcile_with_header
 from gpuroom_agent.sources.logs.forms import OtherForms, form_of_layout
 from gpuroom_agent.sources.logs.layout import Layout, read_header
-from gpuroom_agent.sources.logs.lines import Block
+from gpuroom_agent.sources.logs.lines import Block, lines_of
 from gpuroom_agent.sources.logs.sample import LogOptions, ParseNotes, Sample, cannot_read
 from gpuroom_agent.sources.logs.times import TimeReader
 from gpuroom_core.errors import GpuroomError
@@ -18,7 +17,7 @@ _MAX_KNOWN_FILLERS = 64
 # Enough rows to include the latest one of each GPU of a node.
 _RECENT_ROWS = 16
 _BEFORE_HEADER = "it comes before the header"
-_ROW_WITH_TIME = re.compile(r"[0-9]:[0-9]{2}.*[,;\t].*[0-9]|[0-9] MiB")
+_DIGIT = re.compile("[0-9]")
 
 
 def read_rows(blocks: Iterable[Block], layout: Layout, options: LogOptions, notes: ParseNotes) -> Iterator[Sample]:
@@ -37,43 +36,41 @@ class _Rows:
         self._last_cells: dict[str, str] = {}
 
     def read(self, blocks: Iterable[Block]) -> Iterator[list[Sample]]:
-        for first, lines in blocks:
-            numbers: Sequence[int] = range(first, first + len(lines))
-            if (samples := self._read_whole_block(numbers, lines)) is not None:
-                yield samples
-                continue
-            # The lines that fit stay together, so that a stray line in every block costs little.
-            for fits, group in groupby(zip(numbers, lines, strict=True), lambda entry: self._may_be_row(entry[1])):
-                some_numbers, some_lines = zip(*group, strict=True)
-                samples = self._read_together(some_numbers, some_lines) if fits else None
-                yield from map(self._read_line, some_numbers, some_lines) if samples is None else [samples]
+        for first, text in blocks:
+            samples = self._read_together(range(first, first + text.count("\n")), text)
+            yield from self._read_in_parts(first, lines_of(text)) if samples is None else [samples]
         self._others.finish()
 
-    def _may_be_row(self, line: str) -> bool:
-        layout = self._cells.layout
-        return line not in self._fillers and len(layout.cells(line)) == layout.width
+    def _read_in_parts(self, first: int, lines: list[str]) -> Iterator[list[Sample]]:
+        """The rows stay together where they can, so that a repeated header or a stray line costs little."""
+        kept = [line not in self._fillers for line in lines]
+        if any(kept) and not all(kept):
+            samples = self._read_together(list(compress(count(first), kept)), "".join(compress(lines, kept)))
+            if samples is not None:
+                yield samples
+                return
+        for extra, group in groupby(enumerate(lines, first), lambda entry: self._extra_cells(entry[1])):
+            numbers, some_lines = zip(*group, strict=True)
+            samples = self._read_together(numbers, "".join(some_lines), extra) if extra >= 0 else None
+            yield from map(self._read_line, numbers, some_lines) if samples is None else [samples]
 
-    def _read_whole_block(self, numbers: Sequence[int], lines: list[str]) -> list[Sample] | None:
-        if not self._fillers.isdisjoint(lines):
-            kept = [line not in self._fillers for line in lines]
-            numbers, lines = list(compress(numbers, kept)), list(compress(lines, kept))
-        return self._read_together(numbers, lines) if lines else []
-
-    def _read_together(self, numbers: Sequence[int], lines: Sequence[str]) -> list[Sample] | None:
-        """None if a line needs a closer look."""
+    def _extra_cells(self, line: str) -> int:
         layout = self._cells.layout
-        if self._left_out or not lines[-1].endswith("\n"):
+        return -1 if line in self._fillers else max(-1, len(layout.cells(line)) - layout.width)
+
+    def _read_together(self, numbers: Sequence[int], text: str, extra: int = 0) -> list[Sample] | None:
+        """None if a line needs a closer look. Each line has `extra` more cells than the header."""
+        if self._left_out or not text.endswith("\n") or not (columns := self._cells.layout.columns(text, extra)):
             return None
-        is_plain = not layout.per_process and '"' not in "".join(lines)
-        rows = list(map(str.split, lines, repeat(layout.separator)) if is_plain else map(layout.cells, lines))
+        if (own := self._own_columns(columns)) is None:
+            return None
         try:
-            samples = self._cells.read(numbers, rows) if len(rows[0]) == layout.width else None
+            samples = self._cells.read(numbers, own)
         except (ValueError, GpuroomError):
             return None
-        if samples:
-            self._others.back_to_own_form()
-            for sample, cells in zip(samples[-_RECENT_ROWS:], rows[-_RECENT_ROWS:], strict=True):
-                self._last_cells[sample.gpu] = cells[-1]
+        self._others.back_to_own_form()
+        for sample, cell in zip(samples[-_RECENT_ROWS:], columns[-1][-_RECENT_ROWS:], strict=True):
+            self._last_cells[sample.gpu] = cell
         return samples
 
     def _read_line(self, number: int, line: str) -> list[Sample]:
@@ -99,32 +96,44 @@ class _Rows:
         return [sample]
 
     def _read_row(self, number: int, cells: list[str]) -> list[Sample]:
-        """A row may have extra columns. A script may add its own at the start, and a valid time confirms that."""
-        width = self._cells.layout.width
-        if len(cells) >= width and not "".join(cells[width:]).strip():
-            return self._cells.read([number], [cells[:width]])
-        if len(cells) > width and self._cells.reads_times:
-            with suppress(ValueError):
-                return self._cells.read([number], [cells[-width:]])
+        width, own = self._cells.layout.width, self._own_columns([[cell] for cell in cells])
+        try:
+            if own is not None:
+                return self._cells.read([number], own)
+        except ValueError:
+            if not "".join(cells[width:]).strip():
+                raise
         raise ValueError(f"it has {len(cells)} columns, not {width}")
+
+    def _own_columns(self, columns: Columns) -> Columns | None:
+        """There may be empty columns at the end. Or a script adds its own at the start, which a valid time confirms."""
+        width = self._cells.layout.width
+        if len(columns) < width:
+            return None
+        if not "".join(chain.from_iterable(columns[width:])).strip():
+            return columns[:width]
+        return columns[-width:] if self._cells.reads_times else None
 
     def _needs_last_cell(self) -> bool:
         layout = self._cells.layout
         return any(place == layout.width - 1 and role != "command" for role, place in layout.places.items())
 
     def _read_other_line(self, number: int, line: str, cause: str) -> list[Sample]:
-        is_other_form = not self._options.columns and self._others.check(number, line)
-        if line[-1] == "\n" and (header := read_header(line)):
+        layout = self._cells.layout
+        if not self._options.columns:
+            self._others.check(number, line)
+        header = read_header(line) if line[-1] == "\n" else None
+        # A narrower header with no memory may be a job's own output. Rows below it would not fit anyway.
+        if header and (header.memory_role or header.width >= layout.width):
             self._use_header(number, header)
             self._fillers = set() if self._left_out else {line}
         elif not line.strip(' ,;|"\t\r\n') or line.lstrip('" ').startswith("#"):
             if len(self._fillers) < _MAX_KNOWN_FILLERS:
                 self._fillers.add(line)
-        elif self._left_out != _BEFORE_HEADER or _ROW_WITH_TIME.search(line) or is_other_form:
+        elif self._left_out != _BEFORE_HEADER or (len(layout.cells(line)) >= layout.width and _DIGIT.search(line)):
             self._notes.skip(number, cause)
-            layout = self._cells.layout
             was_row = line[-1] != "\n" or len(layout.cells(line)) > layout.width / 2
-            if layout.per_process and was_row and not self._left_out and re.search("[0-9]", line):
+            if layout.per_process and was_row and not self._left_out and _DIGIT.search(line):
                 return [Sample(number, 0.0, "", None, 0)]  # A process may be missing from its moment.
         return []
 
@@ -141,6 +150,7 @@ class _Rows:
                 reconcile_with_header(self._cells.layout, header)
         elif not header.memory_role:
             self._left_out = f"its header in line {number} has no memory.used column"
+            self._notes.note("A header in the log names no memory.used column, so the rows below it were left out.")
         elif form_of_layout(header) != self._form:
             self._left_out = "it is in another form"
         else:

@@ -7,11 +7,13 @@ from msgspec import Struct
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import counted, printable
 from gpuroom_core.tracking.events import ProcessSample
-from gpuroom_core.wire.report import MAX_NAME_CHARS, Identity
+from gpuroom_core.wire.report import MAX_GPUS, MAX_NAME_CHARS, Identity
 
 MAX_LINE_CHARS = 16_384
 NEEDS_TOTAL = "It does not say how much memory the GPU has: pass --total, such as --total 24G."
 NEEDS_INTERVAL = "It has no times: pass the time between samples, such as --interval 1s."
+TOO_MANY_GPUS = f"It names more than {MAX_GPUS} GPUs, the limit. Split it, or check --columns."
+NO_READING = "it has no memory reading"
 RECORD_GPUS = "`nvidia-smi --query-gpu=timestamp,index,memory.used,memory.total --format=csv -l 1`"
 RECORD_PROCESSES = "`nvidia-smi --query-compute-apps=timestamp,gpu_uuid,pid,name,used_memory --format=csv -l 1`"
 
@@ -49,7 +51,7 @@ class ParseNotes(Struct):
     skipped_lines: int = 0
     first_skipped: tuple[int, str] | None = None  # the line's number, and the cause
     texts: list[str] = []
-    unknown_reading: str | None = None  # what the driver first wrote in place of a size
+    unknown_reading: str | None = None  # what a table or a report first had in place of a size
     has_dates: bool = True
 
     def skip(self, number: int, cause: str) -> None:
@@ -59,7 +61,7 @@ class ParseNotes(Struct):
 
     def skip_unknown(self, number: int, cell: str) -> None:
         self.unknown_reading = self.unknown_reading or cell
-        self.skip(number, "it has no memory reading")
+        self.skip(number, NO_READING)
 
     def skipped_texts(self) -> list[str]:
         if self.first_skipped is None:
@@ -84,7 +86,8 @@ def cannot_read(*causes: str) -> GpuroomError:
 
 def all_unknown(cell: str, *, of_processes: bool = False) -> GpuroomError:
     shown = quoted(cell) if cell.strip() else "empty"
-    fact = f"It holds no memory readings: every one is {shown}, so the driver gave none. No flag can change that."
+    cause = "no process ran or the driver gave no sizes" if of_processes else "the driver gave none"
+    fact = f"It holds no memory readings: every one is {shown}, so {cause}. No flag can change that."
     if of_processes:
         return cannot_read(fact, f"Record the whole GPU instead, with {RECORD_GPUS}.")
     return cannot_read(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, structs
 
-from gpuroom_agent.sources.logs.sample import ParseNotes, Sample, cannot_read, quoted
+from gpuroom_agent.sources.logs.sample import TOO_MANY_GPUS, ParseNotes, Sample, cannot_read, quoted
 from gpuroom_agent.sources.logs.sizes import NAME_THE_UNIT
 from gpuroom_agent.sources.logs.timeline import follow_times
 from gpuroom_core.text import printable
@@ -12,7 +12,7 @@ from gpuroom_core.tracking.events import DeviceList, DeviceUnreadable, Event, Me
 from gpuroom_core.units import MIB, TIB, format_bytes
 from gpuroom_core.wire.report import MAX_GPUS, Device
 
-_SAMPLES_PER_POLL = 512
+_SAMPLES_PER_POLL = 2048
 # No GPU or MIG instance is outside these sizes, so a total that is has been read in the wrong unit.
 _MIN_TOTAL_BYTES, _MAX_TOTAL_BYTES = 300 * MIB, 2 * TIB
 _TWO_DEVICES = (
@@ -41,7 +41,10 @@ class LogSource:
 
     def poll(self, timeout_s: float) -> list[Event] | None:
         """Raises OutOfOrderError, or GpuroomError if the log cannot be used."""
-        return next(self._polls, None)
+        events = next(self._polls, None)
+        if events and isinstance(events[-1], MemorySample | ProcessList):
+            self._now = events[-1].at
+        return events
 
     def close(self) -> None:
         pass
@@ -60,7 +63,6 @@ class LogSource:
                 ):
                     _check(gpu, sample)
                 if sample.processes is None and not (sample.after_hole or gpu.had_processes):
-                    self._now = sample.at
                     plain.append(MemorySample(sample.at, gpu.position, used_bytes))
                     if len(plain) == _SAMPLES_PER_POLL:
                         yield plain
@@ -87,7 +89,6 @@ class LogSource:
             events.append(DeviceList(at, devices, [None] * len(devices), labels=labels))
         elif sample.after_hole:
             yield [DeviceUnreadable(gpu.position, None)]
-        self._now = at
         events.append(MemorySample(at, gpu.position, used_bytes))
         if sample.processes is not None or gpu.had_processes:
             gpu.had_processes = sample.processes is not None
@@ -97,7 +98,7 @@ class LogSource:
     def _add_gpu(self, first: Sample) -> _LoggedGpu:
         position = len(self._gpus)
         if position == MAX_GPUS:
-            raise cannot_read(f"It names more than {MAX_GPUS} GPUs, the limit. Split it, or check --columns.")
+            raise cannot_read(TOO_MANY_GPUS)
         name = printable(first.name.strip(), 100) if first.name else None
         index = int(first.gpu) if first.gpu.isdecimal() else 0
         device = Device(f"log-{position}", index, name, first.total_bytes, first.reserved_bytes)

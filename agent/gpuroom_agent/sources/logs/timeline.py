@@ -1,8 +1,7 @@
 """Follow each GPU's times: their order, a change of the clock, holes, and readings that share a moment."""
 
 from collections.abc import Iterable, Iterator
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from gpuroom_agent.sources.logs.holes import MIN_HOLE_S, HoleFinder
 from gpuroom_agent.sources.logs.sample import ParseNotes, Sample, cannot_read
@@ -10,15 +9,16 @@ from gpuroom_core.text import printable, some_of
 from gpuroom_core.units import HOUR_S
 from gpuroom_core.wire.report import MAX_GPUS
 
-# Two readings share a moment if the pause between them is this many times shorter than the pause before.
-_SAME_MOMENT_FACTOR = 50
+# Two readings share a moment if the pause between them is short, and many times shorter than the pause before.
+_SAME_MOMENT_S, _SAME_MOMENT_FACTOR = 0.5, 50.0
 
 
 class OutOfOrderError(Exception):
     """A GPU's sample is older than its previous one."""
 
 
-class _Timeline(Struct):
+@dataclass(slots=True)  # Its fields change with every row, which is faster than in a Struct.
+class _Timeline:
     last: Sample
     holes: HoleFinder
     pause_s: float = 0.0  # between its last two samples
@@ -51,7 +51,7 @@ def follow_times(samples: Iterable[Sample], notes: ParseNotes) -> Iterator[Sampl
         if pause_s * _SAME_MOMENT_FACTOR <= earlier_s:
             if pause_s < 0:
                 pause_s = _after_clock_change(gpu, sample, notes)
-            elif disagree(sample, gpu.last):
+            elif pause_s < _SAME_MOMENT_S and disagree(sample, gpu.last):
                 gpu.clashes, gpu.first_clash_line = gpu.clashes + 1, gpu.first_clash_line or sample.line
         gpu.last, gpu.pause_s = sample, pause_s
         gpu.samples += 1
@@ -69,6 +69,8 @@ def follow_times(samples: Iterable[Sample], notes: ParseNotes) -> Iterator[Sampl
 
 
 def disagree(one: Sample, other: Sample) -> bool:
+    if one.processes and other.processes and {p.key for p in one.processes}.isdisjoint(p.key for p in other.processes):
+        return True
     return abs((one.used_bytes or 0) - (other.used_bytes or 0)) > one.total_bytes / 100
 
 

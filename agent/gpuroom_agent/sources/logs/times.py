@@ -3,9 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
-from itertools import repeat
-from operator import sub
+from datetime import UTC, datetime
 
 from dateutil import parser
 
@@ -38,13 +36,12 @@ class TimeReader:
 
     def iso_seconds(self, cells: Sequence[str]) -> list[float] | None:
         """Many times at once, which is faster, if all are ISO dates or as `nvidia-smi` writes them. Otherwise None."""
-        texts = list(map(str.strip, "\0".join(cells).replace("/", "-").split("\0")))
-        if self._ambiguous or len(texts) != len(cells) or min(map(len, texts)) < 19:
+        texts = ("Z\0".join(map(str.strip, cells)) + "Z").replace("/", "-").split("\0")
+        if self._ambiguous or len(texts) != len(cells) or min(map(len, texts)) < 20:
             return None
         try:
-            parsed = map(datetime.fromisoformat, texts)
-            return list(map(timedelta.total_seconds, map(sub, parsed, repeat(_EPOCH))))
-        except (ValueError, TypeError):  # A time with a zone raises TypeError.
+            return list(map(datetime.timestamp, map(datetime.fromisoformat, texts)))
+        except ValueError:  # also for a time that has a zone of its own
             return None
 
     def seconds(self, cell: str) -> float:
