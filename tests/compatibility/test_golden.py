@@ -35,6 +35,8 @@ FORMATS = {
 }
 # Alert kinds are the one list of values that may grow. test_newer_peers.py checks who is sent a new one.
 _KIND_FIELDS = (".kind", ".kinds/items", ".disabled/items")
+# A caller chooses one of these values and gets only that one back, so a new one never reaches an older program.
+_CHOSEN_FIELDS = ("/usage/get/parameters[by]/schema", "/usage/get/responses/200/content/application/json/schema.by")
 # The overview is not public, so its schemas may change.
 _OVERVIEW_PATH, _OVERVIEW_SCHEMAS = "/api/v1/overview", {"Overview", "OverviewNode", "OverviewGpu", "Holder"}
 
@@ -45,7 +47,9 @@ def breaks(released, current):
     old_paths = {line.partition(" ")[0].removesuffix("/type") for line in released}
     for line in current - released:
         path, fact, _ = line.split(" ", 2)
-        if path in old_paths and (fact == "required" or (fact == "enum" and not path.endswith(_KIND_FIELDS))):
+        if path in old_paths and (
+            fact == "required" or (fact == "enum" and not path.endswith(_KIND_FIELDS + _CHOSEN_FIELDS))
+        ):
             found.append(f"added: {line}")
     return sorted(found)
 

@@ -1,7 +1,7 @@
 """gpuroom usage"""
 
 import contextlib
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import get_args
 
 import click
@@ -64,9 +64,9 @@ def command(
     source_of = click.get_current_context().get_parameter_source
     if month is not None and (until or source_of("since") != ParameterSource.DEFAULT):
         raise click.UsageError("--month sets the period, so leave out --since and --until.")
-    if month is not None:
-        since, until = month_span(month, datetime.now(UTC).date())
     client = ApiClient(load_config(config_file, url=url), timeout_s=120)
+    if month is not None:
+        since, until = month_span(month, client.call("GET", "server", api.Server).time.date())
     query: dict[str, object] = {"by": by, "since": since, "until": until, **filters}
     is_new = month is not None or by not in ("user", "node") or any(filters.values())
     if is_new and JOB_USAGE not in client.features():

@@ -38,9 +38,9 @@ def measure_use(gpu: Gpu, own: list[Process], job_age_s: float, jobs_given: int 
     if not own and (has_others or not has_unlisted_job):
         return GpuUse(False, 0, 0, False, 0.0, shared)
     works = None if ratio is None or (ratio and has_others) else bool(ratio)
-    idle_s = [process.idle_s for process in own if process.idle_s is not None]
-    if 0 in idle_s or (has_others and len(idle_s) == len(own)):
-        works = 0 in idle_s
+    known = [process.idle_s == 0 and not process.never_worked for process in own if process.idle_s is not None]
+    if any(known) or (has_others and len(known) == len(own)):
+        works = any(known)
     ratio = 0.0 if works is False else ratio
     if sizes := [process.used_bytes for process in own if process.used_bytes is not None]:
         # Each process may have had its peak at another time, so their sum is an upper bound.

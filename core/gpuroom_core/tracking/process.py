@@ -29,6 +29,7 @@ class ProcessTrack(Struct):
     trend: Trend = field(default_factory=Trend)
     gaps: list[tuple[float, float]] = []
     mps_server: bool = False
+    has_worked: bool = False
 
     def observe(self, at: float, listed: ProcessSample, unseen_bytes: int) -> None:
         """`unseen_bytes` is its share of a spike that happened between two process lists."""
@@ -38,7 +39,7 @@ class ProcessTrack(Struct):
         if listed.busy is None:
             self.busy_at = None
         elif listed.busy or self.busy_at is None:
-            self.busy_at = at
+            self.busy_at, self.has_worked = at, self.has_worked or listed.busy
         if listed.used_bytes is not None:
             high_bytes = listed.used_bytes
             if unseen_bytes:
@@ -79,6 +80,7 @@ class ProcessTrack(Struct):
             growth=growth,
             graphics_only=self.graphics_only,
             mps_server=self.mps_server,
+            never_worked=self.busy_at is not None and not self.has_worked,
         )
 
     def without_history(self) -> "ProcessTrack":

@@ -150,6 +150,7 @@ class Process(Record):
     growth: Growth | None = None
     graphics_only: bool = False
     mps_server: bool = False
+    never_worked: bool = False  # as far as was seen; `idle_s` then counts from the first reading, and so starts at 0
 
     @property
     def is_job(self) -> bool:

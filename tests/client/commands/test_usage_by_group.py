@@ -23,8 +23,8 @@ def play_two_hours(story):
     story.add("a", given(turn, processes=[process_of(FIT, 1, 9216, end=5400)]), given(turn))
     story.add("b", given((LEAK, 0, 901, JobExit(exit_status=1)), processes=[leaking], total_mib=24576))
     story.add("c", given((SERVE,), processes=[process_of(SERVE, 3, 10240, busy=False)]), card(81920, job(4, 1024)))
-    story.run(900, step_s=5)
-    story.run(2 * HOUR_S - 900, step_s=30)
+    story.run(930, step_s=5)
+    story.run(2 * HOUR_S - 930, step_s=30)
 
 
 def hours(story, query):
@@ -74,8 +74,7 @@ def test_the_tasks_of_an_array_are_one_job_in_the_report(tell):
 
 
 def test_the_command_prints_a_months_report_and_safe_csv(tell, lab):
-    story = tell(now=START - 365 * DAY_S)
-    story.now = START
+    story = tell()
     play_two_hours(story)
     lab.env |= {"GPUROOM_URL": story.settings.own_url, "COLUMNS": "100"}
     month = "2027-01"
