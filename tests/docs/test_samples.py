@@ -8,6 +8,7 @@ import pytest
 from docs.exporter_scene import ExportedCluster
 from docs.pages import MANUAL, PAGES, ROOT, Sample, samples
 from docs.scenes import Cluster, CudaMachine, Inbox, LargeWaiter, LeakLog, LostGpu, PyTorchJobs, Sweep, Workstation
+from docs.slurm_scene import SlurmCluster
 from support.programs import eventually, need
 
 SHOWN_URL = "http://127.0.0.1:9478"
@@ -22,6 +23,7 @@ SCENES = {
     "docs/exporters.md": ExportedCluster,
     "docs/forecast.md": Cluster,
     "docs/glossary.md": Cluster,
+    "docs/job-report.md": SlurmCluster,
     "docs/limit-and-retry.md": PyTorchJobs,
     "docs/metrics.md": Cluster,
     "docs/notify.md": Inbox,
@@ -32,6 +34,8 @@ SCENES = {
     "docs/reliability.md": LostGpu,
     "docs/running-jobs.md": Workstation,
     "docs/security.md": Workstation,
+    "docs/slurm.md": SlurmCluster,
+    "docs/usage.md": SlurmCluster,
     "docs/watching.md": Cluster,
     "docs/why.md": Cluster,
 }
@@ -88,7 +92,7 @@ def test_no_sample_is_outside_the_blocks_that_are_run(page):
     assert re.findall(r"^\s*\$ (.*)", PAGES[page], re.MULTILINE) == [sample.command for sample in samples(PAGES[page])]
 
 
-@pytest.mark.parametrize("name", ["run", "queue", "jobs", "status", "why", "analyze", "doctor"])
+@pytest.mark.parametrize("name", ["run", "queue", "jobs", "job", "usage", "status", "why", "analyze", "doctor"])
 def test_a_main_command_has_a_sample(name):
     shown = [sample for page in MANUAL for sample in samples(PAGES[page])]
     assert [sample for sample in shown if sample.command.split()[:2] == ["gpuroom", name]] != []

@@ -63,6 +63,8 @@ class SlurmFinder:
         notes, samples, boot_at = self._notes.read(), [], round(now - uptime_s(), 1)
         for key, note in notes.items():
             self._add(_Job(note.job, note.gpu_names, note.started_s))
+            # A user can change the variables of a process, but not those of the prolog.
+            self._jobs[key].job = completed_job(note.job, self._jobs[key].job)
             if note.ended_s is not None:
                 self._jobs[key].pids.clear()
         for key, job in list(self._jobs.items()):

@@ -67,9 +67,9 @@ def command(
 ) -> None:
     """Find leaks and near-OOM periods in a log or in Prometheus.
 
-    LOG contains the output of `nvidia-smi --query-gpu=... --format=csv`, of `nvidia-smi dmon`, or of plain `nvidia-smi`
-    in a loop. Use - for standard input. The log is checked with the same alert rules as a live GPU. No server is
-    needed.
+    LOG contains the output of `nvidia-smi` in a loop: the CSV of --query-gpu or --query-compute-apps, dmon, pmon, the
+    report of -q, or the plain table. Use - for standard input. The log is checked with the same alert rules as a live
+    GPU. No server is needed.
 
     With --prometheus in place of LOG, it reports on all GPUs that dcgm-exporter or AMD's exporter has recorded there,
     and also finds idle holders and oversized cards. A login comes from GPUROOM_PROMETHEUS_TOKEN, or from

@@ -87,6 +87,8 @@ def gpu_finding(
     others = [each.identity.certain_user for each in gpu.processes or () if concerns_all and each.is_job]
     job = job_on_gpu(gpu, process.identity if process else None)
     jobs = jobs_on_gpus([gpu]) if concerns_all else (job,) if job else ()
+    if job and not process:  # With an exporter there are no processes, and only this says whose GPU it is.
+        summary += f" The GPU belongs to {job.title}."
     return Finding(
         kind,
         severity,

@@ -11,7 +11,7 @@ from gpuroom_core.errors import GpuroomError
 from gpuroom_core.units import DAY_S, GIB, HOUR_S
 from gpuroom_core.wire.report import JobExit
 from support.scheduled import FINISHED, given, pod, process_of, slurm_job
-from support.story import START, card, job
+from support.story import card, job
 
 FIT, LEAK, SERVE = slurm_job(7), slurm_job(8, "=cmd()", "student"), pod("serve")
 
