@@ -55,6 +55,7 @@ class OverviewGpu(Struct, omit_defaults=True, gc=False):
     room_bytes: int | None = None  # without the part that is held back
     held_back_for: list[str | None] = []  # users
     busy: bool = False
+    given_to: str | None = None  # a Slurm job or pod; only if the GPU is not busy, and would otherwise look free
     utilization_ratio: float | None = None
     oom_in_seconds: float | None = None
     holders: list[Holder] = []
@@ -141,6 +142,8 @@ def _gpu(capacity: GpuCapacity, up: bool) -> OverviewGpu:
         shown.utilization_ratio = gpu.vitals.utilization_ratio if gpu.vitals else None
         shown.oom_in_seconds, shown.holders = soonest_oom_s(gpu), _holders(capacity)
         shown.held_back_for = [share.claim.user for share in capacity.held_back if share.held_bytes]
+        if gpu.allocations and not capacity.busy:
+            shown.given_to = gpu.allocations[0].job.id
     return shown
 
 

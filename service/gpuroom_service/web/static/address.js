@@ -1,7 +1,8 @@
-// The page's own addresses. Alert messages link to those of processes, runs and GPUs, so these must not change.
+// The page's own addresses. Alert messages link to those of jobs, processes, runs and GPUs, so these must stay.
 
 export const gpuAddress = (node, gpu) => `#/gpu/${encodeURIComponent(node)}/${encodeURIComponent(gpu)}`;
 export const processAddress = (id) => `#/process/${encodeURIComponent(id)}`;
+export const jobAddress = (id) => `#/job/${encodeURIComponent(id)}`;
 export const runAddress = (id) => `#/run/${encodeURIComponent(id)}`;
 export const nodeAddress = (node) => `#/?${new URLSearchParams({ node })}`;
 

@@ -1,8 +1,9 @@
 // Alerts as rows. Each links to its job or GPU.
 
-import { gpuAddress, nodeAddress, processAddress } from "./address.js";
+import { gpuAddress, jobAddress, nodeAddress, processAddress } from "./address.js";
 import { html } from "./dom.js";
 import { duration, epochS } from "./format.js";
+import { jobPill } from "./process-table.js";
 import { nowS } from "./server.js";
 import { pill, prose } from "./widgets.js";
 
@@ -10,6 +11,7 @@ export const KINDS = {
   near_oom: "Nearly full",
   leak: "Leak",
   idle_holder: "Idle holder",
+  idle_allocation: "Idle allocation",
   stray_context: "Stray context",
   over_claim: "Over its claim",
   wrong_gpu: "Wrong GPU",
@@ -29,9 +31,11 @@ const place = (alert) => (alert.gpu_label ? `${alert.node} GPU ${alert.gpu_label
 const timeLeft = (alert) => alert.oom_in_seconds != null && `full in ${duration(alert.oom_in_seconds)}`;
 
 export function alertLine(alert) {
+  const isAboutWholeJob = alert.job && !alert.process_id && !alert.gpu_label;
+  const href = isAboutWholeJob ? jobAddress(alert.job) : address(alert);
   return html(
     "a",
-    { class: "alert-line", href: address(alert), title: alert.summary },
+    { class: "alert-line", href, title: alert.summary },
     html("span", { class: ["kind", alert.severity], title: alert.severity }, KINDS[alert.kind] ?? alert.kind),
     html("span", { class: "summary" }, alert.summary),
     html("span", { class: ["when", timeLeft(alert) && alert.severity] }, timeLeft(alert) || `for ${age(alert)}`),
@@ -44,6 +48,7 @@ export function alertCard(alert, control) {
     {},
     html("span", { class: ["kind", alert.severity] }, KINDS[alert.kind] ?? alert.kind),
     html("a", { href: address(alert) }, place(alert)),
+    alert.job && jobPill("job", alert.job),
     html("span", { class: "note" }, `${alert.severity}, for ${age(alert)}`),
     timeLeft(alert) && pill(timeLeft(alert), alert.severity),
     alert.silenced && pill("silenced"),

@@ -1,13 +1,23 @@
-// Memory over time. Each span is drawn from its lowest to its highest value, so no peak is lost; a gap stays blank.
+// A value over time. Each span is drawn from its lowest to its highest value, so no peak is lost; a gap stays blank.
 
 import { html, show, svg } from "./dom.js";
-import { GIB, MIB, size } from "./format.js";
+import { GIB, MIB, percent, size } from "./format.js";
 
 const MARGIN = { left: 56, right: 12, top: 20, bottom: 24 };
 const [MIN_SPAN_PX, MIN_DRAG_PX, TICK_PX] = [1.5, 6, 96];
 
+// A scale has the lowest top of its axis, the step between two grid lines, and the words for a line and for a value.
+const BYTES = {
+  minTop: 64 * MIB,
+  step: (topBytes) => 2 ** Math.ceil(Math.log2(topBytes / 5)),
+  level: (bytes, stepBytes) => (!bytes ? "0" : stepBytes >= GIB ? `${bytes / GIB} GiB` : `${bytes / MIB} MiB`),
+  format: size,
+};
+export const RATIO = { minTop: 1, step: () => 0.5, level: percent, format: percent };
+
 /**
- * `draw` takes {label, from, to, limitBytes, series, ticks, describe}:
+ * `draw` takes {label, from, to, scale, limitBytes, series, ticks, describe}:
+ * - `scale` is `RATIO`, or is left out for bytes;
  * - `series` are {kind, name, spans}, back to front, and a span is {from, to, low, high};
  * - `ticks(count)` gives up to about `count` pairs of [time, text], and `describe(time)` formats a time.
  * With `zoom`, dragging across the chart calls it with the two times.
@@ -33,7 +43,7 @@ export function chart(zoom) {
     if (!plot) return;
     const px = pointerPx(event);
     const readings = plot.series.map(({ name, spans }) =>
-      html("div", {}, `${name}: `, reading(spans, timeAt(px - 1), timeAt(px + 1))),
+      html("div", {}, `${name}: `, reading(plot.scale, spans, timeAt(px - 1), timeAt(px + 1))),
     );
     show(tip, html("small", {}, plot.describe(timeAt(px))), readings);
     cursor.hidden = tip.hidden = false;
@@ -61,31 +71,31 @@ export function chart(zoom) {
     cursor.hidden = tip.hidden = true;
   };
   new ResizeObserver(redraw).observe(element);
-  return { element, draw: (next) => ((plot = next), redraw()) };
+  return { element, draw: (next) => ((plot = { scale: BYTES, ...next }), redraw()) };
 }
 
-function reading(spans, from, to) {
+function reading({ format }, spans, from, to) {
   const near = spans.filter((span) => span.to >= from && span.from <= to);
   if (!near.length) return "no reading";
   const [low, high] = [
-    size(Math.min(...near.map((span) => span.low))),
-    size(Math.max(...near.map((span) => span.high))),
+    format(Math.min(...near.map((span) => span.low))),
+    format(Math.max(...near.map((span) => span.high))),
   ];
   return html("strong", {}, low === high ? high : `${low} to ${high}`);
 }
 
-function marks({ from, to, limitBytes, series, ticks }, width, height) {
+function marks({ from, to, scale, limitBytes, series, ticks }, width, height) {
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
-  const topBytes = series
+  const topValue = series
     .flatMap(({ spans }) => spans)
-    .reduce((most, span) => Math.max(most, span.high), limitBytes || 64 * MIB);
+    .reduce((most, span) => Math.max(most, span.high), limitBytes || scale.minTop);
   const x = (time) => MARGIN.left + Math.min(1, Math.max(0, (time - from) / (to - from))) * (right - MARGIN.left);
-  const y = (bytes) => bottom - (bytes / topBytes) * (bottom - MARGIN.top);
-  const rule = (bytes, kind) => svg("line", { class: kind, x1: MARGIN.left, x2: right, y1: y(bytes), y2: y(bytes) });
+  const y = (value) => bottom - (value / topValue) * (bottom - MARGIN.top);
+  const rule = (value, kind) => svg("line", { class: kind, x1: MARGIN.left, x2: right, y1: y(value), y2: y(value) });
   const text = (words, left, top, anchor) => svg("text", { x: left, y: top, "text-anchor": anchor }, words);
-  const stepBytes = 2 ** Math.ceil(Math.log2(topBytes / 5));
-  const levels = Array.from({ length: Math.floor(topBytes / stepBytes) + 1 }, (_, count) => count * stepBytes);
-  const level = (bytes) => (!bytes ? "0" : stepBytes >= GIB ? `${bytes / GIB} GiB` : `${bytes / MIB} MiB`);
+  const step = scale.step(topValue);
+  const levels = Array.from({ length: Math.floor(topValue / step) + 1 }, (_, count) => count * step);
+  const level = (value) => scale.level(value, step);
   const tick = ([time, words]) => [
     svg("line", { class: "grid", x1: x(time), x2: x(time), y1: bottom, y2: bottom + 5 }),
     text(words, x(time), height - 4, x(time) > right - 20 ? "end" : "middle"),
@@ -96,7 +106,7 @@ function marks({ from, to, limitBytes, series, ticks }, width, height) {
     svg(
       "g",
       {},
-      levels.map((bytes) => [rule(bytes, "grid"), text(level(bytes), MARGIN.left - 8, y(bytes) + 4, "end")]),
+      levels.map((value) => [rule(value, "grid"), text(level(value), MARGIN.left - 8, y(value) + 4, "end")]),
     ),
     svg("g", {}, ticks(Math.max(2, (right - MARGIN.left) / TICK_PX)).map(tick)),
     visible.map(([kind, spans]) => svg("g", { class: ["series", kind] }, shapes(spans, x, y))),

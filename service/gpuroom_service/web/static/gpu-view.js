@@ -1,9 +1,9 @@
 // One GPU: its state, its history, and its running and ended processes.
 
-import { gpuAddress, nodeAddress, noteInAddress } from "./address.js";
+import { gpuAddress, jobAddress, nodeAddress, noteInAddress } from "./address.js";
 import { alertCard } from "./alert-list.js";
 import { html, show } from "./dom.js";
-import { UNKNOWN, percent, size, userName, whole } from "./format.js";
+import { MINUTE_S, UNKNOWN, duration, percent, size, userName, whole } from "./format.js";
 import { historyPanel } from "./history-panel.js";
 import { memoryBar } from "./memory-bar.js";
 import { roomBytes } from "./node-cards.js";
@@ -31,7 +31,7 @@ export function gpuView(query, refresh, node, name) {
       throw new Refusal(404, {
         error: `There is no GPU '${name}' on a node called '${node}'. The cluster view lists them.`,
       });
-    const own = alerts.filter((alert) => alert.gpu_label == null || alert.gpu_label === gpu.label);
+    const own = alerts.filter((alert) => concerns(alert, gpu));
     show(
       head,
       heading(gpu, gpus),
@@ -51,6 +51,12 @@ export function gpuView(query, refresh, node, name) {
     element: html("div", { class: "page stack" }, head, history.element, foot),
     load,
   };
+}
+
+/** An alert without a GPU is about the whole node, or about all GPUs of one job. */
+function concerns(alert, gpu) {
+  if (alert.gpu_label != null) return alert.gpu_label === gpu.label;
+  return alert.job == null || gpu.allocations.some((allocation) => allocation.job === alert.job);
 }
 
 function heading(gpu, gpus) {
@@ -78,6 +84,7 @@ function state(gpu) {
     null,
     gpu.unavailable &&
       html("p", { class: ["problem", gpu.healthy ? "warning" : "critical"] }, `Not advised: ${gpu.unavailable}`),
+    gpu.allocations.map(allocationLine),
     figureRow([
       ["Room", size(roomBytes(gpu) && gpu.room_bytes - heldBackBytes), "for a new job", "good"],
       ["Used", size(gpu.used_bytes), `of ${size(gpu.total_bytes)}`],
@@ -90,13 +97,20 @@ function state(gpu) {
   );
 }
 
+function allocationLine({ job, slurm_job: slurmJob, user, idle_seconds: idleS }) {
+  const link = html("a", { href: jobAddress(job) }, `${slurmJob ? "Slurm job" : "pod"} ${job}`);
+  // A shorter pause is a part of the work, such as saving a checkpoint.
+  const idle = idleS >= MINUTE_S && `The job has done no work on it for ${duration(idleS)}.`;
+  const given = ["It is given to ", link, user && ` of ${user}`, ". "];
+  return html("p", { class: "allocation" }, given, idle && html("span", { class: "problem warning" }, idle));
+}
+
 function runningPanel(gpu) {
   const processes = [...gpu.processes].sort((a, b) => b.used_bytes - a.used_bytes);
   const cause = gpu.stale ? "the node is silent" : `${gpu.exporter ?? "the driver"} gives no list of processes`;
   const none = gpu.processes_known ? "No process is listed." : `Unknown, since ${cause}.`;
   const use = (claim) => (claim.used_bytes == null ? "" : `, and uses ${size(claim.used_bytes)} of it`);
   const claims = [
-    ...gpu.allocations.map((each) => `It is given to ${each.slurm_job ? "Slurm job" : "pod"} ${each.job}.`),
     ...gpu.claims.map((claim) => `${userName(claim.user)} claims ${size(claim.claimed_bytes)}${use(claim)}.`),
     ...gpu.held_back.map(
       ({ held_back_bytes: bytes, user, request }) =>

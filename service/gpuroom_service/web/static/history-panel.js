@@ -1,6 +1,6 @@
-// One GPU's history, from a year down to seconds.
+// One GPU's memory and utilisation, from a year down to seconds.
 
-import { chart } from "./chart.js";
+import { RATIO, chart } from "./chart.js";
 import { html, show } from "./dom.js";
 import { DAY_S, HOUR_S, MINUTE_S, duration, epochS, moment, size } from "./format.js";
 import { get, nowS } from "./server.js";
@@ -24,7 +24,8 @@ const MAX_RELOAD_S = MINUTE_S;
 export function historyPanel(title, start, moved) {
   let [spanS, untilS, drawn] = [HOUR_S, null, null];
   let pending = start; // Until the first load, `nowS` may still be the browser's own clock.
-  const plot = chart((fromS, toS) => move(toS - fromS, toS));
+  const zoom = (fromS, toS) => move(toS - fromS, toS);
+  const [memory, utilization] = [chart(zoom), chart(zoom)];
   const [controls, caption] = [html("div", { class: "controls" }), html("p", { class: "note" })];
   const endS = () => untilS ?? nowS();
 
@@ -50,13 +51,14 @@ export function historyPanel(title, start, moved) {
     ["Zoom in", "+", ["+", "="], () => spanS > MIN_SPAN_S && move(spanS / 2, untilS && untilS - spanS / 4)],
     ["Later", "→", ["ArrowRight"], () => move(spanS, endS() + spanS / 2)],
   ];
-  plot.element.tabIndex = 0;
-  plot.element.onkeydown = (event) => {
+  const onkeydown = (event) => {
     const act = moves.find(([, , keys]) => keys.includes(event.key))?.[3];
     if (!act || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     act();
   };
+  for (const { element } of [memory, utilization]) Object.assign(element, { tabIndex: 0, onkeydown });
+  utilization.element.classList.add("low");
 
   async function load(node, gpu, reservedBytes) {
     if (pending) setSpan(Number(pending.span), Number(pending.until));
@@ -68,34 +70,29 @@ export function historyPanel(title, start, moved) {
     const history = await get("history", { node, gpu, since, until, points: 1000 });
     if (asked !== `${spanS} ${untilS}`) return;
     const stepS = history.step_seconds;
-    const spans = history.points.map(({ time, min_bytes: low, max_bytes: high }) => ({
-      from: epochS(time),
-      to: epochS(time) + stepS,
-      low,
-      high,
-    }));
+    const spanAt = (time, low, high) => ({ from: epochS(time), to: epochS(time) + stepS, low, high });
+    const spans = history.points.map((point) => spanAt(point.time, point.min_bytes, point.max_bytes));
+    const ratios = history.points
+      .filter((point) => point.utilization_ratio != null)
+      .map(({ time, utilization_ratio: ratio }) => spanAt(time, ratio, ratio));
     const peak = `Peak ${size(spans.length ? Math.max(...spans.map((span) => span.high)) : null)}`;
     const when = `from ${moment(from)} to ${untilS ? moment(to) : "now"}`;
     const limitBytes = history.total_bytes && history.total_bytes - (reservedBytes ?? 0);
-    const series = [{ kind: "own", name: "Used", spans }];
-    plot.draw({
-      label: `${peak} ${when}`,
-      from,
-      to,
-      limitBytes,
-      series,
-      ticks: calendarTicks(from, to),
-      describe: moment,
-    });
+    const axis = { from, to, ticks: calendarTicks(from, to), describe: moment };
+    memory.draw({ ...axis, label: `${peak} ${when}`, limitBytes, series: [{ kind: "own", name: "Used", spans }] });
+    const busy = { kind: "busy", name: "Utilisation", spans: ratios };
+    utilization.draw({ ...axis, label: `Utilisation ${when}`, scale: RATIO, series: [busy] });
     show(
       caption,
       html("strong", {}, peak),
-      ` ${when}. Each step shows the lowest and highest use in ${duration(stepS)}. Drag to zoom.`,
+      ` ${when}. Each step shows the lowest and highest memory use, and the mean utilisation, in ${duration(stepS)}.`,
+      " Drag to zoom.",
     );
     drawn = { atS: nowS(), stepS };
   }
 
   setSpan(Number(start.span), Number(start.until));
   const header = html("header", { class: "spread" }, html("h2", {}, title), controls);
-  return { element: html("section", { class: "panel history" }, header, plot.element, caption), load };
+  const charts = [memory.element, html("h2", {}, "Utilisation"), utilization.element];
+  return { element: html("section", { class: "panel history" }, header, charts, caption), load };
 }

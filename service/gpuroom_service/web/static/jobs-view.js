@@ -4,6 +4,7 @@ import { noteInAddress } from "./address.js";
 import { html, show } from "./dom.js";
 import { endedJobTable } from "./ended-job-table.js";
 import { processTable } from "./process-table.js";
+import { jobOpener, recentJobs } from "./scheduled-jobs.js";
 import { get } from "./server.js";
 import { choice, note } from "./widgets.js";
 
@@ -17,6 +18,7 @@ export function jobsView(query, refresh) {
   };
   let [offset, latestRequestId] = [0, 0];
   const [states, list] = [html("div"), html("section", { class: "panel" })];
+  const recent = recentJobs();
 
   function setFilter(change, nextOffset = 0) {
     noteInAddress(Object.assign(filter, change));
@@ -36,7 +38,7 @@ export function jobsView(query, refresh) {
     });
   };
 
-  async function load() {
+  async function loadList() {
     const [requestId, ended] = [++latestRequestId, filter.state === "ended"];
     show(
       states,
@@ -75,9 +77,10 @@ export function jobsView(query, refresh) {
 
   const title = html("div", {}, html("h1", {}, "Jobs"), note("Open one that has ended to see why."));
   const controls = html("div", { class: "controls" }, input("user", "User"), input("node", "Node"), states);
+  const header = html("header", { class: "spread" }, title, jobOpener(), controls);
   return {
     title: "Jobs",
-    element: html("div", { class: "page stack" }, html("header", { class: "spread" }, title, controls), list),
-    load,
+    element: html("div", { class: "page stack" }, header, recent.element, list),
+    load: () => Promise.all([loadList(), recent.load(filter)]),
   };
 }

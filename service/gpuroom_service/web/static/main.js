@@ -9,6 +9,7 @@ import { clusterView } from "./cluster-view.js";
 import { show } from "./dom.js";
 import { clockSecond, duration } from "./format.js";
 import { gpuView } from "./gpu-view.js";
+import { jobView } from "./job-view.js";
 import { jobsView } from "./jobs-view.js";
 import { processView } from "./process-view.js";
 import { runView } from "./run-view.js";
@@ -26,6 +27,7 @@ const VIEWS = new Map([
   ["gpu", [gpuView, "cluster", 2]],
   ["alerts", [alertsView, "alerts", 0]],
   ["jobs", [jobsView, "jobs", 0]],
+  ["job", [jobView, "jobs", 1]],
   ["process", [processView, "jobs", 1]],
   ["run", [runView, "jobs", 1]],
   ["usage", [usageView, "usage", 0]],

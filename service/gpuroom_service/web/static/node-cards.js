@@ -10,7 +10,7 @@ import { pill, prose } from "./widgets.js";
 const [ROWS_PER_COLUMN, HEADING_ROWS] = [16, 2];
 
 export const roomBytes = (gpu) => (gpu.unavailable ? null : gpu.room_bytes);
-export const isFree = (gpu) => roomBytes(gpu) > 0 && !gpu.busy;
+export const isFree = (gpu) => roomBytes(gpu) > 0 && !gpu.busy && !gpu.given_to;
 export const noReportText = (node) => `no report for ${duration(nowS() - epochS(node.last_seen))}`;
 
 /** `advice` is the finder's answer, whose GPUs are marked. */
@@ -54,7 +54,9 @@ function gpuRow(node, gpu, onlyUser, chosen) {
   const holders = gpu.holders ?? [];
   const users = holders.map(ownerName).join(", ");
   const spoken = `GPU ${gpu.label}: ${size(gpu.used_bytes)} of ${size(gpu.total_bytes)} used, room ${size(roomBytes(gpu))}`;
+  const given = gpu.given_to && `given to job ${gpu.given_to}`;
   const remarks = [
+    given && pill(given),
     gpu.unavailable && pill(gpu.unavailable, gpu.unhealthy ? "critical" : null),
     gpu.oom_in_seconds != null && pill(`full in ${duration(gpu.oom_in_seconds)}`, gpu.severity ?? "warning"),
     gpu.held_back_for && pill(`room is held back for ${[...new Set(gpu.held_back_for)].map(userName).join(", ")}`),
@@ -66,7 +68,7 @@ function gpuRow(node, gpu, onlyUser, chosen) {
     {
       class: ["gpu", "gpu-grid", chosen && "chosen"],
       href: gpuAddress(node.node, gpu.label),
-      "aria-label": [spoken, users, gpu.severity && `${gpu.severity} alert`, gpu.unavailable]
+      "aria-label": [spoken, users, given, gpu.severity && `${gpu.severity} alert`, gpu.unavailable]
         .filter(Boolean)
         .join("; "),
     },

@@ -13,6 +13,7 @@ const SHADES = [
   ["half", "over half is room"],
   ["some", "some room"],
   ["full", "under a tenth is room"],
+  ["given", "empty, but given to a job"],
   ["warning", "warning"],
   ["critical", "critical or unhealthy"],
   ["barred", "not advised"],
@@ -23,6 +24,7 @@ function shade(gpu) {
   if (gpu.unhealthy) return "critical";
   if (gpu.severity) return gpu.severity;
   if (roomBytes(gpu) == null) return "barred";
+  if (gpu.given_to) return "given";
   const ratio = gpu.room_bytes / gpu.total_bytes;
   return isFree(gpu) ? "free" : ratio > 0.5 ? "half" : ratio > 0.1 ? "some" : "full";
 }

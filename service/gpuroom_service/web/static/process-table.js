@@ -1,6 +1,6 @@
 // Processes as a table. Each row links to the process's page.
 
-import { gpuAddress, processAddress } from "./address.js";
+import { gpuAddress, jobAddress, processAddress } from "./address.js";
 import { html } from "./dom.js";
 import { MINUTE_S, UNKNOWN, duration, epochS, ownerName, size } from "./format.js";
 import { swatch } from "./memory-bar.js";
@@ -24,10 +24,12 @@ export function owner(job) {
   return html("span", { class: "owner", title }, swatch(job.user), ownerName(job));
 }
 
+export const jobPill = (kind, id) => html("a", { class: "pill", href: jobAddress(id) }, `${kind} ${id}`);
+
 export const tags = (process) => [
-  process.slurm_job && pill(`Slurm ${process.slurm_alias ?? process.slurm_job}`),
+  process.slurm_job && jobPill("Slurm", process.slurm_alias ?? process.slurm_job),
   process.pod
-    ? pill(`pod ${[process.namespace, process.pod].filter(Boolean).join("/")}`)
+    ? jobPill("pod", [process.namespace, process.pod].filter(Boolean).join("/"))
     : process.container && pill(`container ${process.container}`),
   process.oom_in_seconds != null && pill(`full in ${duration(process.oom_in_seconds)}`, "warning"),
   !process.ended_at &&
@@ -35,16 +37,16 @@ export const tags = (process) => [
     pill(`idle ${duration(process.idle_seconds)}`, "warning"),
 ];
 
-function job(process) {
+export function commandLink(process) {
   const text = process.command ?? process.name ?? `PID ${process.pid}`;
-  return html("div", {}, html("a", { href: processAddress(process.id), title: text }, text), tags(process));
+  return html("a", { href: processAddress(process.id), title: text }, text);
 }
 
 const ago = (process) => (process.ended_at ? `${duration(nowS() - epochS(process.ended_at))} ago` : UNKNOWN);
 
 export function processTable(processes, { ended = false, withGpu = false }) {
   const columns = [
-    ["Command", job, "job"],
+    ["Command", (process) => html("div", {}, commandLink(process), tags(process)), "job"],
     ["User", owner],
     withGpu && ["Where", gpuLink, "wide-only"],
     ["PID", (process) => process.pid, "number wide-only"],

@@ -46,7 +46,7 @@ def test_filters_narrow_the_cluster_and_survive_a_reload(demo, visit):
 
     page.get_by_label("Filter by node").fill("swings")
     page.get_by_role("link", name="Show all").click()
-    expect(page.locator(".card")).to_have_count(6)
+    expect(page.locator(".card")).to_have_count(7)
 
 
 def test_the_finder_gives_an_answer_with_reasons_and_a_command_to_copy(demo, visit):
@@ -140,6 +140,9 @@ def test_every_view_is_labelled_simulated_and_fits_a_phone(demo, visit):
         "alerts": ".silence-form:visible",
         "jobs": "td.job",
         "usage": "td.share",
+        "job/4821": ".sparkline",
+        "usage?by=job": "td.share",
+        "job/4830": "[aria-label=Tasks] td",
     }.items():
         page.goto(f"{demo.url}/#/{address}")
         expect(page.locator(last_part).first).to_be_attached()

@@ -7,6 +7,7 @@ import msgspec
 import pytest
 from playwright.sync_api import expect
 
+from gpuroom_agent.sources.simulation.node import SimulatedNode
 from gpuroom_core.units import GIB
 from gpuroom_core.wire.api import AlertView
 from gpuroom_core.wire.report import Device, Gpu, Reading, Report
@@ -130,7 +131,7 @@ def test_history_keeps_a_one_second_peak_at_every_zoom_and_shows_a_gap(tell, vis
     for span, step in [("1y", r"[\d.]+ h"), ("7d", r"\d+ min"), ("15m", "1 s")]:
         page.get_by_role("button", name=span, exact=True).click()
         expect(caption).to_have_text(re.compile(rf"^Peak 60.0 GiB .* in {step}\."))
-    assert page.locator(".crest").get_attribute("d").count("M") == 2
+    assert page.locator(".own .crest").get_attribute("d").count("M") == 2
 
     # The scripted data is in the last 240 s of these 900, so this drag is around its 30th second.
     box = page.locator(".chart .limit").bounding_box()
@@ -141,7 +142,7 @@ def test_history_keeps_a_one_second_peak_at_every_zoom_and_shows_a_gap(tell, vis
     expect(caption).to_have_text(re.compile(r"^Peak 60.0 GiB from .* 08:00:[12]\d to .* 08:00:[34]\d\."))
     page.reload()
     for _ in range(3):
-        page.locator(".chart").press("ArrowRight")
+        page.locator(".chart").first.press("ArrowRight")
     expect(caption).to_contain_text("Peak 10.0 GiB")
 
 
@@ -215,8 +216,8 @@ def test_hostile_names_stay_text_in_every_view_and_in_the_command(tell, visit, n
     story = tell()
     named = {"user": name, "name": name, "command": name, "pod": name}
     full = card(8192, job(1, 4000, **named), job(2, 4100, **named), job(3, 50, end=10, **named), name=name)
-    sent = story.add(name, full, card(name=name))
-    story.nodes.clear()
+    sent = SimulatedNode(name, [full, card(name=name)], START)  # Only reports over HTTP have their text escaped.
+    sent.sample(story.now)
     for _ in range(14):
         story.now += 5
         sent.sample(story.now)
@@ -237,8 +238,8 @@ def test_hostile_names_stay_text_in_every_view_and_in_the_command(tell, visit, n
         (".gpu", "h1 a"),
         (".panel:has-text('Ended lately') td a", ".command-line"),
         ("nav >> text=Alerts", "td.wrapped >> nth=1"),
-        ("nav >> text=Jobs", "td.job a"),
-        ("nav >> text=Usage", "td.wrapped"),
+        ("nav >> text=Jobs", "td.job a:first-child"),
+        ("nav >> text=Usage", "td.wrapped:has(~ td.share)"),
     ]:
         page.locator(way).first.click()
         expect(page.locator(place)).to_have_text(shown)
