@@ -41,6 +41,8 @@ tests:
       - {series: 'gpuroom_alert{node="a",gpu="1",kind="near_oom",severity="info"}', values: "1 1"}
       - {series: 'gpuroom_alert{node="a",gpu="2",kind="leak",severity="warning",pid="7"}', values: "1"}
       - {series: 'gpuroom_alert{node="a",gpu="3",kind="idle_holder",severity="warning",pid="8"}', values: "1"}
+      - {series: 'gpuroom_alert{node="a",kind="idle_allocation",severity="warning",account="lab",job_id="77"}', values: "1"}
+      - {series: 'gpuroom_alert{node="a",kind="idle_allocation",severity="warning",namespace="ns",job_id="ns/p"}', values: "1"}
       - {series: 'gpuroom_alert{node="a",gpu="3",kind="stray_context",severity="warning",pid="9"}', values: "1"}
       - {series: 'gpuroom_alert{node="a",gpu="5",kind="over_claim",severity="critical",pid="5"}', values: "1"}
       - {series: 'gpuroom_alert{node="a",gpu="6",kind="wrong_gpu",severity="warning",pid="6"}', values: "1"}
@@ -51,6 +53,7 @@ tests:
       - {series: 'gpuroom_alert{node="sim",kind="near_oom",severity="critical"}', values: "1 1"}
       - {series: 'gpuroom_alert{node="sim",kind="leak",severity="critical"}', values: "1"}
       - {series: 'gpuroom_alert{node="sim",kind="idle_holder",severity="warning"}', values: "1"}
+      - {series: 'gpuroom_alert{node="sim",kind="idle_allocation",severity="warning"}', values: "1"}
       - {series: 'gpuroom_alert{node="sim",kind="stray_context",severity="warning"}', values: "1"}
       - {series: 'gpuroom_alert{node="sim",kind="over_claim",severity="warning"}', values: "1"}
       - {series: 'gpuroom_alert{node="sim",kind="wrong_gpu",severity="warning"}', values: "1"}
@@ -71,6 +74,12 @@ tests:
         exp_alerts:
           - exp_labels: {kind: idle_holder, severity: warning, node: a, gpu: "3", pid: "8"}
             exp_annotations: {summary: PID 8 holds memory on GPU 3 of a and does no work there.}
+      - alertname: GpuroomIdleAllocation
+        exp_alerts:
+          - exp_labels: {kind: idle_allocation, severity: warning, node: a, account: lab, job_id: "77"}
+            exp_annotations: {summary: Job 77 does no work on GPUs that it was given on a.}
+          - exp_labels: {kind: idle_allocation, severity: warning, node: a, namespace: ns, job_id: ns/p}
+            exp_annotations: {summary: Job ns/p does no work on GPUs that it was given on a.}
       - alertname: GpuroomStrayContext
         exp_alerts:
           - exp_labels: {kind: stray_context, severity: warning, node: a, gpu: "3", pid: "9"}

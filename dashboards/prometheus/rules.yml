@@ -44,6 +44,13 @@ groups:
           unless on (node) gpuroom_node_simulated == 1
         annotations:
           summary: PID {{ $labels.pid }} holds memory on GPU {{ $labels.gpu }} of {{ $labels.node }} and does no work there.
+      - alert: GpuroomIdleAllocation
+        expr: |
+          max by (kind, severity, node, user, account, namespace, job_id) (
+            gpuroom_alert{kind="idle_allocation", severity!="info"}
+          ) unless on (node) gpuroom_node_simulated == 1
+        annotations:
+          summary: Job {{ $labels.job_id }} does no work on GPUs that it was given on {{ $labels.node }}.
       - alert: GpuroomStrayContext
         expr: |
           max by (kind, severity, node, gpu, user, pid) (gpuroom_alert{kind="stray_context", severity!="info"})

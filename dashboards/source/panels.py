@@ -19,7 +19,7 @@ NONE_IS_GOOD: Steps = [("green", None), ("red", 1)]
 FULLNESS: Steps = [("green", None), ("orange", 0.9), ("red", 0.97)]
 TIME_LEFT: Steps = [("text", None), ("red", 0), ("orange", 600), ("text", 3600)]
 
-_HEADINGS = {"gpu": "GPU", "pid": "PID", "slurm_job": "Slurm job"}
+_HEADINGS = {"gpu": "GPU", "pid": "PID", "job_id": "Job", "slurm_job": "Slurm job"}
 _LINKED_DASHBOARDS = {"node": "gpuroom-node", "user": "gpuroom-users"}
 _SEVERITY_COLOURS = {"critical": "red", "warning": "orange", "info": "blue"}
 _COLOURED = {"custom_cellOptions": {"type": "color-text"}}
@@ -114,7 +114,7 @@ def sorted_by(panel: table.Panel, heading: str, *, descending: bool = True) -> t
 
 
 def alert_listing(where: str) -> table.Panel:
-    labels = ("severity", "kind", "node", "gpu", "user", "pid")
+    labels = ("severity", "kind", "node", "gpu", "user", "pid", "job_id")
     description = "What fires now, silenced or not. `gpuroom alerts` says what to do about each."
     panel = listing("Alerts", description, labels, [Column("", queries.alerts(where), "none")])
     colours = {word: model.ValueMappingResult(color=colour) for word, colour in _SEVERITY_COLOURS.items()}

@@ -52,4 +52,4 @@ def named(query: str) -> str:
 
 
 def alerts(where: str) -> str:
-    return series("alert", "severity, kind, node, gpu, user, pid", where)
+    return series("alert", "severity, kind, node, gpu, user, pid, job_id", where)

@@ -32,7 +32,7 @@ _RULES = {group["name"]: group["rules"] for group in yaml.safe_load((CONFIGS / "
 def test_the_committed_json_is_what_the_code_generates(tmp_path):
     subprocess.run([sys.executable, "-m", "dashboards.source", tmp_path], cwd=REPOSITORY, check=True)
     generated = {path.stem: json.loads(path.read_text()) for path in tmp_path.iterdir()}
-    assert sorted(generated) == ["gpuroom-cluster", "gpuroom-node", "gpuroom-users"]
+    assert sorted(generated) == ["gpuroom-cluster", "gpuroom-groups", "gpuroom-node", "gpuroom-users"]
     assert generated == BOARDS, "Run `python -m dashboards.source`."
 
 

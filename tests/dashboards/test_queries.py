@@ -22,6 +22,7 @@ ODD_NAMES = ['say "hi"', "o'clock", "DOMAIN\\nuser", "a|b (c)+[d]*{2}$^?/", "n.1
 BACKTICK = "a`b"
 PLAIN_NODES = [f"n{number:02}" for number in range(130)]
 ALL_NODES = [*ODD_NAMES, BACKTICK, "mig", *PLAIN_NODES]
+MEMORY_BOARDS = ["gpuroom-cluster", "gpuroom-node", "gpuroom-users"]
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,9 @@ def cluster(site):
 def test_every_panel_and_picker_has_data_in_the_demo(demo, uid):
     view = View(demo, uid, node=["sim-slow-climb"] if uid == "gpuroom-node" else None)
     assert sorted(view.offered["node"]) == sorted(CLUSTER)
-    assert [name for name, found in (view.offered | view.results()).items() if not found] == []
+    # The demo has no pod. test_groups.py has some.
+    without_data = ["namespace"] if uid == "gpuroom-groups" else []
+    assert [name for name, found in (view.offered | view.results()).items() if not found] == without_data
     assert view.shown("Data") == {None: 1}
 
 
@@ -85,7 +88,7 @@ def test_the_overview_shows_the_demos_cases(demo):
 
 @pytest.mark.parametrize("name", ODD_NAMES)
 def test_a_name_selects_only_itself(cluster, name):
-    for uid in BOARDS:
+    for uid in MEMORY_BOARDS:
         view = View(cluster, uid, node=[name], user=[name])
         assert name in view.offered["node"]
         rows = [row["metric"] for found in view.results().values() for row in found]
@@ -102,7 +105,7 @@ def test_several_names_can_be_picked_and_all_covers_the_rest(cluster):
 
 
 def test_a_mig_parent_is_not_counted_beside_its_instances(cluster):
-    overview, node, users = (View(cluster, uid, node=["mig"]) for uid in BOARDS)
+    overview, node, users = (View(cluster, uid, node=["mig"]) for uid in MEMORY_BOARDS)
     assert (overview.shown("GPUs"), overview.shown("Memory")) == ({None: 2}, {None: 80 * GIB})
     assert node.shown("Used") == users.shown("Held") == {None: 5 * GIB}
     assert (node.offered["gpu"], overview.shown("Alerts")) == (["0", "0:0", "0:1"], {None: 0})
