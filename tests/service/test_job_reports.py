@@ -110,6 +110,9 @@ def test_a_job_that_died_of_a_leak_is_not_told_to_ask_for_less(tell, exit, cause
 
     report, (group,) = story.get("jobs/7"), story.get("usage/report")["groups"]
     assert report["cause"] == cause
+    why = story.get(f"processes/{report['processes'][0]['id']}/why")
+    assert (why["exit_status"], why["cause"]) == (exit.exit_status, cause or "finished")
+    assert "may have ended normally" not in why["summary"]
     assert any(advice.startswith("Ask for 1 GPU") for advice in report["advice"]) == (cause is None)
     assert [(count["cause"], count["jobs"]) for count in group["ooms"]] == [("leak", 1)] * bool(cause)
 

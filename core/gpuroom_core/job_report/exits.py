@@ -4,7 +4,6 @@ from gpuroom_core.postmortem.diagnosis import KILLED, STOP_SIGNALS
 from gpuroom_core.wire.api import EndedJob
 from gpuroom_core.wire.report import JobExit
 
-_SHELL_SIGNAL_BASE = 128
 # Slurm's reasons that say more than the exit status does.
 _REASONS = {
     "TimeLimit": ("time_limit", "it reached its time limit"),
@@ -19,7 +18,7 @@ def describe_exit(exit: JobExit | None, oom: EndedJob | None) -> tuple[str, str,
     is_certain = oom is not None and oom.state == "failed"
     if exit is None:
         return "failed" if is_certain else "ended", oom.outcome if oom else "", None
-    status = _SHELL_SIGNAL_BASE + exit.signal if exit.signal else exit.exit_status
+    status = exit.shell_status
     if exit.reason in _REASONS:
         return *_REASONS[exit.reason], status
     if exit.signal and status in (*STOP_SIGNALS, KILLED):

@@ -359,6 +359,10 @@ class JobExit(Record):
     signal: Small | None = None
     reason: Name | None = None  # Slurm's word, such as `TimeLimit`
 
+    @property
+    def shell_status(self) -> int | None:
+        return 128 + self.signal if self.signal else self.exit_status
+
 
 class JobOnNode(Record):
     """A job's totals on one node. One with a later `seen_at` replaces the others, so it is safe to send it twice."""

@@ -15,6 +15,7 @@ from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.scrubbing import drop_commands, without_job_text
 from gpuroom_service.store.endings import WITH_RUN_S, Ended, StoredRun, find_endings, load_ending, load_run
 from gpuroom_service.store.facts import read_fact
+from gpuroom_service.store.jobs import find_exit
 
 _MAX_RANKS = 64
 
@@ -25,6 +26,7 @@ class JobEnd(Struct):
     ended: Ended | None
     stored: StoredRun | None
     simulated: bool
+    slurm_status: int | None = None  # of the Slurm job that ended with this process
 
     @property
     def ending(self) -> Ending | None:
@@ -32,7 +34,7 @@ class JobEnd(Struct):
 
     @property
     def exit_status(self) -> int | None:
-        return self.stored.run.exit_status if self.stored else None
+        return self.stored.run.exit_status if self.stored else self.slurm_status
 
     @property
     def facts(self) -> RunFacts | None:
@@ -89,7 +91,8 @@ def end_of_process(connection: sa.Connection, process_id: str, *, hide_commands:
     claim_id = ended.ending.process.identity.claim_id
     stored = load_run(connection, claim_id) if claim_id else None
     own = stored if stored and _ended_with(stored.run, ended.ending) else None
-    return _shown(JobEnd(ended, own, ended.simulated), hide_commands=hide_commands)
+    slurm_status = None if own else _slurm_status(connection, ended.ending)
+    return _shown(JobEnd(ended, own, ended.simulated, slurm_status), hide_commands=hide_commands)
 
 
 def end_of_run(connection: sa.Connection, run_id: str, *, hide_commands: bool) -> JobEnd | None:
@@ -110,6 +113,15 @@ def end_of_run(connection: sa.Connection, run_id: str, *, hide_commands: bool) -
     ended = load_ending(connection, max(own, key=rank).process.id) if own else None
     simulated = ended.simulated if ended else bool(read_fact(connection, "simulated"))
     return _shown(JobEnd(ended, stored, simulated), hide_commands=hide_commands)
+
+
+def _slurm_status(connection: sa.Connection, ending: Ending) -> int | None:
+    """A batch script has the status of its last command, so a 0 says less than an error in the job's output."""
+    if (job := ending.process.identity.slurm_job) is None:
+        return None
+    exit = find_exit(connection, job, (ending.ended_at - WITH_RUN_S, ending.ended_at + WITH_RUN_S))
+    status = exit.shell_status if exit else None
+    return None if status == 0 and ending.logged_oom else status
 
 
 def _ended_with(run: api.Run, ending: Ending) -> bool:

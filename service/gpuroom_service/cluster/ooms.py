@@ -13,7 +13,6 @@ from gpuroom_core.units import DAY_S
 from gpuroom_core.wire.api import UsageBy
 from gpuroom_core.wire.job_report import OomCount
 from gpuroom_service.cluster.job_ends import JobEnd, end_of_process, end_of_run
-from gpuroom_service.store.jobs import find_jobs
 from gpuroom_service.store.schema import ooms
 from gpuroom_service.store.usage import Filters
 
@@ -57,10 +56,6 @@ def _judge(connection: sa.Connection, id: str, *, is_run: bool) -> dict[str, str
     if end is None or not is_gpu_oom((view := end.view()).cause) or view.state in ("cancelled", "finished"):
         return None
     job = scheduled_job(end.ending.process.identity) if end.ending else None
-    if job and job.slurm_job and view.state is None:  # Only the recording points to an OOM, and Slurm may know better.
-        exits = (each.record.exit for each in find_jobs(connection, job.slurm_job) if each.record.job.key == job.key)
-        if (known := next(filter(None, exits), None)) and not known.exit_status:
-            return None
     return {
         "job": view.run_id or (job.key if job else f"{view.node}/{_launcher(end)}"),
         "node": view.node,

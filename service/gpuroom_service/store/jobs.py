@@ -6,7 +6,7 @@ import msgspec
 import sqlalchemy as sa
 
 from gpuroom_core.job_report.scheduled import JobPart
-from gpuroom_core.wire.report import JobOnNode, Report
+from gpuroom_core.wire.report import JobExit, JobOnNode, Report
 from gpuroom_service.store.database import upsert
 from gpuroom_service.store.schema import jobs
 
@@ -49,3 +49,9 @@ def find_jobs(connection: sa.Connection, name: str) -> list[JobPart]:
     found = sa.select(jobs).where(jobs.c.name.in_(sa.union(sa.select(sa.literal(name)), with_alias)))
     rows = connection.execute(found.order_by(jobs.c.started_at.desc()).limit(MAX_RECORDS))
     return [JobPart(row.node, _decode_record(row.record), row.simulated) for row in rows]
+
+
+def find_exit(connection: sa.Connection, slurm_job: str, span: tuple[float, float]) -> JobExit | None:
+    """How the job has ended, if that was within the span."""
+    found = sa.select(jobs.c.record).where(jobs.c.name == slurm_job, jobs.c.seen_at.between(*span))
+    return next(filter(None, (_decode_record(each).exit for each in connection.scalars(found).all())), None)

@@ -59,7 +59,7 @@ def test_the_report_keeps_ooms_and_waste_after_the_recordings_are_gone(story):
         (9 * GIB, 80 * GIB)
     ]
     assert (physics["ooms"], other["oversized_jobs"]) == ([], [])
-    assert other["ooms"] == [{"cause": "leak", "outcome": "perhaps OOM: a leak", "jobs": 1}]
+    assert other["ooms"] == [{"cause": "leak", "outcome": "probably OOM: a leak", "jobs": 1}]
     assert story.get("usage/report?since=61d&by=namespace")["groups"][0]["idle_jobs"][0]["name"] == "speech/serve"
 
 
@@ -85,7 +85,7 @@ def test_the_command_prints_a_months_report_and_safe_csv(tell, lab):
     assert "3.0 GPU-hours held, of which 1.5 were used and 1.5 idle (50%)" in text
     assert "Idle: job 7 of trainer left 1.5 of its 3.0 GPU-hours idle." in text
     assert "cmd" not in text
-    assert "By cause: perhaps OOM: a leak (1)." in lab.run("usage", "--month", month).stdout
+    assert "By cause: probably OOM: a leak (1)." in lab.run("usage", "--month", month).stdout
     rows = list(csv.DictReader(lab.run("usage", "--by", "job", "--csv").stdout.splitlines()))
     assert [(row["job"], row["account"]) for row in rows] == [("7", "physics"), ("speech/serve", ""), ("8", "'=cmd()")]
     assert json.loads(lab.run("usage", "--month", month, "--json").stdout)["by"] == "account"

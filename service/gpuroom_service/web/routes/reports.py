@@ -1,7 +1,7 @@
 """The route that agents post to.
 
-Reports are nearly all of a server's requests, so this route does not go through FastAPI. That would add about a quarter to the
-cost of a report.
+Reports are nearly all of a server's requests, so this route does not go through FastAPI. That would add about a quarter
+to the cost of a report.
 """
 
 from fastapi import Request, Response
