@@ -55,7 +55,7 @@ def measure_use(gpu: Gpu, own: list[Process], job_age_s: float, jobs_given: int 
 
 class GpuUseMeter(Struct):
     totals: JobGpu
-    idle_s: float = 0.0  # how long the job has been seen to do no work, since it last did
+    idle_s: float | None = None  # how long the job has been seen to do no work, since it last did
     has_worked: bool = False
     shared_s: float = 0.0
 
@@ -69,10 +69,11 @@ class GpuUseMeter(Struct):
         if use.utilization_ratio is not None:
             totals.measured_s += step_s
             totals.busy_s += step_s * use.utilization_ratio
-        self.idle_s = self.idle_s + step_s if use.works is False else 0.0
-        self.has_worked |= bool(use.works)
         if use.works is None:
+            self.idle_s = None
             return None
+        self.idle_s = 0.0 if use.works else (self.idle_s or 0.0) + step_s
+        self.has_worked |= use.works
         if use.holds and self.has_worked and self.idle_s < PAUSE_S:
             totals.used_s += step_s
             return "used"

@@ -77,7 +77,7 @@ class JobTrack(Struct):
         meter = self.meters.get(gpu.device.uuid)
         if meter is None or not meter.totals.given:
             return None
-        return Allocation(self.record.job, round(meter.idle_s, 1), meter.totals.opened)
+        return Allocation(self.record.job, meter.idle_s and round(meter.idle_s, 1), meter.totals.opened)
 
     def is_due(self, now: float) -> bool:
         every_s = min(MINUTE_S, max(REPORT_EVERY_S - 1, _REPORT_AGE_RATIO * (now - self.record.started_at)))

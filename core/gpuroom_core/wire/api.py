@@ -123,7 +123,7 @@ class GpuAllocation(Struct):
     namespace: str | None
     pod: str | None
     user: str | None
-    idle_seconds: float
+    idle_seconds: float | None
 
 
 class GpuView(Struct):

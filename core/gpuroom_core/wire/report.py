@@ -193,7 +193,7 @@ class Allocation(Record):
     """A GPU that a scheduler has given to a job."""
 
     job: ScheduledJob
-    idle_s: Seconds = 0.0  # how long the job has been seen to do no work on it, since it last did
+    idle_s: Seconds | None = None  # how long the job has been seen to do no work on it, since it last did
     opened: bool = False  # the job has held memory on it at some time
 
 

@@ -23,15 +23,9 @@ def add_allocations(gauges: Gauges, node_labels: str, gpus: list[Gpu]) -> None:
             totals: dict[str, float] = {"group_allocated_gpus": share}
             if gpu.used_bytes is not None:
                 totals["group_memory_bytes"] = gpu.used_bytes // len(gpu.allocations)
-            if gpu.used_bytes is not None and (allocation.idle_s or _shows_work(gpu)):
+            if gpu.used_bytes is not None and allocation.idle_s is not None:
                 gauges.add(f"{node_labels},{labels}", gpu_allocation_idle_seconds=allocation.idle_s)
                 totals["group_idle_gpus"] = share * (allocation.idle_s >= PAUSE_S)
             groups[label_text(account=job.account, namespace=job.namespace)].update(totals)
     for labels, sums in groups.items():
         gauges.add(f"{node_labels},{labels}" if labels else node_labels, **sums)
-
-
-def _shows_work(gpu: Gpu) -> bool:
-    """An idle time of 0 can also mean that the driver does not say whether the job works, as on a MIG instance."""
-    has_ratio = gpu.vitals is not None and gpu.vitals.utilization_ratio is not None
-    return has_ratio or any(process.idle_s is not None for process in gpu.processes or ())

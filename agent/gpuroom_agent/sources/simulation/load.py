@@ -77,7 +77,7 @@ class LoadNode:
             report.envelopes.append(Envelope(device.uuid, seconds[0], lows, highs, percent))
             gpu = Gpu(device, used_bytes=used_bytes, peak_bytes=peak_bytes, unlisted_bytes=0, unlisted_peak_bytes=0)
             gpu.vitals, gpu.processes = vitals_at(percent / 100), processes
-            gpu.allocations = (Allocation(record.job, opened=True),)
+            gpu.allocations = (Allocation(record.job, 0.0, opened=True),)
             _count_slurm_job(record, gpu, now)
             gpus.append(gpu)
             self._count_usage(processes, now, len(seconds) - 1)
