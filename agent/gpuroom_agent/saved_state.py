@@ -58,6 +58,7 @@ def load_state(path: Path, node: str, *, is_this_machine: bool = True) -> SavedS
         log.warning("Cannot read %s (%s). The peaks of running jobs are learned anew.", path, error)
         return state
     if saved.boot == state.boot or not is_this_machine:
+        saved.tracker.jobs.was_stopped = True
         return saved
     # The reboot ended every job. Keep their recordings, because a crash may have caused the reboot.
     state.tracker.jobs.unsent = saved.tracker.jobs.end_all()

@@ -5,6 +5,7 @@ import json
 import pytest
 from msgspec import structs
 
+from gpuroom_core.tracking.events import JobList, JobSample
 from gpuroom_core.units import DAY_S, GIB, MIB
 from gpuroom_core.wire.report import JobExit
 from support.scheduled import FINISHED, given, pod, process_of, slurm_job
@@ -176,8 +177,33 @@ def test_what_was_not_seen_is_not_called_unused_and_a_silent_job_is_not_called_r
 
     report = story.get("jobs/7")
     assert (report["state"], use_of(report)[1]) == ("running", ("a", "1", None, None))
-    assert not any("Ask for 1 GPU" in advice for advice in report["advice"])
+    assert report["advice"] == []
+    assert story.get("usage/report")["groups"][0]["oversized_jobs"] == []
     assert "only a part of its time" in report["notes"][0]
+
+
+def test_a_gpu_that_worked_only_for_a_moment_is_one_too_many_and_a_time_limit_asks_for_time(tell):
+    story, turn = tell(), (TRAIN, 0, 3600, JobExit(signal=15, reason="TimeLimit"))
+    ranks = [process_of(TRAIN, 1, 60000, end=3600), process_of(TRAIN, 2, 60000, end=20)]
+    story.add("a", *(given(turn, processes=[rank]) for rank in ranks))
+    story.run(3620, step_s=10)
+
+    assert [advice[:24] for advice in story.get("jobs/7.batch")["advice"]] == [
+        "Ask for more time with `",
+        "Ask for 1 GPU, not 2: `-",
+        "It did not run to its en",
+    ]
+
+
+def test_a_job_that_began_before_the_agent_is_counted_as_held_but_not_as_used(tell):
+    story = tell()
+    node = story.add("a", card(81920))
+    uuid = story.get("gpus")["gpus"][0]["uuid"]
+    node.monitor.apply([JobList([JobSample(TRAIN, [uuid], story.now - 3 * 3600)])])
+    story.run(360, step_s=5)
+
+    (line,) = story.get("usage?by=job")["usage"]
+    assert (line["allocated_gpu_hours"], line["idle_gpu_hours"]) == pytest.approx((3.1, 0.1), abs=0.02)
 
 
 def test_a_job_on_a_node_without_an_agent_gets_no_advice(tell):

@@ -70,16 +70,21 @@ def test_an_array_with_a_task_that_runs_out_of_memory_and_a_job_on_two_nodes(lab
     assert "`--nodes=2 --gres=gpu:1`" in report["advice"][0]
 
 
-def test_a_time_limit_and_a_cancel_are_told_apart_although_the_epilog_gets_status_0_for_both(start_slurm):
+def test_a_time_limit_a_cancel_and_a_requeue_are_told_apart_although_the_epilog_gets_status_0(start_slurm):
     slurm = start_slurm()
-    timed, cancelled = (slurm.submit("train 1000 600", "--gres=gpu:1", "--time=10") for _ in range(2))
-    for job in (timed, cancelled):
+    timed, cancelled, requeued = (slurm.submit("train 1000 600", "--gres=gpu:1", "--time=10") for _ in range(3))
+    for job in (timed, cancelled, requeued):
         slurm.report(job, lambda report: report["peak_bytes"])
 
     slurm.call("scancel", cancelled)
     slurm.call("scontrol", "update", f"job={timed}", "EndTime=now+1")
 
     assert slurm.report(cancelled)["state"] == "cancelled"
+    slurm.call("scontrol", "requeue", requeued)
+    assert slurm.report(requeued, lambda report: report["ended_at"])["state"] == "requeued"
+    slurm.call("scontrol", "update", f"job={requeued}", "StartTime=now")
+    again = slurm.report(requeued, lambda report: report["state"] == "running" and report["processes"])
+    assert (again["gpu_count"], len(again["processes"])) == (1, 1)
     report = slurm.report(timed)
     assert (report["state"], report["outcome"]) == ("time_limit", "it reached its time limit")
 
@@ -118,7 +123,7 @@ def test_run_keeps_to_its_allocation_and_a_cluster_without_the_hook_still_has_re
         [("1", False), ("2", True)],
     )
     assert (report["state"], report["exit_status"]) == ("ended", None)
-    assert "needs gpuroom's epilog" in report["notes"][-1]
+    assert "need gpuroom's prolog and epilog" in report["notes"][-1]
     assert gpus_of(slurm.report(idle, lambda report: report["gpus"])) == [("n1", "0", False)]
     eventually(lambda: "Ask for 1 GPU, not 2" in (lab.folder / "report.out").read_text())
     assert "8.2 GiB" in (lab.folder / "run.out").read_text()

@@ -11,6 +11,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from support.fakecuda import enable_cuda
@@ -37,7 +38,7 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 GresTypes=gpu
 StateSaveLocation={folder}/saved
-SlurmdSpoolDir={folder}/spool-%n
+SlurmdSpoolDir={spool}/%n
 SlurmctldPidFile={folder}/controller.pid
 SlurmdPidFile={folder}/%n.pid
 TaskProlog={folder}/task-prolog
@@ -69,6 +70,7 @@ class Slurm:
     def __init__(self, lab, *server_arguments, hook=True):
         self.lab, self.folder = lab, lab.folder / "slurm"
         (self.folder / "saved").mkdir(parents=True)
+        self._spool = tempfile.TemporaryDirectory()  # It holds sockets, whose paths must be short.
         self.server = lab.server("serve", *server_arguments)
         lab.env["SLURM_CONF"] = str(self.folder / "slurm.conf")
         self.drivers = {node: self._driver(node) for node in NODES}
@@ -84,6 +86,7 @@ class Slurm:
         """A step whose `slurmd` is gone would try to reach it for many minutes."""
         self.call("scancel", "--user=root")
         eventually(lambda: not self.call("squeue", "-h"), 60)
+        self._spool.cleanup()
 
     def call(self, *command, check=True):
         options = {"cwd": self.lab.folder, "env": self.lab.env, "capture_output": True, "text": True, "timeout": 90}
@@ -115,7 +118,7 @@ class Slurm:
 
     def _configure(self, hook):
         folder, host = self.folder, socket.gethostname().partition(".")[0]
-        config = _CONFIG.format(host=host, folder=folder, gpus=GPUS, **NODES)
+        config = _CONFIG.format(host=host, folder=folder, spool=self._spool.name, gpus=GPUS, **NODES)
         config += f"Prolog={folder}/gpuroom-hook\nEpilog={folder}/gpuroom-hook\nPrologFlags=Alloc\n" * hook
         (folder / "slurm.conf").write_text(config)
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/nvidia[0-{GPUS - 1}]\n")

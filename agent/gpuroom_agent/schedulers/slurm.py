@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 import psutil
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from gpuroom_agent.clock import uptime_s
 from gpuroom_agent.processes.accounts import user_name
@@ -17,7 +17,7 @@ from gpuroom_agent.schedulers.slurm_notes import SlurmNotes
 from gpuroom_agent.schedulers.slurm_variables import NODE_VARIABLE, PREFIXES, job_of
 from gpuroom_core.jobs import completed_job
 from gpuroom_core.tracking.events import JobSample
-from gpuroom_core.wire.report import Gpu, ScheduledJob
+from gpuroom_core.wire.report import Gpu, JobExit, ScheduledJob
 
 _STEP_DAEMON = "slurmstepd"
 _WHOLE_JOB_STEP = re.compile(r"\.(batch|interactive)\b")
@@ -29,6 +29,7 @@ class _Job(Struct):
     gpu_names: set[str]
     started_s: float  # since boot
     pids: set[int] = set()
+    used_uuids: set[str] = set()
 
     def add(self, other: "_Job") -> None:
         self.job, self.started_s = completed_job(self.job, other.job), min(self.started_s, other.started_s)
@@ -63,17 +64,22 @@ class SlurmFinder:
         notes, samples, boot_at = self._notes.read(), [], round(now - uptime_s(), 1)
         for key, note in notes.items():
             self._add(_Job(note.job, note.gpu_names, note.started_s))
+            job = self._jobs[key]
             # A user can change the variables of a process, but not those of the prolog.
-            self._jobs[key].job = completed_job(note.job, self._jobs[key].job)
-            if note.ended_s is not None:
-                self._jobs[key].pids.clear()
+            restart_count = min(job.job.restart_count or 0, note.job.restart_count or 0)
+            job.job = structs.replace(completed_job(note.job, job.job), restart_count=restart_count)
         for key, job in list(self._jobs.items()):
             job.pids &= pids
-            found, uuids = notes.get(key), self._numbering.uuids(job.gpu_names, key, gpus)
-            ended_at = None if found is None or found.ended_s is None else boot_at + found.ended_s
-            if uuids and (job.pids or found):
-                samples.append(JobSample(job.job, uuids, boot_at + job.started_s, ended_at, found and found.exit))
-            if ended_at is not None or not (job.pids or found):
+            job.used_uuids |= {gpu.device.uuid for gpu in gpus if _has_process_of(gpu, key)}
+            found, uuids = notes.get(key), self._numbering.uuids(job.gpu_names, job.used_uuids, gpus)
+            sample = JobSample(job.job, uuids, boot_at + job.started_s)
+            if found and found.ended_s is not None:
+                is_requeued = found.restarts_at_end > (job.job.restart_count or 0)
+                sample.ended_at = boot_at + found.ended_s
+                sample.exit = JobExit(reason="Requeued") if is_requeued else found.exit
+            if sample.ended_at is not None or (uuids and (job.pids or found)):
+                samples.append(sample)
+            if sample.ended_at is not None or not (job.pids or found):
                 del self._jobs[key]
         return samples
 
@@ -98,3 +104,8 @@ class SlurmFinder:
         )
         names = gpu_names(variables, "SLURM_STEP_GPUS" if is_step else "SLURM_JOB_GPUS")
         return _Job(job, names, stat.started_s, {pid})
+
+
+def _has_process_of(gpu: Gpu, slurm_job: str) -> bool:
+    # A MIG parent lists its instances' processes again.
+    return not gpu.device.partitioned and any(each.identity.slurm_job == slurm_job for each in gpu.processes or ())

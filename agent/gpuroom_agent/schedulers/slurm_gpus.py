@@ -22,18 +22,19 @@ class GpuNumbering:
     def __init__(self) -> None:
         self._uses_minor_numbers = False
 
-    def uuids(self, names: Collection[str], slurm_job: str, gpus: list[Gpu]) -> list[str]:
+    def uuids(self, names: Collection[str], used: set[str], gpus: list[Gpu]) -> list[str]:
+        """`used` are the UUIDs of the GPUs on which the job has had a process."""
         devices = [gpu.device for gpu in gpus]
         # Slurm numbers MIG instances in a way of its own, so on a node that has any, only UUIDs count.
         whole = [] if any(device.partitioned for device in devices) else devices
         by_index = {device.uuid for device in whole if str(device.index) in names}
         by_minor = {device.uuid for device in whole if str(device.minor_number) in names}
-        used = {
-            gpu.device.uuid
-            for gpu in gpus
-            if any(process.identity.slurm_job == slurm_job for process in gpu.processes or ())
-        }
         if used and (used <= by_index) != (used <= by_minor):
             self._uses_minor_numbers = used <= by_minor
-        numbered = by_minor if self._uses_minor_numbers else by_index
-        return [device.uuid for device in devices if device.uuid in numbered or device.uuid in names]
+        given = (by_minor if self._uses_minor_numbers else by_index) | {
+            each.uuid for each in devices if each.uuid in names
+        }
+        # A gres.conf that leaves out a GPU shifts all numbers, and another job's GPU would then count as idle.
+        if used - given and given - used:
+            given = used
+        return [device.uuid for device in devices if device.uuid in given]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from gpuroom_agent.processes.description import as_name
 from gpuroom_agent.processes.proc_files import try_read
 from gpuroom_agent.schedulers.slurm_gpus import gpu_names
-from gpuroom_agent.schedulers.slurm_variables import NODE_VARIABLE, job_of
+from gpuroom_agent.schedulers.slurm_variables import NODE_VARIABLE, as_count, job_of
 from gpuroom_core.wire.report import JobExit, ScheduledJob
 
 FOLDER_VARIABLE = "GPUROOM_SLURM_DIR"
@@ -25,11 +25,13 @@ _EXIT_CODE = re.compile("([0-9]{1,3}):([0-9]{1,3})")
 
 
 class Note(NamedTuple):
+    file_name: str
     job: ScheduledJob
     gpu_names: set[str]
     started_s: float
     ended_s: float | None = None
     exit: JobExit | None = None
+    restarts_at_end: int = 0  # It has already risen if the job is being requeued.
 
 
 class SlurmNotes:
@@ -51,6 +53,14 @@ class SlurmNotes:
                 notes.setdefault(note.job.key, note)
                 if note.ended_s is not None:
                     self._reported[name] = note
+        return self._without_replaced(notes)
+
+    def _without_replaced(self, notes: dict[str, Note]) -> dict[str, Note]:
+        """If Slurm has given a job's GPU to a later job, the job has ended, although its epilog has not run."""
+        for key, note in list(notes.items()):
+            later = (other for other in notes.values() if other.started_s > note.started_s)
+            if note.ended_s is None and any(note.gpu_names & other.gpu_names for other in later):
+                self._reported[notes.pop(key).file_name] = note
         return notes
 
     def _read_note(self, name: str) -> Note | None:
@@ -67,14 +77,16 @@ class SlurmNotes:
                 "SLURM_ARRAY_TASK_ID": squeue[2],
                 "SLURM_JOB_NAME": squeue[5],
             }
-        job = job_of(variables, variables.get("SLURM_JOB_USER"))
+        restarts = [value for key, _, value in lines if key == "SLURM_JOB_RESTART_COUNT"] or ["0"]
+        job = job_of(variables | {"SLURM_RESTART_COUNT": restarts[0]}, variables.get("SLURM_JOB_USER"))
         if not (job and times_s) or self._node not in (None, variables.get(NODE_VARIABLE)):
             return None
         # The note of an end begins with that of the start, if the prolog has written one.
-        note = Note(job, gpu_names(variables, "SLURM_JOB_GPUS"), times_s[0])
+        note = Note(name, job, gpu_names(variables, "SLURM_JOB_GPUS"), times_s[0])
         if not name.endswith(".end"):
             return note
-        return note._replace(ended_s=times_s[-1], exit=_exit(squeue, variables.get("SLURM_JOB_EXIT_CODE2", "")))
+        exit = _exit(squeue, variables.get("SLURM_JOB_EXIT_CODE2", ""))
+        return note._replace(ended_s=times_s[-1], exit=exit, restarts_at_end=as_count(restarts[-1]) or 0)
 
 
 def _exit(squeue: re.Match[str] | None, exit_code: str) -> JobExit | None:

@@ -13,6 +13,7 @@ _NAMES = (
     NODE_VARIABLE,
     "SLURM_JOB_NAME",
     "SLURM_JOB_NUM_NODES",
+    "SLURM_RESTART_COUNT",
     "SLURM_JOB_GPUS",
     "SLURM_STEP_GPUS",
     "CUDA_VISIBLE_DEVICES",
@@ -25,7 +26,11 @@ def job_of(variables: Mapping[str, str], user: str | None, cgroup_job: str | Non
     if not ids.job:
         return None
     job = ScheduledJob(as_name(ids.job), ids.alias, as_name(variables.get(ACCOUNT_VARIABLE)), user=as_name(user))
-    nodes = variables.get("SLURM_JOB_NUM_NODES", "")
     job.name = as_name(name and redact_command([name]))
-    job.node_count = int(nodes) if re.fullmatch("[0-9]{1,6}", nodes) else None
+    job.node_count = as_count(variables.get("SLURM_JOB_NUM_NODES", ""))
+    job.restart_count = as_count(variables.get("SLURM_RESTART_COUNT", "0"))
     return job
+
+
+def as_count(text: str) -> int | None:
+    return int(text) if re.fullmatch("[0-9]{1,6}", text) else None

@@ -19,8 +19,10 @@ from gpuroom.terminal.messages import print_json
 from gpuroom_agent.processes.slurm import slurm_ids
 from gpuroom_core.errors import GpuroomError, RequestError
 from gpuroom_core.wire.job_report import JobReport
+from gpuroom_core.wire.report import REPORT_EVERY_S
 
 _ASK_AGAIN_S = 1.0
+_FIRST_REPORT_S = REPORT_EVERY_S + 2  # After this, a job that is still unknown has had no GPU.
 _TIMEOUT_S = 30
 
 
@@ -39,15 +41,16 @@ def command(job: str | None, wait: float | None, as_json: bool, url: str | None,
     own = slurm_ids(os.environ)
     if not (job := (job or own.alias or own.job or "").strip().strip("/")):
         raise click.UsageError("Name a job, as in `gpuroom job 123`. `gpuroom usage --by job` lists the recent ones.")
-    config, deadline = load_config(config_file, url=url), time.monotonic() + (wait or 0)
+    config, started_at = load_config(config_file, url=url), time.monotonic()
     while True:
-        is_last_try = time.monotonic() >= deadline
+        waited_s = time.monotonic() - started_at
+        is_last_try = waited_s >= (wait or 0)
         try:
             report = _fetch(config, job)
             if is_last_try or _is_complete(report):
                 break
         except RequestError as error:
-            if is_last_try or error.code != "unknown_job":
+            if is_last_try or waited_s > _FIRST_REPORT_S or error.code != "unknown_job":
                 raise
         time.sleep(_ASK_AGAIN_S)
     (print_json if as_json else print_job_report)(report)
@@ -68,4 +71,7 @@ def _fetch(config: ConfigFile, job: str) -> JobReport:
 def _is_complete(report: JobReport) -> bool:
     """The epilog's exit status can come a little after the end."""
     needs_status = report.kind.startswith("slurm")
-    return all(job.ended_at and not (needs_status and job.exit_status is None) for job in report.tasks or [report])
+    return all(
+        job.ended_at and not (needs_status and job.exit_status is None and job.state != "requeued")
+        for job in report.tasks or [report]
+    )

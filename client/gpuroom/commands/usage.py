@@ -1,6 +1,7 @@
 """gpuroom usage"""
 
 import contextlib
+from collections.abc import Sized
 from datetime import date, datetime, timedelta
 from typing import get_args
 
@@ -76,10 +77,19 @@ def command(
             query["by"] = next((name for name, value in filters.items() if value), None)
         report = client.call("GET", "usage/report", UsageReport, query=query)
         if not as_csv:
+            _refuse_if_nothing_matches(report.groups, filters, for_program=as_json)
             (print_json if as_json else print_usage_report)(report)
             return
         query["by"] = report.by
-    (print_json if as_json else print_usage_csv if as_csv else print_usage_table)(_fetch_lines(client, query))
+    usage = _fetch_lines(client, query)
+    _refuse_if_nothing_matches(usage.usage, filters, for_program=as_json or as_csv)
+    (print_json if as_json else print_usage_csv if as_csv else print_usage_table)(usage)
+
+
+def _refuse_if_nothing_matches(found: Sized, filters: dict[str, str | None], *, for_program: bool) -> None:
+    """A program gets its empty list."""
+    if not (found or for_program) and (given := [f"--{name} {value}" for name, value in filters.items() if value]):
+        raise GpuroomError(f"Nothing in that period matches {' '.join(given)}. Check the name, the period and --by.")
 
 
 def month_span(text: str, today: date) -> tuple[str, str | None]:

@@ -13,7 +13,7 @@ from gpuroom.jobs.store import JobStore
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.job_report.advice import advise
-from gpuroom_core.job_report.gpus import gpu_view, set_curves, set_gpus
+from gpuroom_core.job_report.gpus import PARTLY_WATCHED, gpu_view, set_curves, set_gpus
 from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.wire import api
 from gpuroom_core.wire.job_report import JobReport
@@ -33,7 +33,10 @@ def report_on_listed_job(config: ConfigFile, store: JobStore, job: ListedJob) ->
     report.ended_at = None if job.ended_at is None or job.state == "running" else api.to_datetime(job.ended_at)
     # An earlier release has recorded only the GPUs' names and the highest peak.
     gpus = job.gpu_use or [_unmeasured_gpu(uuid, label) for uuid, label in job.gpus.items()]
-    set_gpus(report, (gpu_view(node, [gpu], run_time_s or 0) for gpu in gpus))
+    # A running job saves its figures only now and then.
+    watched_s = max((gpu.seen_s for gpu in gpus), default=0) if job.state == "running" else run_time_s or 0
+    set_gpus(report, (gpu_view(node, [gpu], watched_s) for gpu in gpus))
+    report.notes += [PARTLY_WATCHED] * report.is_partial
     report.peak_bytes, report.cause = job.peak_bytes, job.cause
     if is_gpu_oom(job.cause):
         with contextlib.closing(BackendChooser(config)) as chooser:

@@ -24,7 +24,9 @@ def print_job_report(report: JobReport) -> None:
     if report.gpu_count:
         lines += ["", *wrap(_totals(report), width)]
     if report.utilization:
-        lines.append(f"Utilisation: start |{sparkline(report.utilization, 1)}| {'end' if report.ended_at else 'now'}")
+        lines.append(
+            f"Utilisation: start |{sparkline(report.utilization, 1)}| {'now' if report.state == 'running' else 'end'}"
+        )
     if report.gpus:
         headings = ("GPU", "Peak", "Of", "Busy", "Idle for", "Utilisation")
         lines += _table(headings, [_gpu_row(gpu) for gpu in report.gpus])
@@ -50,7 +52,8 @@ def _state(report: JobReport) -> str:
     if report.started_at is None or report.duration_seconds is None:
         return sentence
     start, duration = f"{report.started_at.astimezone():%Y-%m-%d %H:%M %Z}", format_duration(report.duration_seconds)
-    return f"{sentence} It started at {start}, and {'ran' if report.ended_at else 'has run'} for {duration}."
+    ran = {"running": "has run", "unknown": "was seen running"}.get(report.state, "ran")
+    return f"{sentence} It started at {start}, and {ran} for {duration}."
 
 
 def _state_words(job: JobSummary) -> str:
@@ -61,7 +64,9 @@ def _state_words(job: JobSummary) -> str:
 def _totals(report: JobReport) -> str:
     nodes = len({gpu.node for gpu in report.gpus})
     gpus = counted(report.gpu_count, "GPU") + (f" on {nodes} nodes" if nodes > 1 else "")
-    has = f"Its tasks had {gpus} in all" if report.tasks else f"It {'had' if report.ended_at else 'has'} {gpus}"
+    has = (
+        f"Its tasks had {gpus} in all" if report.tasks else f"It {'has' if report.state == 'running' else 'had'} {gpus}"
+    )
     sentences = [f"{has}, and did no work on {report.unused_gpu_count}." if report.unused_gpu_count else f"{has}."]
     if report.peak_bytes is not None:
         sentences.append(f"The highest peak on one GPU was {format_bytes(report.peak_bytes)}.")

@@ -118,7 +118,8 @@ def allocation_label(allocation: api.GpuAllocation) -> str:
 
 
 def _idle_note(allocation: api.GpuAllocation) -> str:
-    return f", idle for {format_duration(allocation.idle_seconds)}" if allocation.idle_seconds > _IDLE_SHOWN_S else ""
+    idle_s = allocation.idle_seconds or 0
+    return f", idle for {format_duration(idle_s)}" if idle_s > _IDLE_SHOWN_S else ""
 
 
 def owner_label(process: api.ProcessView) -> str:

@@ -42,7 +42,7 @@ def print_usage_report(report: UsageReport) -> None:
 def _sentences(group: UsageGroup) -> Iterator[str]:
     usage = group.usage
     if usage.allocated_gpu_hours is not None:
-        split = _split(usage.allocated_gpu_hours, usage.used_gpu_hours, usage.idle_gpu_hours)
+        split = _split(usage.used_gpu_hours, usage.idle_gpu_hours)
         busy = "" if usage.utilization_ratio is None else f" The mean utilisation was {usage.utilization_ratio:.0%}."
         yield f"GPUs: {usage.allocated_gpu_hours:,.1f} GPU-hours held{split}.{busy}"
     elif usage.gpu_hours:
@@ -50,7 +50,7 @@ def _sentences(group: UsageGroup) -> Iterator[str]:
     if usage.held_byte_hours is not None:
         sizes = (usage.used_byte_hours, usage.idle_byte_hours)
         held, (used, idle) = usage.held_byte_hours / GIB, (None if size is None else size / GIB for size in sizes)
-        yield f"Memory: {held:,.1f} GiB-hours held{_split(held, used, idle)}."
+        yield f"Memory: {held:,.1f} GiB-hours held{_split(used, idle)}."
     causes = "; ".join(f"{count.outcome} ({count.jobs})" for count in group.ooms)
     died = counted(sum(count.jobs for count in group.ooms), "job")
     yield (
@@ -68,10 +68,10 @@ def _sentences(group: UsageGroup) -> Iterator[str]:
         yield f"`gpuroom job {worst.name}` says what such a job should ask for."
 
 
-def _split(held: float, used: float | None, idle: float | None) -> str:
-    if used is None or idle is None or not held:
+def _split(used: float | None, idle: float | None) -> str:
+    if used is None or idle is None or not used + idle:
         return ""
-    return f", of which {used:,.1f} were used and {idle:,.1f} idle ({idle / held:.0%})"
+    return f", of which {used:,.1f} were used and {idle:,.1f} idle ({idle / (used + idle):.0%})"
 
 
 def _job_name(job: UsageLine) -> str:

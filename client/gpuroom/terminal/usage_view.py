@@ -73,7 +73,7 @@ def _allocation_figures(lines: list[api.UsageLine]) -> list[str]:
     busy = sum((line.utilization_ratio or 0) * (line.allocated_gpu_hours or 0) for line in measured)
     return [
         *map(_amount, (held, used, idle)),
-        _share(idle, held),
+        _share(idle, (used or 0) + (idle or 0)),
         _share(busy, _total(measured, "allocated_gpu_hours")),
     ]
 

@@ -12,23 +12,35 @@ from gpuroom_core.units import MINUTE_S, format_bytes
 from gpuroom_core.wire.job_report import JobGpuView, JobReport
 
 _LOW_UTILIZATION_RATIO = 0.3
+_HARDLY_USED_IDLE_RATIO = 0.9
+_NORMAL_ENDS = {"finished", "ended"}
 # A job can take this long to load its data, so a shorter one says little about its use of the GPUs.
 _STARTUP_S = 5 * MINUTE_S
 
 
-def advise(report: JobReport, gpus: Sequence[JobGpuView], *, sees_short_peaks: bool = True) -> list[str]:
+def advise(report: JobReport, gpus: Sequence[JobGpuView]) -> list[str]:
     """`gpus` are the job's, or for an array those of its most demanding task."""
-    used = [gpu for gpu in gpus if gpu.worked is not False]
-    if is_gpu_oom(report.cause) or not gpus:  # Its peak is not what it needed. The post-mortem has the advice.
+    # After an OOM the peak is not what the job needed, and the post-mortem has the advice.
+    if is_gpu_oom(report.cause) or report.is_partial or not gpus:
         return []
-    advice = [*_fewer_gpus(report, gpus, used), *_smaller_card(report, used, sees_short_peaks), *_busier(report, used)]
-    if advice and report.state in ("running", "unknown"):
+    used = [gpu for gpu in gpus if gpu.worked is not False]
+    used = [gpu for gpu in used if not _was_hardly_used(report, gpu)] or used
+    advice = [*_fewer_gpus(report, gpus, used), *_smaller_card(report, used), *_busier(report, used)]
+    ends = {job.state for job in report.tasks or [report]}
+    if advice and ends & {"running", "unknown"}:
         advice.append("These are its figures so far. A later phase, such as an evaluation, may need more.")
-    elif advice and report.state in ("failed", "cancelled", "interrupted"):
+    elif advice and ends - _NORMAL_ENDS:
         advice.append("It did not run to its end, so a whole run may need more.")
-    elif not advice and all(gpu.worked and gpu.peak_bytes for gpu in gpus):
-        advice.append("Its request fits its use, so ask for the same.")
+    elif not advice and ends <= {*_NORMAL_ENDS, "running"} and all(gpu.worked and gpu.peak_bytes for gpu in gpus):
+        advice.append("Its GPUs fit its use, so ask for the same.")
+    if "time_limit" in ends:
+        advice.insert(0, "Ask for more time with `--time`, or save checkpoints and continue in another job.")
     return advice
+
+
+def _was_hardly_used(report: JobReport, gpu: JobGpuView) -> bool:
+    duration_s = report.duration_seconds or 0
+    return duration_s >= _STARTUP_S and (gpu.idle_seconds or 0) >= _HARDLY_USED_IDLE_RATIO * duration_s
 
 
 def _fewer_gpus(report: JobReport, gpus: Sequence[JobGpuView], used: Sequence[JobGpuView]) -> Iterator[str]:
@@ -56,7 +68,7 @@ def _count_flag(report: JobReport, gpus: Sequence[JobGpuView], used: Sequence[Jo
     return f"`{nodes}--gres=gpu:{max(by_node.values())}`"
 
 
-def _smaller_card(report: JobReport, used: Sequence[JobGpuView], sees_short_peaks: bool) -> Iterator[str]:
+def _smaller_card(report: JobReport, used: Sequence[JobGpuView]) -> Iterator[str]:
     if not used or not all(gpu.peak_bytes and gpu.total_bytes for gpu in used):
         return
     peak_bytes, card = max(gpu.peak_bytes or 0 for gpu in used), min(used, key=lambda gpu: gpu.total_bytes or 0)
@@ -75,7 +87,7 @@ def _smaller_card(report: JobReport, used: Sequence[JobGpuView], sees_short_peak
             [
                 f"{had} Ask for {' or '.join(choices)}, if your cluster has one.",
                 *["It kept the GPU busy, so it may run more slowly there."] * is_busy,
-                *["An exporter misses short peaks, so try one run there first."] * (not sees_short_peaks),
+                *["An exporter misses short peaks, so try one run there first."] * bool(report.exporter),
             ]
         )
 

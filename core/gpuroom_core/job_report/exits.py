@@ -9,6 +9,7 @@ _REASONS = {
     "TimeLimit": ("time_limit", "it reached its time limit"),
     "DeadLine": ("time_limit", "it reached its deadline"),
     "OutOfMemory": ("failed", "out of host RAM, not of GPU memory"),
+    "Requeued": ("requeued", "Slurm will start it again, and these are the figures of its last run"),
     "NodeDown": ("failed", "one of its nodes failed"),
 }
 
@@ -22,7 +23,7 @@ def describe_exit(exit: JobExit | None, oom: EndedJob | None) -> tuple[str, str,
     if exit.reason in _REASONS:
         return *_REASONS[exit.reason], status
     if exit.signal and status in (*STOP_SIGNALS, KILLED):
-        return "cancelled", f"it was cancelled, preempted or killed (signal {exit.signal})", status
+        return "cancelled", f"signal {exit.signal}, from a person or from Slurm", status
     if status:
         return "failed", f"exit status {status}" + (f", {oom.outcome}" if oom else ""), status
     # A batch script has the status of its last command, which can hide the failure of an earlier one.

@@ -8,15 +8,16 @@ from gpuroom_core.wire.job_report import JobGpuView, JobReport
 from gpuroom_core.wire.report import JobGpu
 
 CURVE_STEPS = 40
+PARTLY_WATCHED = "gpuroom has watched it for only a part of its time. It may have used more, so there is no advice."
 # To say that a job never did something, gpuroom must have watched the GPU for nearly all of the job's time.
-_WATCHED_RATIO, _UNWATCHED_S = 0.9, 10.0
+WATCHED_RATIO, _UNWATCHED_S = 0.9, 10.0
 
 
 def gpu_view(node: str, parts: Sequence[JobGpu], duration_s: float) -> JobGpuView:
     """`parts` are one GPU's totals, from one or more records of the job."""
     device, times_s = parts[0].device, ((p.seen_s, p.used_s, p.idle_s, p.measured_s, p.busy_s) for p in parts)
     seen_s, used_s, idle_s, measured_s, busy_s = map(sum, zip(*times_s, strict=True))
-    enough_s = max(1.0, min(duration_s * _WATCHED_RATIO, duration_s - _UNWATCHED_S))
+    enough_s = max(1.0, min(duration_s * WATCHED_RATIO, duration_s - _UNWATCHED_S))
     opened = True if any(part.opened for part in parts) else False if seen_s >= enough_s else None
     # Utilisation is read every few seconds, so a short job can work between two readings.
     never_worked = opened is False or idle_s >= max(enough_s, PAUSE_S)
@@ -29,6 +30,7 @@ def gpu_view(node: str, parts: Sequence[JobGpu], duration_s: float) -> JobGpuVie
         is_mig_instance=device.mig_index is not None,
         given=any(part.given for part in parts),
         shared=any(part.shared for part in parts),
+        watched=seen_s >= enough_s,
         opened=opened,
         worked=True if used_s else False if never_worked else None,
         peak_bytes=max((part.peak_bytes for part in parts if part.peak_bytes is not None), default=None),
@@ -41,6 +43,7 @@ def set_gpus(report: JobReport, gpus: Iterable[JobGpuView]) -> None:
     report.gpus = sorted(gpus, key=lambda gpu: (gpu.node, len(gpu.label.partition(":")[0]), gpu.label))
     report.gpu_count, report.unused_gpu_count = len(report.gpus), sum(gpu.worked is False for gpu in report.gpus)
     report.peak_bytes = max((gpu.peak_bytes for gpu in report.gpus if gpu.peak_bytes is not None), default=None)
+    report.is_partial = not all(gpu.watched for gpu in report.gpus)
     report.utilization_ratio = mean(gpu.utilization_ratio for gpu in report.gpus)
 
 

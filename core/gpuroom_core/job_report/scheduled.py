@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from gpuroom_core.job_report.advice import advise
 from gpuroom_core.job_report.exits import describe_exit
-from gpuroom_core.job_report.gpus import gpu_view, mean, set_gpus
+from gpuroom_core.job_report.gpus import PARTLY_WATCHED, gpu_view, mean, set_gpus
 from gpuroom_core.jobs import completed_job
 from gpuroom_core.text import counted, some_of
 from gpuroom_core.units import DAY_S, MINUTE_S, format_duration
@@ -18,7 +18,7 @@ from gpuroom_core.wire.report import JobGpu, JobOnNode
 
 # A running job's record comes every minute.
 _SILENT_AFTER_S = 3 * MINUTE_S
-SAME_RUN_S = MINUTE_S
+_SAME_RUN_S = MINUTE_S
 # Without the prolog, a Slurm job is seen only while one of its steps runs.
 _LONGEST_PAUSE_S = 7 * DAY_S
 _MAX_NAMES = 8
@@ -41,11 +41,12 @@ def latest_run(parts: Sequence[JobPart]) -> list[JobPart]:
     """A pod's name is used again, and a Slurm job can be started again under its number."""
     run: list[JobPart] = []
     for part in sorted(parts, key=lambda part: -part.record.seen_at):
-        record, start = part.record, min((each.record.started_at for each in run), default=0.0)
-        may_pause = (
-            record.job.slurm_job and record.exit is None and (not run or record.job.user == run[0].record.job.user)
-        )
-        if start - record.seen_at > (_LONGEST_PAUSE_S if may_pause else SAME_RUN_S):
+        record, latest = part.record, run[0].record.job if run else part.record.job
+        if None not in (counts := {record.job.restart_count, latest.restart_count}) and len(counts) > 1:
+            continue
+        may_pause = record.job.slurm_job and record.exit is None and record.job.user == latest.user
+        start = min((each.record.started_at for each in run), default=0.0)
+        if start - record.seen_at > (_LONGEST_PAUSE_S if may_pause else _SAME_RUN_S):
             break
         run.append(part)
     return run
@@ -74,14 +75,16 @@ def report_on_job(parts: Sequence[JobPart], processes: list[ProcessView], death:
         report.state, report.outcome, report.exit_status = describe_exit(exit, death.job if death else None)
     elif now - seen_at > _SILENT_AFTER_S:
         report.state, report.outcome = "unknown", f"no report about it for {format_duration(now - seen_at)}"
-    if death and report.state not in ("finished", "time_limit", "cancelled"):
+    if death and report.state not in ("finished", "time_limit", "cancelled", "requeued"):
         report.cause, report.why = death.job.cause, death.postmortem.summary
         report.why_process_id = death.job.process.id if death.job.process else None
         report.advice = death.postmortem.suggestions[:3]
-    nodes_are_missing = len({part.node for part in parts}) < (job.node_count or 0)
-    if not nodes_are_missing:
-        report.advice += advise(report, report.gpus, sees_short_peaks=not any(record.exporter for record in records))
-    report.notes = list(_notes(report, parts, job.node_count if nodes_are_missing else None))
+    report.exporter = next(filter(None, (record.exporter for record in records)), None)
+    report.notes = list(_notes(report, parts))
+    if (nodes := len({part.node for part in parts})) < (job.node_count or 0):
+        seen = f"It has {job.node_count} nodes, but gpuroom has seen it on only {counted(nodes, 'node')}"
+        report.is_partial, report.notes = True, [f"{seen}, so there is no advice.", *report.notes]
+    report.advice += advise(report, report.gpus)
     return report
 
 
@@ -105,6 +108,7 @@ def report_on_array(id: str, tasks: Sequence[JobReport]) -> JobReport:
     report.unused_gpu_count = sum(task.unused_gpu_count for task in tasks)
     report.peak_bytes = max((task.peak_bytes for task in tasks if task.peak_bytes is not None), default=None)
     report.utilization_ratio = mean(task.utilization_ratio for task in tasks)
+    report.is_partial, report.exporter = any(task.is_partial for task in tasks), first.exporter
     names = JobSummary.__struct_fields__
     report.tasks = [JobSummary(**{name: structs.asdict(task)[name] for name in names}) for task in tasks]
     if died := [task.id for task in tasks if task.why]:
@@ -117,25 +121,26 @@ def report_on_array(id: str, tasks: Sequence[JobReport]) -> JobReport:
         gpus = [structs.replace(gpu, peak_bytes=peak_bytes) for gpu in most_gpus.gpus]
         report.advice = advise(structs.replace(report, duration_seconds=most_gpus.duration_seconds), gpus)
     report.notes = [f"`gpuroom job {first.id}` shows one of them. One that has not started is not listed."]
+    report.notes += [PARTLY_WATCHED] * report.is_partial
     return report
 
 
-def _notes(report: JobReport, parts: Sequence[JobPart], expected_nodes: int | None) -> Iterator[str]:
+def _notes(report: JobReport, parts: Sequence[JobPart]) -> Iterator[str]:
     def places(condition: str) -> str:
         return some_of([f"{gpu.node} GPU {gpu.label}" for gpu in report.gpus if getattr(gpu, condition)], _MAX_NAMES)
 
-    if expected_nodes:
-        seen = counted(len({part.node for part in parts}), "node")
-        yield f"It has {expected_nodes} nodes, but gpuroom has seen it on only {seen}, so there is no advice."
-    if exporter := next((part.record.exporter for part in parts if part.record.exporter), None):
-        yield f"The figures come from {exporter}, which shows no processes, and misses peaks between its readings."
+    if report.exporter:
+        yield f"The figures come from {report.exporter}, which shows no processes, and misses short peaks."
     if shared := places("shared"):
         yield f"It shared {shared} with another job, so the utilisation there is not its own alone."
     if not any(gpu.given for gpu in report.gpus):
         yield "gpuroom could not find out which GPUs it was given, so it lists only those that the job has opened."
     elif others := [f"{gpu.node} GPU {gpu.label}" for gpu in report.gpus if not gpu.given]:
         yield f"It used {some_of(others, _MAX_NAMES)}, which it is not known to have been given."
-    if any(gpu.opened is None for gpu in report.gpus):
-        yield "gpuroom has watched it for only a part of its time, so it may have used the GPUs that show no use."
+    if report.is_partial:
+        yield PARTLY_WATCHED
     if report.kind == "slurm_job" and report.ended_at and not any(part.record.exit for part in parts):
-        yield "Its exit status is unknown. That needs gpuroom's epilog, which the cluster's admin can install."
+        yield (
+            "Its exit status is unknown, and it may only be between two steps. Both need gpuroom's prolog and epilog, "
+            "which the cluster's admin can install."
+        )

@@ -40,8 +40,7 @@ class JobTrack(Struct):
         now = min(now, sample.ended_at or now)
         started_at = min(now, sample.started_at or now)
         digest = hashlib.blake2b(f"{sample.job.key}/{now}".encode(), digest_size=8).hexdigest()
-        # A job that began long before it was first seen is counted from now, like the usage of processes.
-        return JobTrack(JobOnNode(digest, sample.job, started_at, started_at if now - started_at < MINUTE_S else now))
+        return JobTrack(JobOnNode(digest, sample.job, started_at, started_at))
 
     def count(
         self, sample: JobSample, now: float, reading: Reading, max_step_s: float, jobs_on_gpu: Mapping[str, int]
@@ -51,6 +50,8 @@ class JobTrack(Struct):
         record.job, record.exporter = completed_job(sample.job, record.job), reading.exporter
         record.started_at = min(record.started_at, sample.started_at or now)
         step_s = max(0.0, at - record.seen_at)
+        if sample.uuids:  # The source can correct which GPUs the job has.
+            self.meters = {uuid: m for uuid, m in self.meters.items() if m.totals.opened or uuid in sample.uuids}
         for gpu in reading.gpus:
             if not has_gpu(sample, gpu) or (meter := self._meter(gpu.device)) is None:
                 continue

@@ -18,6 +18,7 @@ class JobTracker(Struct):
     listed: list[JobSample] = []
     tracks: dict[str, JobTrack] = {}  # by the job's key
     unsent: list[JobOnNode] = []
+    was_stopped: bool = False  # since the last call of `count`, so that nothing is known about that time
 
     def observe(self, listed: list[JobSample]) -> bool:
         """Returns whether a job has started or ended."""
@@ -27,11 +28,12 @@ class JobTracker(Struct):
 
     def count(self, now: float, reading: Reading, endings: Sequence[Ending]) -> list[JobOnNode]:
         """Add the time since the last call, and set each GPU's `allocations`. Returns the records that are due."""
+        was_stopped, self.was_stopped = self.was_stopped, False
         samples = self._with_unlisted_jobs(reading.gpus)
         if not (samples or self.tracks or self.unsent):
             return []
         self.listed = [sample for sample in self.listed if sample.ended_at is None]
-        max_step_s = max(MAX_STEP_S, _MAX_STEP_SAMPLES * (reading.sample_every_s or 0))
+        max_step_s = 0 if was_stopped else max(MAX_STEP_S, _MAX_STEP_SAMPLES * (reading.sample_every_s or 0))
         for ending in endings:
             if (job := scheduled_job(ending.process.identity)) and (track := self.tracks.get(job.key)):
                 track.observe_ending(ending)

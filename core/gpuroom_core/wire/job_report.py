@@ -16,6 +16,7 @@ class JobGpuView(Struct):
     is_mig_instance: bool
     given: bool  # a scheduler or gpuroom is known to have given it to the job
     shared: bool  # with another job, so its utilisation is not this job's alone
+    watched: bool  # for nearly all of the job's time
     opened: bool | None
     worked: bool | None
     peak_bytes: int | None
@@ -28,8 +29,8 @@ class JobSummary(Struct, kw_only=True):
     id: str
     kind: str  # "slurm_job", "slurm_array", "pod", or "job" for one of `gpuroom jobs`
     title: str
-    # "waiting", "running", "finished", "failed", "cancelled", "interrupted", "time_limit", "ended" if nothing says
-    # how, or "unknown" if its node has stopped reporting.
+    # "waiting", "running", "finished", "failed", "cancelled", "interrupted", "time_limit", "requeued", "ended" if
+    # nothing says how, or "unknown" if its node has stopped reporting.
     state: str
     outcome: str = ""  # how it has ended, in a few words
     exit_status: int | None = None
@@ -57,6 +58,8 @@ class JobReport(JobSummary, kw_only=True):
     tasks: list[JobSummary] = []  # of an array, or the components of a heterogeneous job
     advice: list[str] = []  # what to ask for next time
     notes: list[str] = []  # what the figures cannot show
+    is_partial: bool = False  # gpuroom has not watched all of its GPUs for nearly all of its time
+    exporter: str | None = None  # if the figures come from one
     simulated: bool = False
 
 

@@ -34,7 +34,7 @@ MAX_POINTS = 1024
 MAX_GAPS = 16
 MAX_OVERRUNS = 4
 MAX_JOBS = 1024
-MAX_JOB_HOURS = 4
+MAX_JOB_HOURS = 7 * 24
 
 Bytes = Annotated[int, Meta(ge=0, le=MAX_BYTES)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
@@ -174,6 +174,7 @@ class ScheduledJob(Record):
     user: Name | None = None  # never a guess
     name: Name | None = None  # Slurm's --job-name
     node_count: Small | None = None
+    restart_count: Small | None = None  # how often Slurm had requeued it before this run
 
     @property
     def key(self) -> str:
@@ -357,7 +358,7 @@ class JobExit(Record):
 
     exit_status: Small | None = None
     signal: Small | None = None
-    reason: Name | None = None  # Slurm's word, such as `TimeLimit`
+    reason: Name | None = None  # Slurm's word, such as `TimeLimit`; or `Requeued`
 
     @property
     def shell_status(self) -> int | None:

@@ -1,5 +1,6 @@
 """Collect all that the server knows about one Slurm job, array or pod."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 
 from gpuroom_core.errors import RequestError
 from gpuroom_core.job_report.gpus import set_curves
-from gpuroom_core.job_report.scheduled import SAME_RUN_S, Death, JobPart, latest_run, report_on_array, report_on_job
+from gpuroom_core.job_report.scheduled import Death, JobPart, latest_run, report_on_array, report_on_job
 from gpuroom_core.jobs import is_part_of_slurm_job, scheduled_job
 from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.text import some_of
@@ -24,6 +25,7 @@ from gpuroom_service.store.nodes import Node
 from gpuroom_service.store.schema import ooms
 
 MAX_TASKS = 1000
+_SLURM_STEP = re.compile(r"([0-9_+]+)\.(?:[0-9]+|batch|extern|interactive)")
 _MAX_PROCESSES = 2000
 # These two cost some milliseconds each.
 _MAX_CURVES, _MAX_POSTMORTEMS = 64, 16
@@ -42,6 +44,7 @@ class JobReports:
                         self._running[name].append((node, gpu.device, process))
 
     def report(self, id: str) -> JobReport:
+        id = step[1] if (step := _SLURM_STEP.fullmatch(id)) else id
         namespace, _, name = id.rpartition("/")
         parts = find_jobs(self._connection, name) or list(self._parts_from_processes(name))
         by_key = defaultdict[str, list[JobPart]](list)
@@ -75,7 +78,7 @@ class JobReports:
     def _report(self, all_parts: list[JobPart]) -> JobReport:
         parts = latest_run(all_parts)
         job, start = parts[0].record.job, min(part.record.started_at for part in parts)
-        ended = [each for each in self._endings(job) if each.ending.ended_at >= start - SAME_RUN_S / 4]
+        ended = [each for each in self._endings(job) if each.ending.ended_at >= start]
         processes = [view_of_ended(each) for each in ended] + [
             process_view(node.name, device, process, node.state.taken_at, simulated=node.state.simulated)
             for node, device, process in self._running.get(job.slurm_job or job.pod or "", ())[:_MAX_PROCESSES]
@@ -119,7 +122,7 @@ class JobReports:
             seen += [(e.node, e.ending.device, e.ending.process, e.ending.ended_at, True, e.simulated) for e in ended]
         for node_name, device, process, at, has_ended, simulated in seen:
             if own_job := scheduled_job(process.identity):
-                gpu = JobGpu(device, opened=True, peak_bytes=process.peak_bytes)
+                gpu = JobGpu(device, opened=True, peak_bytes=process.peak_bytes, seen_s=process.age_s)
                 record = JobOnNode(process.id, own_job, max(0.0, at - process.age_s), at, [gpu], ended=has_ended)
                 yield JobPart(node_name, record, simulated)
 

@@ -4,6 +4,7 @@ An end that may be an OOM is noted when it arrives, and judged when its other re
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import sqlalchemy as sa
 
@@ -16,6 +17,7 @@ from gpuroom_service.cluster.job_ends import JobEnd, end_of_process, end_of_run
 from gpuroom_service.store.schema import ooms
 from gpuroom_service.store.usage import Filters
 
+Oom = dict[str, str | None]  # the columns of its row
 _ROWS_AT_ONCE = 20  # Each is judged from its recording, on the writer's thread.
 _DUE = sa.select(ooms.c.id, ooms.c.is_run).where(ooms.c.judge_at <= sa.bindparam("now"))
 
@@ -31,11 +33,9 @@ def judge_due_ooms(connection: sa.Connection, now: float) -> None:
         connection.execute(change.where(ooms.c.id == row.id))
 
 
-def count_ooms(
-    connection: sa.Connection, by: UsageBy, span: tuple[float, float], wanted: Filters
-) -> dict[str | None, list[OomCount]]:
-    """By group, with the most frequent cause first. A job counts once, however many of its processes have died."""
-    found: dict[str | None, dict[str, str | None]] = {}
+def find_ooms(connection: sa.Connection, span: tuple[float, float], wanted: Filters) -> dict[str | None, Oom]:
+    """By job. A job counts once, however many of its processes have died."""
+    found: dict[str | None, Oom] = {}
     query = sa.select(ooms).where(ooms.c.ended_at >= span[0], ooms.c.ended_at < span[1]).order_by(ooms.c.ended_at)
     for row in connection.execute(query).all():
         values = row._asdict() if row.judge_at is None else _judge(connection, row.id, is_run=row.is_run)
@@ -44,20 +44,25 @@ def count_ooms(
             first = found.setdefault(values["job"], values)
             if not (first["outcome"] or "").startswith("OOM"):
                 found[values["job"]] = values
+    return found
+
+
+def count_ooms(found: Iterable[Oom], by: UsageBy) -> dict[str | None, list[OomCount]]:
+    """By group, with the most frequent cause first."""
     counts = defaultdict[str | None, Counter[tuple[str, str]]](Counter)
-    for values in found.values():
+    for values in found:
         counts[values[by]][values["cause"] or "", values["outcome"] or ""] += 1
     return {name: [OomCount(*key, jobs) for key, jobs in own.most_common()] for name, own in counts.items()}
 
 
-def _judge(connection: sa.Connection, id: str, *, is_run: bool) -> dict[str, str | None] | None:
+def _judge(connection: sa.Connection, id: str, *, is_run: bool) -> Oom | None:
     """None if it was no OOM."""
     end = (end_of_run if is_run else end_of_process)(connection, id, hide_commands=True)
     if end is None or not is_gpu_oom((view := end.view()).cause) or view.state in ("cancelled", "finished"):
         return None
     job = scheduled_job(end.ending.process.identity) if end.ending else None
     return {
-        "job": view.run_id or (job.key if job else f"{view.node}/{_launcher(end)}"),
+        "job": job.id if job else view.run_id or f"{view.node}/{_launcher(end)}",
         "node": view.node,
         "user": None if view.user_is_uncertain else view.user,
         "account": job.account if job else None,

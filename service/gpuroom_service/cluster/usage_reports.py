@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 
 import sqlalchemy as sa
 
+from gpuroom_core.job_report.gpus import WATCHED_RATIO
 from gpuroom_core.placement.card_sizes import smaller_gpu
 from gpuroom_core.wire.api import UsageBy, UsageLine
 from gpuroom_core.wire.job_report import UsageGroup
-from gpuroom_service.cluster.ooms import count_ooms
+from gpuroom_service.cluster.ooms import count_ooms, find_ooms
 from gpuroom_service.store.usage import Filters, sum_job_usage, sum_usage
 
 _JOBS_NAMED = 3
@@ -31,7 +32,10 @@ def report_on_groups(
 ) -> list[UsageGroup]:
     """`by` is "user", "account" or "namespace"."""
     groups = {line.name: UsageGroup(line) for line in sum_usage(connection, by, span, wanted)}
-    for name, counts in count_ooms(connection, by, span, wanted).items():
+    ooms = find_ooms(connection, span, wanted)
+    # The peak of a job that ran out of memory is not what it needed, and neither is that of the others in its array.
+    died = {*ooms, *(name.partition("_")[0] for name in ooms if name)}
+    for name, counts in count_ooms(ooms.values(), by).items():
         if name in groups or name is not None:
             groups.setdefault(name, UsageGroup(UsageLine(name, 0.0, None, None, None))).ooms = counts
     idle, oversized = defaultdict[str | None, list[UsageLine]](list), defaultdict[str | None, list[UsageLine]](list)
@@ -41,7 +45,7 @@ def report_on_groups(
         name = getattr(job, by)
         if (job.idle_gpu_hours or 0) >= _NOTABLE_GPU_HOURS:
             idle[name] = heapq.nlargest(_JOBS_NAMED, [*idle[name], job], key=lambda line: line.idle_gpu_hours or 0)
-        if _is_oversized(job):
+        if job.name not in died and _is_oversized(job):
             oversized[name] = heapq.nlargest(_JOBS_NAMED, [*oversized[name], job], key=lambda line: line.gpu_hours)
     for name, group in groups.items():
         group.idle_jobs, group.oversized_jobs = idle[name], oversized[name]
@@ -64,7 +68,10 @@ def _with_whole_arrays(jobs: Iterable[UsageLine]) -> Iterator[UsageLine]:
 
 
 def _is_oversized(job: UsageLine) -> bool:
-    """A job that did no work is idle, and its size says nothing."""
-    if not (job.peak_bytes and job.gpu_total_bytes and job.gpu_hours >= _NOTABLE_GPU_HOURS) or job.used_gpu_hours == 0:
+    """The size of a job says nothing if it did no work, or if much of its time had no readings."""
+    used, watched = job.used_gpu_hours or 0, (job.used_gpu_hours or 0) + (job.idle_gpu_hours or 0)
+    if used < _NOTABLE_GPU_HOURS or watched < WATCHED_RATIO * (job.allocated_gpu_hours or 0):
+        return False
+    if not (job.peak_bytes and job.gpu_total_bytes):
         return False
     return smaller_gpu(job.peak_bytes, job.gpu_total_bytes, None) is not None

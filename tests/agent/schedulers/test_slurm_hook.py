@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+import time
 
 import pytest
 
 from gpuroom_agent.schedulers.job_finder import JobFinder
 from gpuroom_agent.schedulers.slurm_gpus import GpuNumbering, gpu_names
-from gpuroom_core.wire.report import Device, Gpu, Identity, JobExit, Process
+from gpuroom_core.wire.report import Device, Gpu, JobExit
+from support.programs import eventually
 from support.slurm import SHIPPED
 
 GPUS = [Gpu(Device(f"GPU-{index}", index, minor_number=index)) for index in range(4)]
@@ -70,18 +72,32 @@ def test_the_hook_never_fails_a_job_and_odd_files_are_ignored(hook, find, tmp_pa
     assert find() == []
 
 
+def test_a_job_whose_epilog_was_missed_ends_when_another_job_gets_its_gpu(hook, find, tmp_path):
+    hook("prolog")
+    hook("prolog", SLURM_JOB_ID="8", SLURM_JOB_GPUS="0")
+    assert [sample.job.id for sample in find()] == ["7", "8"]
+    written_at = (tmp_path / "slurm-notes").stat().st_mtime
+    eventually(lambda: time.time() > written_at + 0.02)  # The notes' clock has a resolution of 0.01 s.
+
+    hook("prolog", SLURM_JOB_ID="9", SLURM_JOB_GPUS="3")
+
+    assert [[sample.job.id for sample in find()] for _ in range(2)] == [["8", "9"]] * 2
+    assert not list((tmp_path / "slurm-notes").glob("*.7.*"))
+
+
 def test_where_index_and_minor_number_differ_a_running_job_shows_which_slurm_means():
-    gpus, numbering = [Gpu(Device(f"GPU-{n}", n, minor_number=3 - n), processes=[]) for n in range(4)], GpuNumbering()
-    assert numbering.uuids({"0"}, "7", gpus) == ["GPU-0"]
+    gpus, numbering = [Gpu(Device(f"GPU-{n}", n, minor_number=3 - n)) for n in range(4)], GpuNumbering()
+    assert numbering.uuids({"0"}, set(), gpus) == ["GPU-0"]
+    assert numbering.uuids({"0"}, {"GPU-3"}, gpus) == ["GPU-3"]
+    assert numbering.uuids({"1"}, set(), gpus) == ["GPU-2"]
 
-    gpus[3].processes = [Process("p", Identity(1, slurm_job="7"), 1)]
 
-    assert numbering.uuids({"0"}, "7", gpus) == ["GPU-3"]
-    assert numbering.uuids({"1"}, "8", gpus) == ["GPU-2"]
+def test_a_job_on_a_gpu_that_fits_no_numbering_has_no_idle_gpu():
+    assert GpuNumbering().uuids({"0"}, {"GPU-1"}, GPUS) == ["GPU-1"]
 
 
 def test_a_mig_instance_is_found_by_its_uuid_and_never_by_a_number():
     gpus = [Gpu(Device("GPU-0", 0, partitioned=True)), Gpu(Device("MIG-a", 0, mig_index=0)), Gpu(Device("GPU-1", 1))]
     for visible, expected in (("MIG-a", ["MIG-a"]), ("0", [])):
         names = gpu_names({"SLURM_JOB_GPUS": "1", "CUDA_VISIBLE_DEVICES": visible}, "SLURM_JOB_GPUS")
-        assert GpuNumbering().uuids(names, "7", gpus) == expected
+        assert GpuNumbering().uuids(names, set(), gpus) == expected

@@ -117,9 +117,10 @@ def test_the_demo_plays_the_five_cases_with_history_and_keeps_nothing(lab):
         ("sim-late-spike", "spike"),
         ("sim-climb-or-burst", "spike"),
         ("sim-a100", "not_memory"),
+        ("sim-slurm", "not_memory"),
     }
     assert len(server.get("history?node=sim-wide-swings&gpu=0")["points"]) > 3500
-    assert lab.run("status").stdout.count("  simulated") == 6
+    assert lab.run("status").stdout.count("  simulated") == 7
     assert "simulated" in lab.run("pick", "--any-node", "--mem", "20G").stderr
     server.stop()
     assert [*lab.folder.glob("gpuroom-demo-*"), *lab.folder.glob("data")] == []

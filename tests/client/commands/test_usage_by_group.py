@@ -63,6 +63,15 @@ def test_the_report_keeps_ooms_and_waste_after_the_recordings_are_gone(story):
     assert story.get("usage/report?since=61d&by=namespace")["groups"][0]["idle_jobs"][0]["name"] == "speech/serve"
 
 
+def test_a_job_that_died_beside_a_neighbour_is_not_said_to_have_too_large_a_card(tell):
+    story, leaking = tell(), process_of(LEAK, 2, lambda at: 2400 + 20 * at, end=901)
+    story.add("a", given((LEAK, 0, 901, JobExit(exit_status=1)), processes=[leaking, process_of(FIT, 1, 61440)]))
+    story.run(930, step_s=5)
+
+    (group,) = story.get("usage/report?user=student")["groups"]
+    assert (len(group["ooms"]), group["oversized_jobs"]) == (1, [])
+
+
 def test_the_tasks_of_an_array_are_one_job_in_the_report(tell):
     story = tell()
     turns = [(slurm_job(40 + task, slurm_alias=f"39_{task}"), 100 * task, 100 * task + 100) for task in range(9)]
@@ -89,6 +98,7 @@ def test_the_command_prints_a_months_report_and_safe_csv(tell, lab):
     rows = list(csv.DictReader(lab.run("usage", "--by", "job", "--csv").stdout.splitlines()))
     assert [(row["job"], row["account"]) for row in rows] == [("7", "physics"), ("speech/serve", ""), ("8", "'=cmd()")]
     assert json.loads(lab.run("usage", "--month", month, "--json").stdout)["by"] == "account"
+    assert "matches --account nope" in lab.run("usage", "--month", "--account", "nope").stderr
     assert "leave out --since" in lab.run("usage", "--month", "--since", "1d").stderr
 
 

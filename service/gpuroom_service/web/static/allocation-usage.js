@@ -9,7 +9,7 @@ import { figureRow, panel, table } from "./widgets.js";
 export const HEADINGS = { account: "Account", namespace: "Namespace", job: "Job" };
 
 const hours = (line) => ({ held: line.allocated_gpu_hours, used: line.used_gpu_hours, idle: line.idle_gpu_hours });
-const idleRatio = ({ held, idle }) => (held && idle != null ? idle / held : null);
+const idleRatio = ({ used, idle }) => (used + idle ? idle / (used + idle) : null);
 const jobOwner = (line) => [line.account, line.user].filter(Boolean).join("/") || UNKNOWN;
 
 export const JOB_COLUMNS = [
@@ -27,13 +27,13 @@ export const HOUR_COLUMNS = [
 
 export function allocationTotals(lines) {
   const [held, used, idle] = ["held", "used", "idle"].map((name) => total(lines, (line) => hours(line)[name]));
-  const ratio = idleRatio({ held, idle });
+  const ratio = idleRatio({ used, idle });
   return panel(
     null,
     figureRow([
       ["Held", tenths(held), "GPU-hours that were given to jobs"],
       ["Used", tenths(used), "GPU-hours with work"],
-      ["Idle", tenths(idle), ratio == null ? "GPU-hours" : `GPU-hours, ${percent(ratio)} of all held`],
+      ["Idle", tenths(idle), ratio == null ? "GPU-hours" : `GPU-hours, ${percent(ratio)} of those with readings`],
     ]),
   );
 }
