@@ -28,6 +28,7 @@ def fill(story):
                     at,
                     [seeded.randrange(40 * GIB)],
                     [seeded.randrange(40 * GIB, 80 * GIB)],
+                    seeded.randrange(101),
                 )
                 for gpu in range(_GPUS)
                 for at in range(start, min(end, start + 300 * step_s), step_s)

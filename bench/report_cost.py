@@ -31,6 +31,7 @@ def start_prometheus(lab, page):
             pass
 
     exporter, port = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Exporter), free_port()
+    exporter.handle_error = lambda *_: None  # Prometheus is killed at the end, which resets its connections.
     threading.Thread(target=exporter.serve_forever, daemon=True).start()
     targets = [{"targets": [f"127.0.0.1:{exporter.server_port}"], "labels": {"n": str(n)}} for n in range(_NODES)]
     config = {"scrape_configs": [{"job_name": "nodes", "scrape_interval": "5s", "static_configs": targets}]}
@@ -41,10 +42,8 @@ def start_prometheus(lab, page):
     return process, scrapes
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=300, help="300 includes one compaction of each node's history.")
-    seconds = parser.parse_args().seconds
+def measure(seconds):
+    """The server's and Prometheus's CPU time for one node's report, in milliseconds, from the same period."""
     with open_lab() as lab:
         server = lab.server("serve")
         lab.start("simulate", "--url", server.url, "--nodes", _NODES, "--duration", f"{2 * seconds + 60}s")
@@ -59,8 +58,19 @@ def main():
         before = meters()
         time.sleep(seconds)
         our_s, reports, their_s, scraped = (now - then for now, then in zip(meters(), before, strict=True))
-    table = Table()
-    table.ratio("Server CPU per 8-GPU report", 1000 * our_s / reports, 1000 * their_s / scraped, "Prometheus", "ms", 2)
+    return 1000 * our_s / reports, 1000 * their_s / scraped
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=300, help="300 includes one compaction of each node's history.")
+    parser.add_argument("--runs", type=int, default=5)
+    options, table, pairs = parser.parse_args(), Table(), []
+    for number in range(options.runs):
+        pairs.append(measure(options.seconds))
+        table.ratio(f"Server CPU per 8-GPU report, run {number + 1}", *pairs[-1], "Prometheus", "ms")
+    median = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
+    table.ratio("Server CPU per 8-GPU report, the median run", *median, "Prometheus", "ms", 1.25)
     table.finish()
 
 
