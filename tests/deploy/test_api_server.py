@@ -153,7 +153,7 @@ def test_the_other_values_are_accepted(cluster, namespace):
 
     await_agents(cluster, namespace, GPU_NODES)
     assert list(cluster.get(namespace, "daemonsets")) == ["DaemonSet/gpuroom-agent"]
-    assert len(cluster.kubectl("get", "configmaps", "-l", "board=1,!grafana_dashboard", "-o", "name").split()) == 3
+    assert len(cluster.kubectl("get", "configmaps", "-l", "board=1,!grafana_dashboard", "-o", "name").split()) == 4
 
 
 def test_the_tokens_and_the_volume_survive_upgrades_and_a_reinstall(cluster, namespace):

@@ -91,7 +91,7 @@ def test_grafana_finds_its_dashboards_and_both_data_sources(project):
         return yaml.safe_load(host_path(grafana, f"/etc/grafana/provisioning/{kind}/gpuroom.yml").read_text())
 
     (provider,) = provisioned("dashboards")["providers"]
-    assert len(list(host_path(grafana, provider["options"]["path"]).glob("*.json"))) == 3
+    assert len(list(host_path(grafana, provider["options"]["path"]).glob("*.json"))) == 4
     assert host_path(grafana, grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]).is_file()
     scraped = {}
     for source in provisioned("datasources")["datasources"]:

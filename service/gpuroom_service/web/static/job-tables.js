@@ -8,7 +8,11 @@ import { pagedTable } from "./paged-table.js";
 import { commandLink, gpuLink } from "./process-table.js";
 import { pill, prose } from "./widgets.js";
 
-const STATES = { time_limit: ["stopped", "warning"], unknown: ["state unknown", "warning"] };
+const STATES = {
+  time_limit: ["stopped", "warning"],
+  requeued: ["requeued", "warning"],
+  unknown: ["state unknown", "warning"],
+};
 const ALL = ["All", (rows) => rows];
 const BY_PEAK = ["Highest peak", (rows) => rows.toSorted((a, b) => b.peak_bytes - a.peak_bytes)];
 
