@@ -16,7 +16,7 @@ from gpuroom_core.errors import GpuroomError
 from gpuroom_service.service import Service
 from gpuroom_service.settings import Settings
 from gpuroom_service.web.app import create_app
-from gpuroom_service.web.gathering import Gathering, GatheringProtocol
+from gpuroom_service.web.gathering import Gathering, GatheringProtocol, GatheringServer
 
 _MAX_OPEN_FILES = 65536
 
@@ -43,14 +43,14 @@ def listen(settings: Settings) -> socket.socket:
 
 def build_server(service: Service) -> uvicorn.Server:
     """Call its `run([listener])`."""
-    settings = service.settings
+    settings, gathering = service.settings, Gathering(service.reports.is_busy)
     config = uvicorn.Config(
         create_app(service),
         log_config=None,
         log_level="warning",
         access_log=False,
         lifespan="off",
-        http=cast(type[asyncio.Protocol], partial(GatheringProtocol, Gathering(service.reports.is_busy))),
+        http=cast(type[asyncio.Protocol], partial(GatheringProtocol, gathering)),
         ws="none",
         proxy_headers=False,
         server_header=False,
@@ -66,7 +66,7 @@ def build_server(service: Service) -> uvicorn.Server:
         raise GpuroomError(
             f"Cannot use the TLS certificate and key: {error.strerror}. Both must be PEM files."
         ) from None
-    return uvicorn.Server(config)
+    return GatheringServer(config, gathering)
 
 
 def tune_process() -> None:

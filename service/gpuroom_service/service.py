@@ -32,6 +32,7 @@ from gpuroom_service.store.writer import WRITE_TIMEOUT_S, Writer, too_slow
 log = logging.getLogger(__name__)
 
 _TICK_S = 2.0
+_COMPACTIONS_PER_COMMIT = 8
 # After a failure to store reports, the server is not ready for this long. Then the load balancer may try it again.
 _NOT_READY_AFTER_FAILURE_S = 10.0
 # If the last heartbeat is older than this, the database is not responding.
@@ -145,11 +146,21 @@ class Service:
         Spread their compactions over time, unless the backlog is large.
         """
         deadline, quota = time.monotonic() + _TICK_S, 4 + 2 * node_count * _TICK_S / COMPACT_AFTER_S
-        while time.monotonic() < deadline:
-            waited_s = self.writer.commit(lambda c: compact_oldest(c, self.clock(), self.settings.retention))
-            quota -= 1
-            if waited_s is None or (quota <= 0 and waited_s < 2 * COMPACT_AFTER_S):
-                return
+
+        def compact_some(connection: sa.Connection) -> bool:
+            """Returns whether to go on. Nodes share the journal's pages, so one commit for several writes less."""
+            nonlocal quota
+            for _ in range(_COMPACTIONS_PER_COMMIT):
+                waited_s = compact_oldest(connection, self.clock(), self.settings.retention)
+                quota -= 1
+                if waited_s is None or (quota <= 0 and waited_s < 2 * COMPACT_AFTER_S):
+                    return False
+                if self.writer.has_waiting_tasks():
+                    break
+            return True
+
+        while time.monotonic() < deadline and self.writer.commit(compact_some):
+            pass
 
     def _refusing_reports(self) -> bool:
         return self.ingest.failed_at is not None and self.clock() - self.ingest.failed_at < _NOT_READY_AFTER_FAILURE_S

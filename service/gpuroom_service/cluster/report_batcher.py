@@ -14,7 +14,7 @@ from gpuroom_service.cluster.ingest import Ingest
 from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.store.writer import WRITE_TIMEOUT_S, Writer, too_slow
 
-GROUP_BATCHES = 16  # A claim may have to wait for one group, so groups are small.
+GROUP_BATCHES = 32  # A claim may have to wait for one group, so groups are small.
 _MAX_WAITING_BATCHES = 4096
 # The server counts as busy while the reports of different nodes come closer together than this.
 _BUSY_GAP_S = 0.1

@@ -4,9 +4,11 @@ Block format 1: zlib over little-endian int64 values, first every slot's minimum
 -1 marks a slot with no reading. Points merge by min and max, so storing one twice changes nothing.
 """
 
+import math
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from gpuroom_core.units import HOUR_S, MINUTE_S
 from gpuroom_core.wire.report import Envelope
@@ -47,18 +49,19 @@ def unpack(packed: bytes, start: int, step_s: int) -> Iterable[tuple[int, tuple[
 def join_runs(envelopes: Iterable[Envelope]) -> list[Envelope]:
     """Join one GPU's envelopes into a few long runs, so that they can be packed in slices instead of by the second."""
     runs: list[Envelope] = []
-    for envelope in sorted(envelopes, key=lambda envelope: envelope.start):
-        run, lows, highs = runs[-1] if runs else None, envelope.min_bytes, envelope.max_bytes
-        if run is None or envelope.start > run.start + len(run.min_bytes):
-            runs.append(Envelope(envelope.uuid, envelope.start, lows[:], highs[:]))
-            continue
-        first = envelope.start - run.start
-        shared = min(len(run.min_bytes) - first, len(lows))
-        for at in range(shared):
-            run.min_bytes[first + at] = min(run.min_bytes[first + at], lows[at])
-            run.max_bytes[first + at] = max(run.max_bytes[first + at], highs[at])
-        run.min_bytes += lows[shared:]
-        run.max_bytes += highs[shared:]
+    start, lows, highs = 0, list[int](), list[int]()
+    for envelope in sorted(envelopes, key=attrgetter("start")):
+        if not runs or envelope.start > start + len(lows):
+            runs.append(Envelope(envelope.uuid, start := envelope.start, lows := [], highs := []))
+        first = envelope.start - start
+        end = first + len(envelope.min_bytes)
+        old_lows, old_highs = lows[first:end], highs[first:end]
+        lows[first:end], highs[first:end] = envelope.min_bytes, envelope.max_bytes
+        for at, low in enumerate(old_lows):  # Usually one second is in both.
+            if low < lows[first + at]:
+                lows[first + at] = low
+            if old_highs[at] > highs[first + at]:
+                highs[first + at] = old_highs[at]
     return [run for run in runs if run.min_bytes]
 
 
@@ -78,9 +81,12 @@ def repack(packed: bytes | None, segments: Iterable[Segment]) -> bytes:
     block = bytearray(zlib.decompress(packed) if packed else _EMPTY)
     for slot, lows, highs in segments:
         layout, lows_at, highs_at = struct.Struct(f"<{len(lows)}q"), 8 * slot, 8 * (SLOTS + slot)
-        old_lows, old_highs = layout.unpack_from(block, lows_at), layout.unpack_from(block, highs_at)
-        layout.pack_into(block, lows_at, *[a if 0 <= a < b else b for a, b in zip(old_lows, lows, strict=True)])
-        layout.pack_into(block, highs_at, *[a if a > b else b for a, b in zip(old_highs, highs, strict=True)])
+        # Usually only the first slots have been stored before, so the empty ones after them are not compared.
+        count = math.ceil(len(block[highs_at : highs_at + layout.size].rstrip(b"\xff")) / 8)
+        old_lows, old_highs = (struct.unpack_from(f"<{count}q", block, at) for at in (lows_at, highs_at))
+        merged_lows = [a if 0 <= a < b else b for a, b in zip(old_lows, lows, strict=False)]
+        layout.pack_into(block, lows_at, *merged_lows, *lows[count:])
+        layout.pack_into(block, highs_at, *map(max, old_highs, highs), *highs[count:])
     return compress(block)
 
 

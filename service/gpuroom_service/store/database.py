@@ -4,10 +4,11 @@ import os
 import re
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import command
@@ -115,6 +116,21 @@ def _upsert(dialect: str, table: sa.Table, changing: tuple[str, ...], if_rising:
     )
 
 
+def write_rows(connection: sa.Connection, statement: sa.Insert | sa.Update, rows: Sequence[dict[str, Any]]) -> None:
+    """Run `statement` for each row. All rows have the same keys, and `statement` is built once.
+
+    The rows go to the driver as they are, because SQLAlchemy needs longer to convert a row than SQLite to store it.
+    """
+    if rows:
+        connection.exec_driver_sql(_sql_text(connection.dialect.name, statement, tuple(rows[0])), rows)
+
+
+@cache
+def _sql_text(dialect: str, statement: sa.Insert | sa.Update, keys: tuple[str, ...]) -> str:
+    named = sqlite.dialect(paramstyle="named") if dialect == "sqlite" else postgresql.psycopg.dialect()  # type: ignore[no-untyped-call]
+    return str(statement.compile(dialect=named, column_keys=keys, for_executemany=True))
+
+
 def contains_bytes(connection: sa.Connection, column: sa.Column[bytes], part: bytes) -> sa.ColumnElement[bool]:
     value = sa.literal(part, sa.LargeBinary)
     if connection.dialect.name == "sqlite":
@@ -172,6 +188,8 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     def configure(connection: sqlite3.Connection, _: object) -> None:
         connection.isolation_level = None  # `write` begins transactions itself.
         connection.execute("PRAGMA synchronous=FULL")
+        # Debian's SQLite would write each freed page again as zeros, and the journal frees pages all the time.
+        connection.execute("PRAGMA secure_delete=FAST")
         connection.execute("PRAGMA journal_size_limit=67108864")
 
     return engine

@@ -16,7 +16,7 @@ from gpuroom_core.wire.api import JobLabel, Outcome, Run, to_datetime
 from gpuroom_core.wire.report import Ending, Recording, ScheduledJob
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_service.store.blocks import compress
-from gpuroom_service.store.database import contains_bytes, upsert
+from gpuroom_service.store.database import contains_bytes, upsert, write_rows
 from gpuroom_service.store.schema import endings, ooms, runs
 
 # A script may run several programs under one claim. Its exit status applies only to those that end this close to it.
@@ -56,11 +56,9 @@ def record_endings(connection: sa.Connection, ended: Sequence[Ended], now: float
                 "recording": ending.recording and compress(msgspec.msgpack.encode(ending.recording)),
             }
         )
-    if rows:
-        # A process can leave a GPU and come back; its last ending is the one to keep.
-        connection.execute(
-            upsert(connection, endings, ("ended_at", "summary", "recording", "claim_id"), if_rising="ended_at"), rows
-        )
+    # A process can leave a GPU and come back; its last ending is the one to keep.
+    changing = ("ended_at", "summary", "recording", "claim_id")
+    write_rows(connection, upsert(connection, endings, changing, if_rising="ended_at"), rows)
     for ending in (entry.ending for entry in ended if _may_be_oom(entry.ending)):
         _note_possible_oom(connection, ending.process.id, ending.ended_at, now, is_run=False)
 

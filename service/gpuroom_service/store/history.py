@@ -22,7 +22,7 @@ from gpuroom_service.store.blocks import (
     seconds_of,
     unpack,
 )
-from gpuroom_service.store.database import lock, upsert
+from gpuroom_service.store.database import lock, upsert, write_rows
 from gpuroom_service.store.schema import blocks, journal
 from gpuroom_service.store.utilization_blocks import Percentages, means, repack_utilization, unpack_utilization
 
@@ -60,8 +60,7 @@ def append(connection: sa.Connection, envelopes: dict[str, list[Envelope]], now:
         for node, own in envelopes.items()
         if own
     ]
-    if rows:
-        connection.execute(_APPEND, rows)
+    write_rows(connection, _APPEND, rows)
 
 
 def journal_age_s(connection: sa.Connection, now: float) -> float:
@@ -114,7 +113,7 @@ def _store(connection: sa.Connection, by_uuid: dict[str, list[Envelope]], now: f
         rows.append(
             {"uuid": uuid, "step_s": step_s, "start": start, "points": repack(points, own), "utilization": utilization}
         )
-    connection.execute(upsert(connection, blocks, ("points", "utilization")), rows)
+    write_rows(connection, upsert(connection, blocks, ("points", "utilization")), rows)
 
 
 def tier_for(span: tuple[float, float], now: float, retention: Retention) -> int:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from gpuroom_core.job_report.scheduled import JobPart
 from gpuroom_core.wire.report import JobExit, JobOnNode, Report
-from gpuroom_service.store.database import upsert
+from gpuroom_service.store.database import upsert, write_rows
 from gpuroom_service.store.schema import jobs
 
 MAX_RECORDS = 5000
@@ -35,9 +35,8 @@ def record_jobs(connection: sa.Connection, reports: Sequence[Report]) -> None:
         for report in reports
         for record in report.jobs
     ]
-    if rows:
-        changing = ("alias", "seen_at", "version", "record")
-        connection.execute(upsert(connection, jobs, changing, if_rising="version"), rows)
+    changing = ("alias", "seen_at", "version", "record")
+    write_rows(connection, upsert(connection, jobs, changing, if_rising="version"), rows)
 
 
 def find_jobs(connection: sa.Connection, name: str) -> list[JobPart]:

@@ -1,5 +1,6 @@
 """Each node's current state: one row in the database, and a decoded copy in each replica's memory."""
 
+import math
 import random
 import threading
 from collections.abc import Collection, Sequence
@@ -17,6 +18,7 @@ from gpuroom_core.units import format_duration
 from gpuroom_core.wire.claim import Claim, Ledger
 from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import Reading, Record
+from gpuroom_service.store.database import write_rows
 from gpuroom_service.store.schema import nodes
 
 STALE_AFTER_S = 15.0
@@ -64,7 +66,7 @@ class NodeState(Record):
 
 
 class Node:
-    """A node's state and its room. The room is computed once for each change, instead of for each request."""
+    """A node's state and its room. The room is computed when it is first asked for, and not for each request."""
 
     __slots__ = ("_capacity", "_capacity_valid_until", "name", "revision", "state", "waiting_in_ledger")
 
@@ -73,7 +75,7 @@ class Node:
         # Random, so that a copy from a rolled-back transaction never has the same revision as a later state.
         self.revision = random.getrandbits(62) if revision is None else revision
         self.waiting_in_ledger = [c for c in state.ledger_claims if c.waiting and c.id not in state.released]
-        self._compute_capacity(state.held_claims(state.last_seen))
+        self._capacity_valid_until = -math.inf
 
     def _compute_capacity(self, claims: list[Claim]) -> None:
         self._capacity = node_capacity(
@@ -84,7 +86,7 @@ class Node:
             taken_at=self.state.taken_at,
             simulated=self.state.simulated,
         )
-        self._capacity_valid_until = min((claim.expires_at for claim in claims if not claim.pid), default=float("inf"))
+        self._capacity_valid_until = min((claim.expires_at for claim in claims if not claim.pid), default=math.inf)
 
     def is_up(self, now: float) -> bool:
         return now - self.state.last_seen <= STALE_AFTER_S
@@ -111,6 +113,7 @@ _LISTING = sa.select(sa.func.aggregate_strings(sa.cast(nodes.c.revision, sa.Text
 # Always lock in name order, so that two replicas cannot deadlock.
 _LOCK = _SOME_REVISIONS.order_by(nodes.c.name).with_for_update()
 _STATES = sa.select(nodes).where(_NAMED)
+_INSERT = sa.insert(nodes)
 _UPDATE = sa.update(nodes).where(nodes.c.name == sa.bindparam("node"))
 
 
@@ -157,10 +160,8 @@ class NodeStore:
             else:
                 updates.append(row | {"node": node.name})
             self._newer_copies[node.name] = node
-        if updates:
-            connection.execute(_UPDATE, updates)
-        if inserts:
-            connection.execute(sa.insert(nodes), inserts)
+        write_rows(connection, _UPDATE, updates)
+        write_rows(connection, _INSERT, inserts)
 
     def delete(self, connection: sa.Connection, name: str) -> None:
         connection.execute(sa.delete(nodes).where(nodes.c.name == name))

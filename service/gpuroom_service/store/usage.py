@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from gpuroom_core.units import HOUR_S
 from gpuroom_core.wire.api import UsageBy, UsageLine
 from gpuroom_core.wire.report import JobHour, Report
-from gpuroom_service.store.database import upsert
+from gpuroom_service.store.database import upsert, write_rows
 from gpuroom_service.store.jobs import version_of
 from gpuroom_service.store.schema import job_usage, usage
 
@@ -28,11 +28,10 @@ def record_usage(connection: sa.Connection, reports: Sequence[Report], now: floa
         for report in reports
         for line in report.usage
     ]
-    if rows:
-        # The totals only rise, so a report that comes late or twice changes nothing.
-        connection.execute(upsert(connection, usage, _TOTALS, if_rising="gpu_s"), rows)
-    if rows := [row for report in reports for row in _job_rows(report, now)]:
-        connection.execute(upsert(connection, job_usage, _JOB_CHANGING, if_rising="version"), rows)
+    # The totals only rise, so a report that comes late or twice changes nothing.
+    write_rows(connection, upsert(connection, usage, _TOTALS, if_rising="gpu_s"), rows)
+    rows = [row for report in reports for row in _job_rows(report, now)]
+    write_rows(connection, upsert(connection, job_usage, _JOB_CHANGING, if_rising="version"), rows)
 
 
 def _hour_columns(report: Report, agent_hour: int, now: float) -> dict[str, object]:

@@ -60,6 +60,9 @@ class Writer:
             raise too_slow() from None
         return result
 
+    def has_waiting_tasks(self) -> bool:
+        return not self._queue.empty()
+
     def close(self) -> None:
         self._queue.put((Urgency.STOP, 0, None))
         self._thread.join(WRITE_TIMEOUT_S)

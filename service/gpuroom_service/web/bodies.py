@@ -33,21 +33,20 @@ def answer(body: object, status: int = 200) -> Response:
 
 
 async def read_body(request: Request, kind: type[S], limit_bytes: int = MAX_BODY_BYTES) -> S:
-    too_large = RequestError(413, f"The body is too large: the limit is {limit_bytes // KIB} KiB, also once unpacked.")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit_bytes:
-        raise too_large
+        raise _too_large(limit_bytes)
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
             if len(body) > limit_bytes:
-                raise too_large
+                raise _too_large(limit_bytes)
     except ClientDisconnect:
         raise RequestError(400, "The body was cut off.") from None
     content = _unpacked(bytes(body), request.headers.get("content-encoding", "identity").lower(), limit_bytes)
     if len(content) > limit_bytes:
-        raise too_large
+        raise _too_large(limit_bytes)
     try:
         if kind in RELEASED_REQUEST_FIELDS and not caller_sent_version.get():
             _refuse_misspelled_fields(msgspec.json.decode(content or b"{}", type=dict[str, msgspec.Raw]), kind)
@@ -58,6 +57,10 @@ async def read_body(request: Request, kind: type[S], limit_bytes: int = MAX_BODY
         raise RequestError(400, "The body is nested too deeply.") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise RequestError(400, f"The body is not JSON: {printable(str(error), 300)}.") from None
+
+
+def _too_large(limit_bytes: int) -> RequestError:
+    return RequestError(413, f"The body is too large: the limit is {limit_bytes // KIB} KiB, also once unpacked.")
 
 
 def _refuse_misspelled_fields(names: Iterable[str], kind: type[msgspec.Struct]) -> None:

@@ -8,12 +8,13 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gpuroom_service.cluster.report_batcher import GROUP_BATCHES
 from gpuroom_service.web.routes.reports import PATH
 
-_GATHER_S = 0.4
+_GATHER_S = 0.6
 _MAX_HELD_BYTES = 256 * 1024  # for each connection; a larger report is read at once
 _END_OF_REQUEST_LINE = f"{PATH} HTTP/1.1\r\n".encode()
 _MAX_REQUEST_LINE_BYTES = 512
@@ -24,6 +25,10 @@ class Gathering:
         self._is_busy = is_busy
         self._releases: list[Callable[[], None]] = []
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._timer is not None
 
     def join(self, release: Callable[[], None]) -> bool:
         """Returns whether the report must wait until `release` is called."""
@@ -64,3 +69,17 @@ class GatheringProtocol(HttpToolsProtocol):
         data, self._held = self._held, b""
         if data and not self.transport.is_closing():
             super().data_received(data)
+
+
+class GatheringServer(uvicorn.Server):
+    """uvicorn wakes ten times a second to see if it must stop. While reports are gathered, once a second is enough."""
+
+    def __init__(self, config: uvicorn.Config, gathering: Gathering) -> None:
+        super().__init__(config)
+        self._gathering = gathering
+
+    async def on_tick(self, counter: int) -> bool:
+        if not self._gathering.is_open:
+            return await super().on_tick(counter)
+        await asyncio.sleep(0.9)
+        return await super().on_tick(0)  # At every tenth count, it sets the time of the `Date` header.

@@ -129,3 +129,15 @@ def test_a_bad_query_names_the_fix(tell, query, status, advice):
     story.add("node", card())
     answer = story.call("GET", f"history?{query}")
     assert (answer.status, advice in answer.json["error"]) == (status, True)
+
+
+def test_many_nodes_are_compacted_together_and_each_keeps_its_own_history(story):
+    sizes_mib = {f"node{number}": 1000 + number for number in range(20)}
+    for name, size_mib in sizes_mib.items():
+        story.add(name, card(81920, job(1, size_mib)))
+    story.run(10)
+    pass_time(story, 700)
+
+    assert rows(story, schema.journal) == 0
+    for name, size_mib in sizes_mib.items():
+        assert {point["max_bytes"] for point in story.get(f"history?node={name}&gpu=0")["points"]} == {size_mib * MIB}
