@@ -19,15 +19,15 @@ from gpuroom_service.store.usage import Filters
 
 Oom = dict[str, str | None]  # the columns of its row
 _ROWS_AT_ONCE = 20  # Each is judged from its recording, on the writer's thread.
-_DUE = sa.select(ooms.c.id, ooms.c.is_run).where(ooms.c.judge_at <= sa.bindparam("now"))
+_DUE = sa.select(ooms.c.id, ooms.c.is_run).where(ooms.c.judge_at <= sa.bindparam("now")).limit(_ROWS_AT_ONCE)
 
 
 def has_due_ooms(connection: sa.Connection, now: float) -> bool:
-    return connection.execute(_DUE.limit(1), {"now": now}).first() is not None
+    return connection.execute(_DUE, {"now": now}).first() is not None
 
 
 def judge_due_ooms(connection: sa.Connection, now: float) -> None:
-    for row in connection.execute(_DUE.limit(_ROWS_AT_ONCE), {"now": now}).all():
+    for row in connection.execute(_DUE, {"now": now}).all():
         values = _judge(connection, row.id, is_run=row.is_run)
         change = sa.update(ooms).values(judge_at=None, **values) if values else sa.delete(ooms)
         connection.execute(change.where(ooms.c.id == row.id))

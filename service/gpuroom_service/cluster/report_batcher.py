@@ -59,8 +59,13 @@ class ReportBatcher:
     def _schedule_group(self, stored: asyncio.Event) -> None:
         """Batches are stored in order, so the group is on disk when its last batch is."""
         loop, self._group_stored = asyncio.get_running_loop(), None
-        loop.call_later(WRITE_TIMEOUT_S, stored.set)
-        self._last_future.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(stored.set))
+        timeout = loop.call_later(WRITE_TIMEOUT_S, stored.set)
+
+        def finish() -> None:
+            timeout.cancel()
+            stored.set()
+
+        self._last_future.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(finish))
         self._writer.schedule(self._commit_waiting)
 
     def _enqueue(self, batch: Batch) -> Future[Receipt]:

@@ -51,7 +51,7 @@ def _runs(envelopes: Iterable[Envelope]) -> list[tuple[int, bytearray]]:
             if not (runs and 0 <= envelope.start - start <= len(run)):
                 runs.append((start := envelope.start, run := bytearray()))
             first, count = envelope.start - start, len(envelope.min_bytes)
-            run[first : first + count] = bytes((percent,)) * count
+            run[first : first + count] = percent.to_bytes() * count
     return runs
 
 

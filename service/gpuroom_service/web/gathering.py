@@ -6,15 +6,16 @@ is parsed. Other requests do not wait.
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gpuroom_service.cluster.report_batcher import GROUP_BATCHES
+from gpuroom_service.web.joined_writes import JoinedWrites
 from gpuroom_service.web.routes.reports import PATH
 
-_GATHER_S = 0.6
+_GATHER_S = 0.7
 _MAX_HELD_BYTES = 256 * 1024  # for each connection; a larger report is read at once
 _END_OF_REQUEST_LINE = f"{PATH} HTTP/1.1\r\n".encode()
 _MAX_REQUEST_LINE_BYTES = 512
@@ -54,6 +55,9 @@ class GatheringProtocol(HttpToolsProtocol):
     def __init__(self, gathering: Gathering, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._gathering, self._held = gathering, b""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(cast(asyncio.Transport, JoinedWrites(transport)))
 
     def data_received(self, data: bytes) -> None:
         if self._held:

@@ -57,3 +57,14 @@ def test_an_agent_that_leaves_while_it_waits_does_not_stop_its_group(busy_story)
         leaving.close()
         assert staying.recv(1000).startswith(b"HTTP/1.1 200")
     assert gpus_by_node(busy_story) == {"staying": 2}
+
+
+def test_answers_of_any_size_arrive_whole_and_in_order_also_just_before_the_connection_closes(story):
+    paths = ("/healthz", "/openapi.json", "/healthz")
+    expected = [story.call("GET", path).text.encode() for path in paths]
+    assert len(expected[0]) < 100 < 20_000 < len(expected[1])
+    requests = [f"GET {path} HTTP/1.1\r\nHost: localhost\r\n" for path in paths]
+    with connect(story) as connection:
+        connection.sendall(("\r\n".join(requests) + "Connection: close\r\n\r\n").encode())
+        answers = connection.makefile("rb").read().split(b"HTTP/1.1 200 OK\r\n")[1:]
+    assert [answer.partition(b"\r\n\r\n")[2] for answer in answers] == expected
