@@ -23,7 +23,7 @@ from gpuroom_service.notify.outbox import Outbox
 from gpuroom_service.settings import Settings
 from gpuroom_service.store.database import UNAVAILABLE, Database, cause_of
 from gpuroom_service.store.facts import read_fact
-from gpuroom_service.store.history import COMPACT_AFTER_S, compact_oldest, journal_age_s
+from gpuroom_service.store.history import COMPACT_AFTER_S, compact_oldest, is_compaction_due, journal_age_s
 from gpuroom_service.store.nodes import Node, NodeStore
 from gpuroom_service.store.retention import prune
 from gpuroom_service.store.tokens import TokenCache, TokenInfo
@@ -126,13 +126,13 @@ class Service:
         serving_since = self._write_heartbeat()
         with self.database.read() as connection:
             cluster, ooms_are_due = self.nodes.all(connection), has_due_ooms(connection, self.clock())
-            compaction_is_due = not 0 <= journal_age_s(connection, self.clock()) < COMPACT_AFTER_S
+            oldest_age_s = journal_age_s(connection, self.clock())
         if ooms_are_due:
             self.writer.commit(lambda connection: judge_due_ooms(connection, self.clock()))
         self._mark_down_nodes(cluster, serving_since)
         self.claims.pace_renewals(cluster)
         self._prune()
-        if compaction_is_due:
+        if is_compaction_due(oldest_age_s):
             self._compact(len(cluster))
 
     def _prune(self) -> None:

@@ -68,11 +68,16 @@ def journal_age_s(connection: sa.Connection, now: float) -> float:
     return now - oldest.received_at if oldest else 0
 
 
+def is_compaction_due(age_s: float) -> bool:
+    """A negative age means that the clock was set back. Such a row must not block the ones behind it."""
+    return not 0 <= age_s < COMPACT_AFTER_S
+
+
 def compact_oldest(connection: sa.Connection, now: float, retention: Retention) -> float | None:
     """Compact the journal of the node that has waited longest. Returns its wait in seconds, or None if none is due."""
     lock(connection, "fold")
     oldest = connection.execute(_OLDEST).first()
-    if oldest is None or 0 <= now - oldest.received_at < COMPACT_AFTER_S:
+    if oldest is None or not is_compaction_due(now - oldest.received_at):
         return None
     ids: list[int] = []
     budget_bytes = _COMPACT_BYTES

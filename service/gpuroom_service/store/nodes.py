@@ -77,7 +77,8 @@ class Node:
         self.waiting_in_ledger = [c for c in state.ledger_claims if c.waiting and c.id not in state.released]
         self._capacity_valid_until = -math.inf
 
-    def _compute_capacity(self, claims: list[Claim]) -> None:
+    def _compute_capacity(self, now: float) -> None:
+        claims = self.state.held_claims(now)
         self._capacity = node_capacity(
             self.name,
             self.state.reading,
@@ -93,7 +94,7 @@ class Node:
 
     def capacity(self, now: float) -> NodeCapacity:
         if now >= self._capacity_valid_until:
-            self._compute_capacity(self.state.held_claims(now))
+            self._compute_capacity(now)
         if self.is_up(now):
             return self._capacity
         stale = Fault("stale", (format_duration(now - self.state.last_seen),))

@@ -86,4 +86,4 @@ class GatheringServer(uvicorn.Server):
         if not self._gathering.is_open:
             return await super().on_tick(counter)
         await asyncio.sleep(0.9)
-        return await super().on_tick(0)  # At every tenth count, it sets the time of the `Date` header.
+        return await super().on_tick(0)  # uvicorn renews the `Date` header only if the count is a multiple of 10.
