@@ -97,6 +97,12 @@ def format_bytes(size_bytes: float | None) -> str:
     return f"{size_bytes / MIB:.0f} MiB"
 
 
+def rounded_down(size_bytes: int) -> int:
+    """To the last digit that `format_bytes` shows. Room is shown like this, so that a request for it fits."""
+    unit_bytes, steps = (TIB, 10) if size_bytes >= TIB else (GIB, 10) if size_bytes >= GIB else (MIB, 1)
+    return round(size_bytes * steps // unit_bytes * unit_bytes / steps)
+
+
 def format_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

@@ -1,15 +1,13 @@
-"""Build API bodies from readings, capacities and alerts, for the server and for commands that run without one."""
+"""Build API bodies from readings, capacities and claims, for the server and for commands that run without one."""
 
-import hashlib
 from collections.abc import Sequence
 
-from gpuroom_core.alerts.finding import Alert
 from gpuroom_core.alerts.near_oom import soonest_oom_s
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, WAITING_TTL_S
 from gpuroom_core.placement.request_words import describe_request
 from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity
+from gpuroom_core.short_commands import short_command
 from gpuroom_core.wire.api import (
-    AlertView,
     ClaimView,
     GpuAllocation,
     GpuClaim,
@@ -49,6 +47,7 @@ def process_view(
         slurm_alias=identity.slurm_alias,
         account=identity.slurm_account,
         local_rank=identity.local_rank,
+        short_command=short_command(identity),
         claim_id=claim_id or identity.claim_id,
         node=node,
         gpu=device.index,
@@ -126,36 +125,6 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity, held_back: Sequence[Held
 def visible_devices(gpus: list[GpuView]) -> str:
     """Use indices, because UUIDs crash several launchers. A MIG instance can be named only by its UUID."""
     return ",".join(str(gpu.index) if gpu.mig_index is None else gpu.uuid or "" for gpu in gpus)
-
-
-def alert_id(node: str, alert: Alert) -> str:
-    return hashlib.blake2b(f"{node}/{alert.finding.key}/{alert.started_at}".encode(), digest_size=8).hexdigest()
-
-
-def alert_view(node: str, alert: Alert, *, simulated: bool, silenced: bool = False) -> AlertView:
-    finding, job = alert.finding, alert.finding.job
-    return AlertView(
-        id=alert_id(node, alert),
-        kind=finding.kind,
-        severity=finding.severity,
-        node=node,
-        gpu=finding.gpu,
-        gpu_label=finding.gpu_label,
-        uuid=finding.uuid,
-        user=finding.user,
-        pid=finding.pid,
-        process_id=finding.process_id,
-        summary=f"[simulated] {finding.summary}" if simulated else finding.summary,
-        action=finding.action,
-        started_at=to_datetime(alert.started_at),
-        oom_in_seconds=finding.oom_in_s,
-        silenced=silenced,
-        simulated=simulated,
-        claim_ids=list(finding.claimed_bytes),
-        job=job.id if job else None,
-        account=job.account if job else None,
-        namespace=job.namespace if job else None,
-    )
 
 
 def claim_view(claim: Claim) -> ClaimView:

@@ -8,7 +8,7 @@ import pytest
 
 from gpuroom.backends.http_client import HttpClient
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.wire import api, compatibility
+from gpuroom_core.wire import alert_api, api, compatibility
 from gpuroom_core.wire.compatibility import VERSION_HEADER
 from gpuroom_core.wire.report import FORMAT_VERSION, Batch
 from gpuroom_core.wire.values import Kind
@@ -167,7 +167,7 @@ def test_a_newer_alert_kind_goes_only_to_callers_that_send_their_version(tell, l
 
 def test_a_newer_request_field_goes_only_to_a_server_that_lists_it(tell, released, proxy, monkeypatch):
     fields = compatibility.RELEASED_REQUEST_FIELDS
-    for kind in (api.ClaimRequest, api.SilenceRequest):
+    for kind in (api.ClaimRequest, alert_api.SilenceRequest):
         monkeypatch.setitem(fields, kind, fields[kind].replace(" user", ""))
 
     def sent(url, user):
@@ -180,7 +180,7 @@ def test_a_newer_request_field_goes_only_to_a_server_that_lists_it(tell, release
     assert sent(current, None) == (["claims"], "left out")
     assert sent(old.url, "trainer") == (["server", "claims"], "left out")
     with pytest.raises(GpuroomError, match="too old to support `user`"):
-        HttpClient(old.url, TOKENS["admin"]).exchange("POST", "silences", body=api.SilenceRequest(user="trainer"))
+        HttpClient(old.url, TOKENS["admin"]).exchange("POST", "silences", body=alert_api.SilenceRequest(user="trainer"))
     assert old.get("silences")["silences"] == []
 
 

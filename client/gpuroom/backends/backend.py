@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 from msgspec import Struct
 
 from gpuroom.backends.own_claim import OwnClaim
-from gpuroom_core.wire import api
+from gpuroom_core.wire import alert_api, api
 from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.wire.run_facts import RunFacts
 
@@ -24,7 +24,7 @@ class Snapshot(Struct):
 
     gpus: list[api.GpuView]
     nodes: list[api.NodeView]  # empty without a server
-    alerts: list[api.AlertView]
+    alerts: list[alert_api.AlertView]
     claims: list[api.ClaimView]
     server: str | None  # None means that it was read from this machine's driver
     note: str | None = None  # why the server was not used

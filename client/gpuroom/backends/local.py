@@ -21,13 +21,14 @@ from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.alerts.claim_use import measure_claims
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import Alert, RuleInput
+from gpuroom_core.alerts.view import alert_view
 from gpuroom_core.jobs import is_part_of_slurm_job, is_slurm_job
 from gpuroom_core.placement import life_cycle
 from gpuroom_core.placement.claims import parse_request
 from gpuroom_core.placement.queue import Queue
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.units import MINUTE_S
-from gpuroom_core.views import alert_view, claim_view, gpu_view
+from gpuroom_core.views import claim_view, gpu_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.claim import Claim, PlacementRequest
 

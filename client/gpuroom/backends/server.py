@@ -10,7 +10,7 @@ from gpuroom.backends.server_claim_client import ServerClaimClient
 from gpuroom.config.schema import ConfigFile
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import RequestError, unknown_node
-from gpuroom_core.wire import api
+from gpuroom_core.wire import alert_api, api
 
 # Earlier runs only improve a guess, so a launch does not wait long for them.
 _RUNS_TIMEOUT_S = 3
@@ -46,7 +46,7 @@ class ServerBackend:
                 if node
                 else RequestError(404, "No node has reported to the server yet.", "unknown_node")
             )
-        gpus, alerts = list(pages("gpus", api.Gpus, query)), list(pages("alerts", api.Alerts, query))
+        gpus, alerts = list(pages("gpus", api.Gpus, query)), list(pages("alerts", alert_api.Alerts, query))
         return Snapshot(gpus, nodes, alerts, list(pages("claims", api.Claims, query)), self.url)
 
     def history(self, gpu: api.GpuView, since_s: float) -> list[api.Point]:

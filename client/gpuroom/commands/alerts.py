@@ -7,11 +7,11 @@ import click
 from gpuroom.backends.api_client import ApiClient
 from gpuroom.commands.options import config_option, inherited, json_option, url_option
 from gpuroom.config.loading import load_config
+from gpuroom.terminal.alerts_view import alert_lines
 from gpuroom.terminal.console import print_lines, print_table
 from gpuroom.terminal.messages import print_json
-from gpuroom.terminal.status_view import alert_lines
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.wire import api
+from gpuroom_core.wire import alert_api
 
 
 @click.group("alerts", invoke_without_command=True)
@@ -24,9 +24,9 @@ def command(context: click.Context, node: str | None, as_json: bool, url: str | 
     """List the alerts that are firing, or test their delivery."""
     if context.invoked_subcommand:
         return
-    alerts = list(ApiClient(load_config(config_file, url=url)).pages("alerts", api.Alerts, {"node": node}))
+    alerts = list(ApiClient(load_config(config_file, url=url)).pages("alerts", alert_api.Alerts, {"node": node}))
     if as_json:
-        print_json(api.Alerts(alerts))
+        print_json(alert_api.Alerts(alerts))
     elif alerts:
         print_lines(alert_lines(alerts, with_actions=True))
     else:
@@ -40,7 +40,9 @@ def command(context: click.Context, node: str | None, as_json: bool, url: str | 
 def test(user: str | None, url: str | None, config_file: str | None) -> None:
     """Send a test message on every route of the server."""
     config = load_config(inherited("config_file", config_file), url=inherited("url", url))
-    routes = ApiClient(config, timeout_s=60).call("POST", "alerts/test", api.RouteTests, query={"user": user}).routes
+    routes = (
+        ApiClient(config, timeout_s=60).call("POST", "alerts/test", alert_api.RouteTests, query={"user": user}).routes
+    )
     if not routes:
         raise GpuroomError(
             "The server has no alert route. Start it with --webhook URL, or add [[routes]] to its config."

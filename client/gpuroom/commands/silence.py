@@ -10,7 +10,7 @@ from gpuroom.commands.options import DURATION, NAME, config_option, inherited, u
 from gpuroom.config.loading import load_config
 from gpuroom.terminal.console import print_table
 from gpuroom_core.text import printable
-from gpuroom_core.wire import api
+from gpuroom_core.wire import alert_api
 from gpuroom_core.wire.values import Kind
 
 
@@ -39,8 +39,8 @@ def command(
         raise click.UsageError(
             "Say what to silence, with --kind, --node, --gpu or --user. `gpuroom silence list` shows those in force."
         )
-    request = api.SilenceRequest(f"{duration_s:.3f}s", comment=printable(comment), **match)
-    _print([ApiClient(load_config(config_file, url=url)).call("POST", "silences", api.Silence, body=request)])
+    request = alert_api.SilenceRequest(f"{duration_s:.3f}s", comment=printable(comment), **match)
+    _print([ApiClient(load_config(config_file, url=url)).call("POST", "silences", alert_api.Silence, body=request)])
 
 
 @command.command("list")
@@ -48,7 +48,7 @@ def command(
 @config_option
 def list_all(url: str | None, config_file: str | None) -> None:
     """List the active silences."""
-    _print(list(_connect(url, config_file).pages("silences", api.Silences)))
+    _print(list(_connect(url, config_file).pages("silences", alert_api.Silences)))
 
 
 @command.command("remove")
@@ -67,7 +67,7 @@ def _connect(url: str | None, config_file: str | None) -> ApiClient:
     return ApiClient(load_config(inherited("config_file", config_file), url=inherited("url", url)))
 
 
-def _print(silences: list[api.Silence]) -> None:
+def _print(silences: list[alert_api.Silence]) -> None:
     rows = (
         (s.id, s.kind, s.node, s.gpu, s.user, f"{s.expires_at.astimezone():%Y-%m-%d %H:%M}", s.comment)
         for s in silences

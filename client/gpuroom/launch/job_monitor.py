@@ -15,9 +15,9 @@ from gpuroom_core.alerts.claims import CLAIM_KINDS
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import Alert, RuleInput
 from gpuroom_core.alerts.thresholds import AlertPolicy
+from gpuroom_core.alerts.view import alert_view
 from gpuroom_core.placement.claims import match_processes
-from gpuroom_core.views import alert_view
-from gpuroom_core.wire import api
+from gpuroom_core.wire import alert_api, api
 from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.report import ONE_END_S, Ending, Gpu, Process, Reading
 from gpuroom_core.wire.run_facts import AllocatorRecording
@@ -211,7 +211,7 @@ class JobMonitor:
             self._guessed.update(match_processes(structs.replace(gpu, processes=new), [claim]))
         return False, [process for process in new if process.id in self._guessed]
 
-    def _warn(self, alerts: list[api.AlertView]) -> None:
+    def _warn(self, alerts: list[alert_api.AlertView]) -> None:
         started = bool(self.pids) or self._watch.now() - self._started_at > _SIGNAL_GRACE_S
         for alert in alerts:
             if alert.kind in CLAIM_KINDS:
@@ -232,7 +232,7 @@ class JobMonitor:
                 self._signalled_ranks[alert.id] = rank
                 self._on_danger()
 
-    def _warn_of_claim(self, alert: api.AlertView) -> None:
+    def _warn_of_claim(self, alert: alert_api.AlertView) -> None:
         own_id, rank = self.claims.own_id, severity_rank(alert.severity)
         if own_id not in alert.claim_ids or alert.kind in self._policy.thresholds(self._node, alert.user).disabled:
             return

@@ -1,24 +1,20 @@
 """Draw a snapshot for `gpuroom status`. Everything is rich `Text`, so no name is ever read as markup."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 
 from rich.text import Text
 
 from gpuroom.backends.backend import Snapshot
+from gpuroom.terminal.alerts_view import alert_lines
 from gpuroom_core.text import printable
 from gpuroom_core.units import GIB, format_bytes, format_duration
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import NO_JOB_BYTES
-from gpuroom_core.wire.values import severity_rank
 
 BAR_CELLS = 20
 _IDLE_SHOWN_S = 600
 LEGEND = "█ used  ▒ peak of the last minute  ░ claimed  · free"
-
-
-def severity_style(severity: str) -> str:
-    return ("dim", "yellow", "bold red")[severity_rank(severity)]
 
 
 def memory_bar(gpu: api.GpuView, cells: int = BAR_CELLS) -> Text:
@@ -62,14 +58,6 @@ def status_lines(snapshot: Snapshot) -> Iterator[Text]:
         yield from alert_lines(important, with_actions=False)
         yield Text()
     yield Text(LEGEND, "dim")
-
-
-def alert_lines(alerts: Sequence[api.AlertView], *, with_actions: bool) -> Iterator[Text]:
-    for alert in alerts:
-        head = f"{alert.severity} {alert.kind}{' (silenced)' if alert.silenced else ''}: "
-        yield Text.assemble((printable(head), severity_style(alert.severity)), printable(alert.summary))
-        if with_actions:
-            yield Text(f"→ {printable(alert.action)}\n")
 
 
 def _node_lines(name: str, node: api.NodeView | None) -> Iterator[Text]:

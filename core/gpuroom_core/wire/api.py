@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from gpuroom_core.wire.alert_api import AlertView
 from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.failure import SourceLine
 from gpuroom_core.wire.report import MAX_GPUS, MAX_NAME_CHARS, Bytes, Ending, Name, ScheduledJob, Seconds, Small, Text
@@ -13,12 +14,9 @@ from gpuroom_core.wire.values import (
     AnyClaimState,
     AnyConfidence,
     AnyJobState,
-    AnyKind,
     AnyRefusalCode,
     AnyRole,
-    AnySeverity,
     AnyVerdict,
-    Kind,
     PlacementPolicy,
 )
 
@@ -92,6 +90,7 @@ class ProcessView(Struct):
     slurm_alias: str | None = None  # `36_2` for a task of an array, `36+1` for a component of a heterogeneous job
     account: str | None = None  # Slurm's
     local_rank: int | None = None
+    short_command: str | None = None  # the script's or notebook's name and its arguments, without the interpreter
 
 
 class Processes(Struct):
@@ -198,34 +197,6 @@ class ClaimRequest(Struct, omit_defaults=True):
     pid: Small | None = None
     ttl_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60.0
     wait: bool = False
-
-
-class AlertView(Struct):
-    id: str
-    kind: AnyKind
-    severity: AnySeverity
-    node: str
-    gpu: int | None
-    gpu_label: str | None
-    uuid: str | None
-    user: str | None
-    pid: int | None
-    process_id: str | None
-    summary: str
-    action: str
-    started_at: datetime
-    oom_in_seconds: float | None
-    silenced: bool
-    simulated: bool
-    claim_ids: list[str] = []  # the claims that it concerns; if one job is at fault, its claim is first
-    job: str | None = None  # the Slurm job or pod that it names, as `GET job` takes it
-    account: str | None = None
-    namespace: str | None = None
-
-
-class Alerts(Struct):
-    alerts: list[AlertView]
-    next_offset: int | None = None
 
 
 class ClaimView(Struct):
@@ -393,33 +364,6 @@ class RunWhy(Postmortem, kw_only=True):
     job: EndedJob
 
 
-class SilenceRequest(Struct, omit_defaults=True):
-    """Every field that is given must match. `node` and `user` may hold `*`."""
-
-    duration: Name = "2h"
-    kind: Kind | None = None
-    node: Name | None = None
-    gpu: Small | None = None
-    user: Name | None = None
-    comment: Text = ""
-
-
-class Silence(Struct):
-    id: str
-    kind: AnyKind | None
-    node: str | None
-    gpu: int | None
-    user: str | None
-    comment: str
-    created_by: str
-    expires_at: datetime
-
-
-class Silences(Struct):
-    silences: list[Silence]
-    next_offset: int | None = None
-
-
 class DrainRequest(Struct):
     node: Name
     gpu: Name | None = None  # index or UUID; null for the whole node
@@ -457,13 +401,3 @@ class Usage(Struct):
     simulated: bool
     usage: list[UsageLine]
     next_offset: int | None = None
-
-
-class RouteTest(Struct):
-    route: str
-    delivered: bool
-    error: str | None
-
-
-class RouteTests(Struct):
-    routes: list[RouteTest]

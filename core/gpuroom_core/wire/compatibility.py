@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.wire import api
+from gpuroom_core.wire import alert_api, api
 
 VERSION_HEADER = "Gpuroom-Version"
 JOB_USAGE = "usage.jobs"  # The server counts usage by account, namespace and job.
@@ -19,11 +19,11 @@ RELEASED_KINDS = frozenset(("near_oom", "leak", "idle_holder", "stray_context", 
 RELEASED_REQUEST_FIELDS: dict[type[Struct], str] = {
     api.ClaimRequest: "mem count node model uuids policy outside_allocation user pid ttl_seconds wait",
     api.Outcome: "command_key exit_status duration_seconds peak_bytes out_of_memory",
-    api.SilenceRequest: "duration kind node gpu user comment",
+    alert_api.SilenceRequest: "duration kind node gpu user comment",
     api.DrainRequest: "node gpu drained reason release_driver",
 }
 # If a field of these were ignored, the request could affect more than its sender intended.
-STRICT_REQUESTS = (api.SilenceRequest, api.DrainRequest)
+STRICT_REQUESTS = (alert_api.SilenceRequest, api.DrainRequest)
 
 
 def server_features() -> list[str]:
@@ -48,9 +48,9 @@ def request_for_server(body: Any, get_features: Callable[[], Collection[str]]) -
 
 def answer_for_released_client(body: object) -> object:
     """The answer without the alerts and silences whose kind 512f7a3 cannot decode."""
-    if isinstance(body, api.Alerts | api.Grant):
+    if isinstance(body, alert_api.Alerts | api.Grant):
         return structs.replace(body, alerts=[alert for alert in body.alerts if alert.kind in RELEASED_KINDS])
-    if isinstance(body, api.Silences):
+    if isinstance(body, alert_api.Silences):
         readable = [silence for silence in body.silences if silence.kind is None or silence.kind in RELEASED_KINDS]
         return structs.replace(body, silences=readable)
     return body

@@ -8,13 +8,13 @@ import sqlalchemy as sa
 from msgspec import structs
 
 from gpuroom_core.alerts.finding import Alert
+from gpuroom_core.alerts.view import alert_view
 from gpuroom_core.errors import NoRoom, RequestError
 from gpuroom_core.placement import life_cycle
 from gpuroom_core.placement.claim_keys import id_of_secret, secret_of_key
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, is_well_formed, parse_request
 from gpuroom_core.placement.decision import other_nodes_with_room
 from gpuroom_core.placement.request_words import describe_other_nodes
-from gpuroom_core.views import alert_view
 from gpuroom_core.wire.api import Advice, ClaimRequest, EndedRun, Grant, NodeClaim, Outcome
 from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.scrubbing import outcome_without_job_text

@@ -1,19 +1,17 @@
 """Queries on the nodes' current state."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 
 from gpuroom_core.errors import RequestError
 from gpuroom_core.jobs import is_slurm_job
 from gpuroom_core.placement.room import WHOLE_NODE
 from gpuroom_core.units import MINUTE_S, format_duration
-from gpuroom_core.views import alert_view, process_view
-from gpuroom_core.wire.api import AlertView, NodeView, ProcessView, Silence, to_datetime
+from gpuroom_core.views import process_view
+from gpuroom_core.wire.api import NodeView, ProcessView, to_datetime
 from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import WRONG_CLOCK_S, Device, Process
-from gpuroom_core.wire.values import severity_rank
 from gpuroom_service.store.nodes import Node
-from gpuroom_service.store.silences import is_silenced
 
 
 def node_view(node: Node, now: float) -> NodeView:
@@ -74,18 +72,6 @@ def find_device(node: Node, gpu: str) -> Device:
         return found
     labels = ", ".join(entry.device.label for entry in node.state.reading.gpus) or "none"
     raise RequestError(404, f"{node.name} has no GPU '{gpu}'. Its GPUs are: {labels}.")
-
-
-def firing_alerts(nodes: Iterable[Node], silences: Sequence[Silence]) -> list[AlertView]:
-    """Most severe first."""
-    views = [
-        alert_view(node.name, alert, simulated=node.state.simulated)
-        for node in nodes
-        for alert in node.state.alerts.values()
-    ]
-    for view in views:
-        view.silenced = is_silenced(view, silences)
-    return sorted(views, key=lambda view: -severity_rank(view.severity))
 
 
 def living_processes(nodes: Iterable[Node], now: float, wanted: dict[str, object]) -> Iterator[ProcessView]:

@@ -6,7 +6,7 @@ from msgspec import structs
 from gpuroom_core.alerts.finding import name_process
 from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.text import printable
-from gpuroom_core.wire import api
+from gpuroom_core.wire import alert_api, api
 from gpuroom_service.cluster.job_ends import JobEnd, end_of_process, end_of_run
 from gpuroom_service.notify.notification import Notification
 from gpuroom_service.store.endings import find_endings
@@ -42,7 +42,7 @@ def _candidates(connection: sa.Connection, notification: Notification, *, hide_c
     return list(filter(None, ends))
 
 
-def _is_during(ended_at: float, alert: api.AlertView) -> bool:
+def _is_during(ended_at: float, alert: alert_api.AlertView) -> bool:
     """The node's clock, even when corrected, can be a little behind."""
     return ended_at >= alert.started_at.timestamp() - 2
 

@@ -10,7 +10,8 @@ from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.diagnosis import diagnose
 from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.units import DAY_S, MINUTE_S
-from gpuroom_core.wire.api import AlertView, Outcome, to_datetime
+from gpuroom_core.wire.alert_api import AlertView
+from gpuroom_core.wire.api import Outcome, to_datetime
 from gpuroom_core.wire.report import ScheduledJob
 from gpuroom_service.cluster.job_ends import logged_failure
 from gpuroom_service.store.endings import Ended

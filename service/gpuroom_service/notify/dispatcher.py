@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 import sqlalchemy as sa
 
-from gpuroom_service.cluster.queries import firing_alerts
+from gpuroom_service.cluster.alerts import firing_alerts
 from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.channels import send
 from gpuroom_service.notify.crashes import with_verdict

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from gpuroom_core.alerts.finding import PER_PROCESS_KINDS
-from gpuroom_core.wire.api import AlertView
+from gpuroom_core.wire.alert_api import AlertView
 
 
 class Notification(Struct):

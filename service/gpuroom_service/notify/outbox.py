@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 from gpuroom_core.alerts.engine import AlertChange
 from gpuroom_core.alerts.finding import Finding
+from gpuroom_core.alerts.view import alert_id, alert_view
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.views import alert_id, alert_view
 from gpuroom_core.wire.api import to_datetime
 from gpuroom_core.wire.values import severity_rank
 from gpuroom_service.notify.channels import check_route

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 
 from gpuroom_core.errors import RequestError
 from gpuroom_core.units import parse_duration_s
-from gpuroom_core.wire.api import AlertView, Silence, SilenceRequest, to_datetime
+from gpuroom_core.wire.alert_api import AlertView, Silence, SilenceRequest
+from gpuroom_core.wire.api import to_datetime
 from gpuroom_service.store.schema import silences
 
 MAX_SILENCES = 1000

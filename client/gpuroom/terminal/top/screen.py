@@ -7,13 +7,13 @@ from datetime import datetime
 from rich.text import Text
 
 from gpuroom.backends.backend import Snapshot
+from gpuroom.terminal.alerts_view import severity_style
 from gpuroom.terminal.charts import sparkline
 from gpuroom.terminal.status_view import (
     allocation_label,
     gibibytes,
     memory_bar,
     owner_label,
-    severity_style,
     short_model,
 )
 from gpuroom.terminal.top.keyboard import Key

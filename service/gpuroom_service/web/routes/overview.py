@@ -14,10 +14,11 @@ from gpuroom_core.alerts.near_oom import soonest_oom_s
 from gpuroom_core.placement.queue import Queue
 from gpuroom_core.placement.room import GpuCapacity
 from gpuroom_core.views import claim_view
-from gpuroom_core.wire import api
+from gpuroom_core.wire import alert_api, api
 from gpuroom_core.wire.faults import sentence_of
 from gpuroom_core.wire.values import AnySeverity
-from gpuroom_service.cluster.queries import firing_alerts, node_view
+from gpuroom_service.cluster.alerts import firing_alerts
+from gpuroom_service.cluster.queries import node_view
 from gpuroom_service.service import Service
 from gpuroom_service.store.claims import waiting_claims
 from gpuroom_service.store.nodes import Node
@@ -73,7 +74,7 @@ class Overview(Struct):
     time: datetime
     simulated: bool
     nodes: list[OverviewNode]
-    alerts: list[api.AlertView]  # the most severe alerts that are not info or silenced
+    alerts: list[alert_api.AlertView]  # the most severe alerts that are not info or silenced
     alert_count: int
     waiting: list[api.ClaimView]  # the head of the queue
     waiting_count: int

@@ -8,7 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from gpuroom_agent.sources.simulation.source import SimulatedJob
-from gpuroom_core.wire.api import AlertView, to_datetime
+from gpuroom_core.wire.alert_api import AlertView
+from gpuroom_core.wire.api import to_datetime
 from gpuroom_core.wire.report import JobExit, ScheduledJob
 from gpuroom_service.notify.notification import link
 from support.story import card, job

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from gpuroom_agent.sources.simulation.node import SimulatedNode
 from gpuroom_core.units import GIB
-from gpuroom_core.wire.api import AlertView
+from gpuroom_core.wire.alert_api import AlertView
 from gpuroom_core.wire.report import Device, Gpu, Reading, Report
 from gpuroom_service.notify.notification import link
 from support.lab import TOKENS
