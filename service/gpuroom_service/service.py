@@ -8,7 +8,6 @@ from collections.abc import Callable
 import sqlalchemy as sa
 
 from gpuroom_core.errors import RequestError
-from gpuroom_core.units import MINUTE_S
 from gpuroom_core.wire.api import EndedRun
 from gpuroom_core.wire.report import Batch, Receipt
 from gpuroom_service.cluster import liveness
@@ -17,22 +16,22 @@ from gpuroom_service.cluster.ingest import Ingest
 from gpuroom_service.cluster.ooms import has_due_ooms, judge_due_ooms
 from gpuroom_service.cluster.report_batcher import ReportBatcher
 from gpuroom_service.metrics.server import ServerMetrics
-from gpuroom_service.notify.death_outbox import DeathOutbox
+from gpuroom_service.notify.address_book import AddressBook
+from gpuroom_service.notify.deaths import Deaths
 from gpuroom_service.notify.dispatcher import Dispatcher
 from gpuroom_service.notify.outbox import Outbox
+from gpuroom_service.notify.verdicts import Verdicts
 from gpuroom_service.settings import Settings
-from gpuroom_service.store.database import UNAVAILABLE, Database, cause_of
+from gpuroom_service.store.database import UNAVAILABLE, Database, cause_of, fix_for
 from gpuroom_service.store.facts import read_fact
-from gpuroom_service.store.history import COMPACT_AFTER_S, compact_oldest, is_compaction_due, journal_age_s
+from gpuroom_service.store.history import journal_age_s
+from gpuroom_service.store.housekeeping import TICK_S, Housekeeping
 from gpuroom_service.store.nodes import Node, NodeStore
-from gpuroom_service.store.retention import prune
 from gpuroom_service.store.tokens import TokenCache, TokenInfo
 from gpuroom_service.store.writer import WRITE_TIMEOUT_S, Writer, too_slow
 
 log = logging.getLogger(__name__)
 
-_TICK_S = 2.0
-_COMPACTIONS_PER_COMMIT = 8
 # After a failure to store reports, the server is not ready for this long. Then the load balancer may try it again.
 _NOT_READY_AFTER_FAILURE_S = 10.0
 # If the last heartbeat is older than this, the database is not responding.
@@ -40,13 +39,20 @@ _HEARTBEAT_LATE_S = 10.0
 
 
 def unavailable(error: Exception) -> RequestError:
-    return RequestError(503, f"The server's database is unavailable: {cause_of(error)}. Try again shortly.")
+    fix = fix_for(error, "Try again shortly.")
+    return RequestError(503, f"The server's database is unavailable: {cause_of(error)}. {fix}")
 
 
 class Service:
-    def __init__(self, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Callable[[], float] = time.time,
+        steady_clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.settings, self.clock = settings, clock
-        self.outbox = Outbox(settings.routes, settings.owners)
+        book = AddressBook(settings.routes, settings.owners)
+        self.outbox = Outbox(book)
         self.database = Database.open(settings.database_url, settings.data_folder, upgrade=True)
         if self.database.network_file_system:
             log.warning(
@@ -57,7 +63,7 @@ class Service:
                 self.database.network_file_system,
             )
         self.writer, self.nodes, self.metrics = Writer(self.database), NodeStore(), ServerMetrics()
-        deaths = DeathOutbox(self.outbox, settings.policy)
+        deaths = Deaths(settings.policy)
         self.ingest = Ingest(settings, self.database, self.nodes, self.outbox, deaths, self.metrics, clock)
         self.reports = ReportBatcher(self.ingest, self.writer, self.metrics)
         self.claims = ClaimService(
@@ -65,25 +71,26 @@ class Service:
         )
         fixed = {secret: TokenInfo(role, role) for secret, role in settings.fixed_tokens.items()}
         self.token_cache = TokenCache(self.database, fixed)
+        self._verdicts = Verdicts(self.writer, book, clock, hide_commands=settings.hide_commands)
         self.dispatchers = [
-            Dispatcher(route, settings, self.database, self.writer, self.nodes, self.metrics, clock)
+            Dispatcher(route, book, settings.external_url, self.writer, self.nodes, self._verdicts, self.metrics, clock)
             for route in settings.routes
         ]
-        self._pruned_at = 0.0
+        self._housekeeping = Housekeeping(self.writer, settings.retention, clock, steady_clock)
         self._heartbeat_at: float | None = None  # when the last heartbeat was written, unless one has failed since
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         try:
             self._write_heartbeat()
-            self.writer.commit(lambda connection: self.outbox.catch_up(connection, self.nodes.all(connection), clock()))
+            self.writer.commit(lambda connection: self.outbox.catch_up(connection, self.nodes, clock()))
         except UNAVAILABLE as error:
             raise unavailable(error) from None
 
     def start(self) -> None:
         """Start the periodic tasks and the dispatchers in threads. Without this, the caller must run them."""
-        self._spawn("periodic tasks", self.tick, threading.Event(), _TICK_S)
+        self._spawn("periodic tasks", self.tick, threading.Event(), TICK_S)
         for dispatcher in self.dispatchers:
-            self._spawn(dispatcher.route.label, dispatcher.deliver_due, self.outbox.new_wake_event(), 1.0)
+            self._spawn(dispatcher.route.label, dispatcher.start_due, self.outbox.new_wake_event(), 1.0)
 
     def close(self) -> None:
         self._stopping.set()
@@ -120,6 +127,7 @@ class Service:
             heartbeat_at is not None
             and self.clock() - heartbeat_at < _HEARTBEAT_LATE_S
             and not self._refusing_reports()
+            and not self.database.is_damaged
         )
 
     def tick(self) -> None:
@@ -131,38 +139,8 @@ class Service:
             self.writer.commit(lambda connection: judge_due_ooms(connection, self.clock()))
         self._mark_down_nodes(cluster, serving_since)
         self.claims.pace_renewals(cluster)
-        self._prune()
-        if is_compaction_due(oldest_age_s):
-            self._compact(len(cluster))
-
-    def _prune(self) -> None:
-        """Use small transactions and stop after one tick, so that a large backlog does not delay the heartbeat."""
-        deadline = time.monotonic() + _TICK_S
-        while abs(self.clock() - self._pruned_at) > MINUTE_S and time.monotonic() < deadline:
-            if not self.writer.commit(lambda connection: prune(connection, self.clock(), self.settings.retention)):
-                self._pruned_at = self.clock()
-
-    def _compact(self, node_count: int) -> None:
-        """Nodes that started together are due together.
-
-        Spread their compactions over time, unless the backlog is large.
-        """
-        deadline, quota = time.monotonic() + _TICK_S, 4 + 2 * node_count * _TICK_S / COMPACT_AFTER_S
-
-        def compact_some(connection: sa.Connection) -> bool:
-            """Returns whether to go on. Nodes share the journal's pages, so one commit for several writes less."""
-            nonlocal quota
-            for _ in range(_COMPACTIONS_PER_COMMIT):
-                waited_s = compact_oldest(connection, self.clock(), self.settings.retention)
-                quota -= 1
-                if waited_s is None or (quota <= 0 and waited_s < 2 * COMPACT_AFTER_S):
-                    return False
-                if self.writer.has_waiting_tasks():
-                    break
-            return True
-
-        while time.monotonic() < deadline and self.writer.commit(compact_some):
-            pass
+        self._verdicts.judge_due()
+        self._housekeeping.run(oldest_age_s, len(cluster))
 
     def _refusing_reports(self) -> bool:
         return self.ingest.failed_at is not None and self.clock() - self.ingest.failed_at < _NOT_READY_AFTER_FAILURE_S
@@ -179,10 +157,16 @@ class Service:
 
     def _mark_down_nodes(self, cluster: list[Node], serving_since: float) -> None:
         now, policy = self.clock(), self.settings.policy
-        names = [node.name for node in cluster if liveness.newly_down(node, policy, serving_since, now)]
+        names = [
+            node.name
+            for node in cluster
+            if liveness.is_in_the_future(node, now) or liveness.newly_down(node, policy, serving_since, now)
+        ]
 
         def change(connection: sa.Connection) -> None:
             locked = self.nodes.lock(connection, names).values()
+            ahead = [node for node in locked if liveness.is_in_the_future(node, self.clock())]
+            self.nodes.save(connection, [liveness.moved_to_now(node, now) for node in ahead])
             down = [node for node in locked if liveness.newly_down(node, policy, serving_since, now)]
             liveness.mark_down(connection, self.nodes, self.outbox, down, now)
 

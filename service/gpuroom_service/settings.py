@@ -33,13 +33,18 @@ class AlertRoute(Struct, frozen=True):
     repeat_s: float = 4 * HOUR_S
     accounts: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()
+    timeout_s: float = 30.0
 
     @property
     def label(self) -> str:
         """The route's name in the database, logs and metrics. The URL is not used there, because it may be a secret."""
         return self.name or f"{self.channel}-{hashlib.sha256(self.url.encode()).hexdigest()[:6]}"
 
-    def takes(self, node: str, finding: Finding) -> bool:
+    def recipients_of(self, node: str, finding: Finding) -> list[str]:
+        """The owners who are told. An empty name stands for the route's own address."""
+        return (self._owners_of(finding) if self.to_owner else [""]) if self._takes(node, finding) else []
+
+    def _takes(self, node: str, finding: Finding) -> bool:
         return (
             severity_rank(finding.severity) >= severity_rank(self.min_severity)
             and (not self.kinds or finding.kind in self.kinds)
@@ -55,7 +60,7 @@ class AlertRoute(Struct, frozen=True):
         """A group can have both an account and a namespace, but a job has only one of them."""
         return _matches(job.account, self.accounts) or _matches(job.namespace, self.namespaces)
 
-    def owners_of(self, finding: Finding) -> list[str]:
+    def _owners_of(self, finding: Finding) -> list[str]:
         """The users whom a route to owners tells. A group's route does not tell their neighbours on the GPU."""
         in_group = {job.user for job in finding.jobs if self.takes_job(job)}
         is_for_all = not (self.accounts or self.namespaces)

@@ -192,4 +192,5 @@ def test_a_new_alert_kind_comes_with_a_new_database_version(tell):
     kinds_by_version["3"] = compatibility.RELEASED_KINDS | {"over_claim", "wrong_gpu", "overbooked"}
     kinds_by_version["4"] = kinds_by_version["3"] | {"job_died"}
     kinds_by_version["5"] = kinds_by_version["4"] | {"idle_allocation"}
+    kinds_by_version["6"] = kinds_by_version["5"]
     assert set(get_args(Kind)) == kinds_by_version[version]

@@ -31,13 +31,14 @@ def job(pid, mib, start=0, end=float("inf"), user="trainer", busy=True, **identi
 class Story:
     def __init__(self, folder, database_url=None, now=START, **settings):
         self.now, self.nodes, self._ticked_at = now, {}, 0
+        self._clock_error_s = 0
         fixed = {token: role for role, token in TOKENS.items()}
         self.settings = Settings(folder, database_url, port=0, fixed_tokens=fixed, **settings)
         self.start()
 
     def start(self):
         listener = listen(self.settings)
-        self.service = Service(self.settings, lambda: self.now)
+        self.service = Service(self.settings, lambda: self.now, lambda: self.now - self._clock_error_s)
         self._server = build_server(self.service)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._thread.start()
@@ -52,6 +53,10 @@ class Story:
         self.close()
         self.now += away_s
         self.start()
+
+    def step_clock(self, by_s):
+        """The server's clock jumps, but no time passes."""
+        self.now, self._clock_error_s, self._ticked_at = self.now + by_s, self._clock_error_s + by_s, 0
 
     def add(self, name, *gpus):
         self.nodes[name] = SimulatedNode(name, gpus, START)

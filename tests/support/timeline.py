@@ -7,6 +7,7 @@ from gpuroom_agent.monitor import Monitor
 from gpuroom_core.alerts.claim_use import measure_claims
 from gpuroom_core.alerts.engine import evaluate_alerts
 from gpuroom_core.alerts.finding import RuleInput
+from gpuroom_core.alerts.sentences import word_finding
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.tracking.events import DeviceList, DeviceUnreadable, MemorySample, ProcessList, ProcessSample
 from gpuroom_core.tracking.tracker import Tracker
@@ -34,6 +35,10 @@ class Job:
         age_s = now_s - self.start_s
         identity = Identity(self.pid, self.user, "python", "python train.py", **self.identity)
         return ProcessSample(f"{self.pid}/{self.start_s}", identity, round(self.mib(age_s) * MIB), self.busy(age_s))
+
+
+def words(finding):
+    return word_finding(finding, "node1")
 
 
 @dataclass

@@ -3,11 +3,14 @@
 import math
 from typing import cast
 
+from msgspec import structs
+
 from gpuroom_agent.analysis.backlog import Backlog
 from gpuroom_agent.analysis.result import AlertLowered, AlertRaised, GpuAnalysis
 from gpuroom_agent.analysis.sessions import Sessions
 from gpuroom_core.alerts.engine import AlertChange, evaluate_alerts
 from gpuroom_core.alerts.finding import Alert, RuleInput, alert_key
+from gpuroom_core.alerts.sentences import word_finding
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.tracking.device import DeviceTrack
 from gpuroom_core.tracking.envelope import LifeCurve
@@ -148,10 +151,9 @@ class GpuAnalyzer:
             finding, (before, after), at_seconds = change.finding, change.severities, round(at - start, 3)
             if after and (before is None or severity_rank(after) > severity_rank(before)):
                 oom_in_s = None if finding.oom_in_s is None else round(finding.oom_in_s, 1)
-                # A log has no node name, so the summary contains an extra space. It may have no index either.
-                named = finding.summary.replace(f" GPU {self._track.device.label}", f" GPU {self.label}", 1)
-                summary = " ".join(named.split())
-                raised.append(AlertRaised(finding.kind, after, at_seconds, oom_in_s, summary, finding.action))
+                # A log has no node name, and it may have no index either.
+                words = word_finding(structs.replace(finding, gpu_label=self.label), "")
+                raised.append(AlertRaised(finding.kind, after, at_seconds, oom_in_s, *words))
             else:
                 lowered.append(AlertLowered(finding.kind, after, at_seconds))
         return GpuAnalysis(

@@ -92,6 +92,8 @@ class BackendChooser:
 
     def describe_fallback(self, error: GpuroomError) -> str:
         note = "Reading this machine's driver directly, so no neighbour's history is known."
+        if self._config.routes:
+            note += " No alert is sent on the config's [[routes]], because only a server does that."
         if self._expects_server(error):
             return f"warning: {error} {note} Some of the server's claims and drains may be unknown too."
         return f"No server. {note}"

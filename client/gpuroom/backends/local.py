@@ -79,7 +79,7 @@ class LocalBackend:
         claims = measure_claims(observation.reading.gpus, store.claims, self._folder.clock())
         inputs = RuleInput(self._node, observation.reading, build_policy(self._config.alerts), self._alerts, claims)
         self._alerts, _ = evaluate_alerts(inputs, observation.at)
-        alerts = [alert_view(self._node, alert, simulated=False) for alert in self._alerts.values()]
+        alerts = [alert_view(self._node, alert, observation.at, simulated=False) for alert in self._alerts.values()]
         queue = Queue([capacity], store.waiting_ahead(None), whole_cluster=True)
         gpus = [gpu_view(capacity, each, queue.held_back_on(capacity, each)) for each in capacity.gpus]
         return Snapshot(gpus, [], alerts, [claim_view(claim) for claim in store.claims], None)

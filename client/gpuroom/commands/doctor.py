@@ -17,6 +17,7 @@ from gpuroom.config.loading import load_config, node_name, user_data_folder
 from gpuroom.config.schema import ConfigFile
 from gpuroom.config.thresholds import build_policy
 from gpuroom.launch.interruption import Interrupted, interrupt_on_signals
+from gpuroom.terminal.alerts_view import describe_failure
 from gpuroom.terminal.messages import print_stderr
 from gpuroom.verify.check import Result
 from gpuroom.verify.verification import Verification
@@ -25,13 +26,14 @@ from gpuroom_agent.processes.attribution import in_host_pid_namespace
 from gpuroom_core.errors import EXIT_NO_ROOM, GpuroomError
 from gpuroom_core.text import counted, printable, some_of
 from gpuroom_core.units import format_duration
-from gpuroom_core.wire import api
+from gpuroom_core.wire import alert_api, api
+from gpuroom_core.wire.compatibility import ALERT_HISTORY
 from gpuroom_core.wire.report import WRONG_CLOCK_S, Reading
 
 Check = tuple[Result, str, str]
 _COLOURS = {"ok": "green", "note": "yellow", "skip": "yellow", "FAIL": "red"}
 _NO_CARD_NOTE: Check = "note", "driver", "this machine has no NVIDIA card. `gpuroom agent --from` needs none."
-_MAX_EXPORTERS_SHOWN = 5
+_MAX_EXPORTERS_SHOWN = _MAX_FAILURES_SHOWN = 5
 
 
 @click.command("doctor")
@@ -139,9 +141,17 @@ def _server(config: ConfigFile, reading: Reading) -> Iterator[Check]:
         server = client.call("GET", "server", api.Server)
         error_s = (asked_at + time.time()) / 2 - server.time.timestamp()
         nodes = client.nodes_with({gpu.device.uuid for gpu in reading.gpus}, node_name(config))
+        has_delivery = ALERT_HISTORY in server.features
+        delivery = client.call("GET", "alerts/delivery", alert_api.Delivery) if has_delivery else None
     except GpuroomError as error:
         if isinstance(error, Unreachable) and not config.url:
             yield "note", "server", "none is set up. `run`, `pick` and `status` work without; `gpuroom up` starts one."
+            if config.routes:
+                yield (
+                    "FAIL",
+                    "alerts",
+                    "the config has [[routes]], but only a server sends on them. Start `gpuroom up`.",
+                )
         else:
             yield "FAIL", "server", str(error)
         return
@@ -150,12 +160,23 @@ def _server(config: ConfigFile, reading: Reading) -> Iterator[Check]:
         yield "FAIL", "clock", f"it is {format_duration(abs(error_s))} off the server's. Turn on NTP on both."
     else:
         yield "ok", "clock", "it agrees with the server's."
+    if delivery:
+        yield from _delivery(delivery)
     if any(node.up for node in nodes):
         yield "ok", "agent", f"it reports as '{next(node.node for node in nodes if node.up)}'."
     elif reading.gpus:
         yield "FAIL", "agent", "none reports this machine's GPUs. Start `gpuroom agent`, and read its log."
     for node in [node for node in nodes if node.up]:
         # Skip the missing readings that the driver check has already listed. A server of 512f7a3 sends no codes.
+        listed = {*reading.driver_gap_codes, *(f"no {gap.partition(':')[0]}" for gap in reading.driver_gaps)}
         for text, code in zip_longest(node.problems, node.problem_codes):
-            if code not in reading.driver_gap_codes:
+            if (code or text.partition(":")[0]) not in listed:
                 yield "note", "agent", f"{text}."
+
+
+def _delivery(delivery: alert_api.Delivery) -> Iterator[Check]:
+    yield from (("FAIL", "alerts", describe_failure(failure)) for failure in delivery.failures[:_MAX_FAILURES_SHOWN])
+    if (more := delivery.failure_count - _MAX_FAILURES_SHOWN) > 0:
+        yield "FAIL", "alerts", f"{counted(more, 'more recipient')} get no messages. The page's Alerts view lists them."
+    if delivery.routes and not delivery.failures:
+        yield "ok", "alerts", f"no message is failing, on {counted(len(delivery.routes), 'route')}."

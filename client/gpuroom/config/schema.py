@@ -81,6 +81,7 @@ class RouteSection(Struct):
     repeat: str | None = None
     accounts: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()
+    timeout: str | None = None
 
 
 class ConfigFile(Struct):

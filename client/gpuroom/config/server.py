@@ -1,6 +1,7 @@
 """Turn the config and the flags of `serve` and `up` into a server's settings."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,10 @@ from gpuroom_core.wire.values import Role
 from gpuroom_service.settings import AlertRoute, Channel, Retention, Settings
 
 _CHANNELS: tuple[Channel, ...] = ("webhook", "alertmanager", "apprise")
+# These services cannot read the body of a webhook, so such a URL goes through Apprise.
+_CHAT_URL = re.compile(
+    r"(?!https?:)\w+://|https://(hooks\.slack(-gov)?\.com|discord(app)?\.com/api/webhooks)/", re.IGNORECASE
+)
 _ROLES: tuple[Role, ...] = ("user", "agent", "admin")
 
 
@@ -66,6 +71,9 @@ def _route(section: RouteSection, has_owners: bool) -> AlertRoute:
     if len(given) != 1:
         raise GpuroomError("In the config, each of [[routes]] needs one of `webhook`, `alertmanager` or `apprise`.")
     channel, to_owner = given[0], section.to_owner or section.owner_pattern is not None
+    url = getattr(section, channel)
+    if channel == "webhook" and _CHAT_URL.match(url):
+        channel = "apprise"
     if to_owner and channel != "apprise":
         raise GpuroomError("In the config, only an `apprise` route can go to owners. Others carry the label `user`.")
     if to_owner and not (section.owner_pattern or has_owners):
@@ -77,7 +85,12 @@ def _route(section: RouteSection, has_owners: bool) -> AlertRoute:
         raise GpuroomError('In the config, `repeat` must be at least "1s". For next to no reminders, write "1y".')
     filters = (section.min_severity, section.kinds, section.nodes, section.users)
     delivery, groups = (to_owner, section.owner_pattern, repeat_s), (section.accounts, section.namespaces)
-    return AlertRoute(channel, getattr(section, channel), section.name, *filters, *delivery, *groups)
+    route = AlertRoute(channel, url, section.name, *filters, *delivery, *groups)
+    if section.timeout is None:
+        return route
+    if not 1 <= (timeout_s := parse_key("routes.timeout", section.timeout, parse_duration_s)) <= 5 * MINUTE_S:
+        raise GpuroomError('In the config, the `timeout` of a route must be between "1s" and "5m".')
+    return structs.replace(route, timeout_s=timeout_s)
 
 
 def _retention(section: RetentionSection) -> Retention:

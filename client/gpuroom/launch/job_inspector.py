@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from gpuroom.terminal.messages import print_stderr
 from gpuroom_agent.processes.redaction import redact_command
-from gpuroom_core.alerts.leak import LEAK_ACTION, when_full
+from gpuroom_core.alerts.sentences import LEAK_ACTION, when_full
 from gpuroom_core.alerts.thresholds import Thresholds
 from gpuroom_core.postmortem.cache_words import describe_cache_now
 from gpuroom_core.postmortem.probe_log import ProbeLog

@@ -143,7 +143,8 @@ class JobMonitor:
             self.claims.note(own_part, self.claims.measure(own_part))
             return
         self._evaluate(own_part)
-        self._warn([alert_view(self._node, a, simulated=False) for a in self._alerts.values() if self._is_ours(a)])
+        ours = filter(self._is_ours, self._alerts.values())
+        self._warn([alert_view(self._node, alert, observation.at, simulated=False) for alert in ours])
 
     def _evaluate(self, observation: Observation) -> None:
         # A change is confirmed with the latest claims, because it can lead to a signal.

@@ -7,7 +7,7 @@ import click
 
 from gpuroom.terminal.charts import plot
 from gpuroom.terminal.prose import heading, page_width, section, wrap
-from gpuroom_core.alerts.finding import name_process
+from gpuroom_core.process_names import name_process
 from gpuroom_core.text import printable
 from gpuroom_core.units import MIB, format_bytes, format_duration, format_growth
 from gpuroom_core.wire.api import Postmortem

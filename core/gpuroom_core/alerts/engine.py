@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct, structs
 
 from gpuroom_core.alerts.claims import has_lost_its_claim, over_claim, overbooked, wrong_gpu
-from gpuroom_core.alerts.finding import Alert, Finding, RuleInput
+from gpuroom_core.alerts.facts import NearOom
+from gpuroom_core.alerts.finding import Alert, EndCause, Finding, RuleInput
 from gpuroom_core.alerts.health import driver_unhealthy, gpu_unhealthy
 from gpuroom_core.alerts.idle_allocation import idle_allocation
 from gpuroom_core.alerts.leak import leak
-from gpuroom_core.alerts.near_oom import near_oom
+from gpuroom_core.alerts.near_oom import large_holder_ids, near_oom
 from gpuroom_core.alerts.waste import idle_holder, keep_if_data_missing, stray_context
 from gpuroom_core.wire.report import Gpu
 from gpuroom_core.wire.values import Severity, severity_rank
@@ -24,6 +25,7 @@ class AlertChange(Struct):
 
     before: Alert | None
     after: Alert | None
+    end_cause: EndCause | None = None
 
     @property
     def severities(self) -> tuple[Severity | None, Severity | None]:
@@ -32,11 +34,15 @@ class AlertChange(Struct):
         return before.finding.severity if before else None, after.finding.severity if after else None
 
     @property
-    def finding(self) -> Finding:
-        """The latest finding."""
+    def alert(self) -> Alert:
+        """The latest state."""
         alert = self.after or self.before
         assert alert is not None
-        return alert.finding
+        return alert
+
+    @property
+    def finding(self) -> Finding:
+        return self.alert.finding
 
 
 def evaluate_alerts(
@@ -50,14 +56,14 @@ def evaluate_alerts(
         finding, gpu = found.get(key), gpus.get(old.finding.uuid or "")
         if finding is not None and _owner_changed(old.finding, finding, gpu):
             # Receivers identify an alert by its labels, so one with another owner is a new alert.
-            changes.append(AlertChange(old, None))
+            changes.append(AlertChange(old, None, "other_owner"))
         elif finding is not None:
             new = alerts[key] = _updated_alert(old, found.pop(key), gpu, now)
             if new.finding.severity != old.finding.severity or _recipients(new.finding) != _recipients(old.finding):
                 changes.append(AlertChange(old, new))
         elif has_lost_its_claim(old.finding, inputs):
-            changes.append(AlertChange(old, None))
-        elif gpu is not None and (_is_data_missing(old.finding, gpu) or _lingers(old, gpu, now)):
+            changes.append(AlertChange(old, None, "claim_ended"))
+        elif gpu is not None and (_is_data_missing(old.finding, gpu, inputs) or _lingers(old, gpu, now)):
             alerts[key] = old
         elif (
             gpu is not None
@@ -66,7 +72,7 @@ def evaluate_alerts(
         ):
             alerts[key] = kept
         else:
-            changes.append(AlertChange(old, None))
+            changes.append(AlertChange(old, None, _end_cause(old.finding, gpu, inputs)))
     for key, finding in found.items():
         alerts[key] = Alert(finding, started_at=now, seen_at=now, severe_at=now)
         changes.append(AlertChange(None, alerts[key]))
@@ -110,7 +116,7 @@ def _updated_alert(old: Alert, finding: Finding, gpu: Gpu | None, now: float) ->
         )
         finding.jobs = finding.jobs or previous.jobs
     severity_change = severity_rank(finding.severity) - severity_rank(previous.severity)
-    if severity_change > 0 or (severity_change < 0 and _may_lower_severity(old, finding, now)):
+    if severity_change > 0 or (severity_change < 0 and _may_lower_severity(old, finding, gpu, now)):
         return Alert(finding, old.started_at, seen_at=now, severe_at=now)
     # Severity, user and job are labels, so keep the values that were sent. The PID must then be one of that user's.
     updated = structs.replace(finding, severity=previous.severity, user=previous.user, job=previous.job)
@@ -121,15 +127,17 @@ def _updated_alert(old: Alert, finding: Finding, gpu: Gpu | None, now: float) ->
     return Alert(updated, old.started_at, seen_at=now, severe_at=old.severe_at if severity_change else now)
 
 
-def _may_lower_severity(old: Alert, finding: Finding, now: float) -> bool:
+def _may_lower_severity(old: Alert, finding: Finding, gpu: Gpu | None, now: float) -> bool:
     # A rise becomes `info` only after ten flat minutes, which is longer than any swing, so it needs no further delay.
-    return finding.severity == "info" or now - old.severe_at >= finding.linger_s
+    return (
+        finding.severity == "info" or now - old.severe_at >= finding.linger_s or _has_lost_a_process(old.finding, gpu)
+    )
 
 
-def _is_data_missing(finding: Finding, gpu: Gpu) -> bool:
+def _is_data_missing(finding: Finding, gpu: Gpu, inputs: RuleInput) -> bool:
     """Missing data must not resolve an alert."""
     if finding.kind == "gpu_unhealthy":
-        return gpu.used_bytes is None and gpu.released
+        return gpu.used_bytes is None and (gpu.released or bool(inputs.reading.exporter))
     if finding.kind == "over_claim" and any(
         p.id == finding.process_id and p.used_bytes is None for p in gpu.processes or ()
     ):
@@ -140,8 +148,23 @@ def _is_data_missing(finding: Finding, gpu: Gpu) -> bool:
 def _lingers(alert: Alert, gpu: Gpu, now: float) -> bool:
     """An alert continues through a short drop in memory, but ends as soon as its job ends."""
     finding = alert.finding
-    if now - alert.seen_at >= finding.linger_s:
+    if now - alert.seen_at >= finding.linger_s or _has_lost_a_process(finding, gpu):
         return False
-    if finding.process_id is not None:
-        return gpu.processes is None or any(process.id == finding.process_id for process in gpu.processes)
-    return finding.kind == "gpu_unhealthy" or gpu.unlisted_age_s >= now - alert.seen_at
+    return bool(finding.process_id) or finding.kind == "gpu_unhealthy" or gpu.unlisted_age_s >= now - alert.seen_at
+
+
+def _has_lost_a_process(finding: Finding, gpu: Gpu | None) -> bool:
+    """Whether the process that it is about, or one of the jobs that fill the GPU, has left."""
+    if gpu is None or gpu.processes is None:
+        return False
+    named_ids = {finding.process_id, *(large_holder_ids(finding.facts) if isinstance(finding.facts, NearOom) else ())}
+    return bool(named_ids - {None, *(process.id for process in gpu.processes)})
+
+
+def _end_cause(finding: Finding, gpu: Gpu | None, inputs: RuleInput) -> EndCause:
+    if finding.uuid and gpu is None:
+        return "gpu_removed"
+    if finding.kind == "idle_allocation" and finding.job:
+        job_keys = {allocation.job.key for each in inputs.reading.gpus for allocation in each.allocations}
+        return "recovered" if finding.job.key in job_keys else "job_left"
+    return "process_left" if _has_lost_a_process(finding, gpu) else "recovered"

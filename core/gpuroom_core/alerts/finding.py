@@ -1,18 +1,24 @@
-"""The input and output of alert rules, and the text helpers that they share."""
+"""The input and output of alert rules."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from gpuroom_core.alerts.claim_use import GpuClaims
+from gpuroom_core.alerts.claim_use import ClaimUse, GpuClaims
+from gpuroom_core.alerts.facts import ClaimedJob, Facts, holding_of
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.jobs import scheduled_job
-from gpuroom_core.units import format_bytes
 from gpuroom_core.wire.report import Gpu, Identity, Process, Reading, Record, ScheduledJob
 from gpuroom_core.wire.values import Kind, Severity
 
 # For these kinds, a GPU can have several alerts, and each names its own process.
 PER_PROCESS_KINDS: tuple[Kind, ...] = ("leak", "idle_holder", "stray_context", "over_claim", "wrong_gpu")
+# These are about the hardware. They affect the users who are on it, but are about nobody's job.
+HARDWARE_KINDS: tuple[Kind, ...] = ("gpu_unhealthy", "node_down")
+EndCause = Literal[
+    "recovered", "process_left", "claim_ended", "job_left", "gpu_removed", "other_owner", "node_removed", "unknown"
+]
 
 
 class Finding(Record):
@@ -20,6 +26,7 @@ class Finding(Record):
 
     kind: Kind
     severity: Severity
+    # Both are empty, except in an alert that database format 5 or older has stored. Such an alert has no `facts`.
     summary: str
     action: str
     uuid: str | None = None
@@ -36,12 +43,17 @@ class Finding(Record):
     claimed_bytes: dict[str, int] = {}
     job: ScheduledJob | None = None  # the one that it names
     jobs: tuple[ScheduledJob, ...] = ()  # all that are affected
+    facts: Facts | None = None
 
     @property
     def key(self) -> str:
         if self.job and self.uuid is None:  # It is about all of the job's GPUs on the node.
             return alert_key(self.kind, None, self.job.key)
         return alert_key(self.kind, self.uuid, self.process_id if self.kind in PER_PROCESS_KINDS else None)
+
+
+def new_finding(kind: Kind, severity: Severity, facts: Facts | None = None, **fields: Any) -> Finding:
+    return Finding(kind, severity, "", "", facts=facts, **fields)
 
 
 def alert_key(kind: Kind, uuid: str | None = None, subject: str | None = None) -> str:
@@ -52,7 +64,7 @@ def alert_key(kind: Kind, uuid: str | None = None, subject: str | None = None) -
 class Alert(Record):
     finding: Finding
     started_at: float
-    seen_at: float  # when its rule last found it
+    seen_at: float  # when its rule last found it; for `node_down`, when the node last reported
     severe_at: float  # when its rule last found it at this severity
     unknown_at: float | None = None  # the last time after `seen_at` at which its process's activity was unknown
 
@@ -66,17 +78,13 @@ class RuleInput(Struct):
     firing: Mapping[str, Alert]
     claims: Mapping[str, GpuClaims] = {}  # by UUID, from `measure_claims`
 
-    def place(self, gpu: Gpu) -> str:
-        return f"{self.node} GPU {gpu.device.label}"
-
 
 def gpu_finding(
     gpu: Gpu,
     process: Process | None,
     kind: Kind,
     severity: Severity,
-    summary: str,
-    action: str,
+    facts: Facts,
     *,
     oom_in_s: float | None = None,
     linger_s: float = 0.0,
@@ -87,13 +95,10 @@ def gpu_finding(
     others = [each.identity.certain_user for each in gpu.processes or () if concerns_all and each.is_job]
     job = job_on_gpu(gpu, process.identity if process else None)
     jobs = jobs_on_gpus([gpu]) if concerns_all else (job,) if job else ()
-    if job and not process:  # With an exporter there are no processes, and only this says whose GPU it is.
-        summary += f" The GPU belongs to {job.title}."
-    return Finding(
+    return new_finding(
         kind,
         severity,
-        summary,
-        action,
+        facts,
         uuid=gpu.device.uuid,
         gpu=gpu.device.index,
         gpu_label=gpu.device.label,
@@ -123,17 +128,7 @@ def jobs_on_gpus(gpus: Iterable[Gpu]) -> tuple[ScheduledJob, ...]:
     return tuple(found.values())
 
 
-def name_process(identity: Identity) -> str:
-    user = f"uncertain user {identity.user}" if identity.user_is_uncertain else f"user {identity.user or 'unknown'}"
-    details = [f"PID {identity.pid}", user]
-    if identity.slurm_job:
-        details.append(f"Slurm job {identity.slurm_alias or identity.slurm_job}")
-    elif identity.pod:
-        details.append(f"pod {identity.namespace}/{identity.pod}" if identity.namespace else f"pod {identity.pod}")
-    elif identity.container:
-        details.append(f"container {identity.container}")
-    return f"{identity.name or 'a process'} ({', '.join(details)})"
-
-
-def name_holding(process: Process) -> str:
-    return f"{name_process(process.identity)} holds {format_bytes(process.used_bytes)}"
+def claimed_job(use: ClaimUse, process: Process | None = None) -> ClaimedJob:
+    """The job is named by `process`, or else by its largest."""
+    process = process or (use.largest if use.processes else None)
+    return ClaimedJob(use.claimed_bytes, use.used_bytes, use.claim.user, holding_of(process) if process else None)

@@ -3,12 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gpuroom_core.alerts.finding import Finding, RuleInput
-from gpuroom_core.text import counted, some_of
-from gpuroom_core.units import format_duration
+from gpuroom_core.alerts.facts import IdleAllocation
+from gpuroom_core.alerts.finding import Finding, RuleInput, new_finding
 from gpuroom_core.wire.report import Allocation, Gpu
-
-_MAX_LABELS = 16
 
 
 def idle_allocation(inputs: RuleInput) -> Iterator[Finding]:
@@ -25,17 +22,11 @@ def idle_allocation(inputs: RuleInput) -> Iterator[Finding]:
         idle = [(idle_s, gpu, each) for idle_s, gpu, each in pauses if idle_s >= limit_s and not gpu.fault]
         if not idle:
             continue
-        given = sum(each.job.key == key for gpu in inputs.reading.gpus for each in gpu.allocations)
-        labels, them = some_of([gpu.device.label for _, gpu, _ in idle], _MAX_LABELS), "them" if len(idle) > 1 else "it"
-        owners = ", ".join(f"{kind} {name}" for kind, name in (("user", job.user), ("account", job.account)) if name)
-        summary = (
-            f"{job.title[0].upper()}{job.title[1:]}{f' ({owners})' if owners else ''} has {counted(given, 'GPU')} "
-            f"on {inputs.node}, and has done no work on GPU {labels} "
-            f"for {format_duration(min(idle_s for idle_s, _, _ in idle))}."
+        facts = IdleAllocation(
+            given_count=sum(each.job.key == key for gpu in inputs.reading.gpus for each in gpu.allocations),
+            idle_labels=tuple(gpu.device.label for _, gpu, _ in idle),
+            idle_s=min(idle_s for idle_s, _, _ in idle),
+            was_opened=any(allocation.opened for _, _, allocation in idle),
         )
-        if not any(allocation.opened for _, _, allocation in idle):
-            summary += f" No process of the job has opened {them}."
-        fix = "ask for fewer GPUs next time" if len(idle) < given else "end the job if it is no longer needed"
-        action = f"No other job can have {them} meanwhile, so {fix}. `gpuroom job {job.id}` has the figures."
         users = (job.user,) if job.user else ()
-        yield Finding("idle_allocation", "warning", summary, action, user=job.user, users=users, job=job, jobs=(job,))
+        yield new_finding("idle_allocation", "warning", facts, user=job.user, users=users, job=job, jobs=(job,))

@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator
 
-from gpuroom_core.alerts.finding import Finding, RuleInput, alert_key, gpu_finding, name_holding
+from gpuroom_core.alerts.facts import Leak, holding_of
+from gpuroom_core.alerts.finding import Finding, RuleInput, alert_key, gpu_finding
 from gpuroom_core.alerts.thresholds import Thresholds
 from gpuroom_core.tracking.trend import REACH, within_reach
-from gpuroom_core.units import MINUTE_S, format_bytes, format_duration, format_growth
+from gpuroom_core.units import MINUTE_S
 from gpuroom_core.wire.report import Gpu, Growth, Process
 from gpuroom_core.wire.values import Severity
 
 _LINGER_S = 5 * MINUTE_S
 # While an alert fires, its time limits are multiplied by this, so that it does not flap.
 _RESOLVE_FACTOR = 3
-LEAK_ACTION = (
-    "Save a checkpoint. Then look for something kept from every step, such as a loss summed without .item(); "
-    "a smaller batch only delays the end."
-)
 
 
 def leak(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
@@ -34,27 +31,10 @@ def _leak_finding(inputs: RuleInput, gpu: Gpu, process: Process | None, growth: 
         return
     age_s = process.age_s if process else gpu.unlisted_age_s
     severity = _severity(gpu, growth, age_s, limits, firing.finding.severity if firing else "info")
-
-    if process:
-        subject = f"{name_holding(process)} on {inputs.place(gpu)}"
-    else:
-        whose = "" if gpu.processes is None else " for no listed process"
-        subject = f"{inputs.place(gpu)} holds {format_bytes(gpu.unlisted_bytes)}{whose}"
-    summary = (
-        f"{subject} and has grown by {format_growth(growth.bytes_per_s)} for {format_duration(growth.seen_s)}. "
-        f"At that rate the GPU is full {when_full(growth.oom_in_s)}."
-    )
+    facts = Leak(holding_of(process) if process else None, gpu.unlisted_bytes, gpu.processes is not None, growth)
     linger_s = max(_LINGER_S, growth.seen_s / 4)
     yield gpu_finding(
-        gpu,
-        process,
-        "leak",
-        severity,
-        summary,
-        LEAK_ACTION,
-        oom_in_s=growth.oom_in_s,
-        linger_s=linger_s,
-        concerns_all=True,
+        gpu, process, "leak", severity, facts, oom_in_s=growth.oom_in_s, linger_s=linger_s, concerns_all=True
     )
 
 
@@ -66,7 +46,3 @@ def _severity(gpu: Gpu, growth: Growth, age_s: float, limits: Thresholds, before
         return "warning" if gpu.climb_bytes_per_s or before != "info" else "info"
     critical_s = limits.leak_critical_s * (_RESOLVE_FACTOR if before == "critical" else 1)
     return "critical" if growth.oom_in_s <= critical_s else "warning"
-
-
-def when_full(oom_in_s: float) -> str:
-    return f"in about {format_duration(oom_in_s)}" if oom_in_s >= 1 else "at any moment"

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 
-from gpuroom_core.alerts.finding import Finding, RuleInput, alert_key, gpu_finding, name_holding, name_process
-from gpuroom_core.alerts.leak import when_full
+from gpuroom_core.alerts.facts import NearOom, holding_of
+from gpuroom_core.alerts.finding import Finding, RuleInput, alert_key, claimed_job, gpu_finding
 from gpuroom_core.alerts.planned_sharing import find_outgrowing, is_shared_as_planned
 from gpuroom_core.alerts.thresholds import Thresholds
 from gpuroom_core.jobs import job_key
 from gpuroom_core.tracking.trend import within_reach
-from gpuroom_core.units import GIB, MINUTE_S, format_bytes, format_growth
+from gpuroom_core.units import GIB, MINUTE_S
 from gpuroom_core.wire.report import Gpu, Process
 from gpuroom_core.wire.values import Severity
 
 # Swings slower than the one-minute peak must not make the alert flap.
 LINGER_S = 5 * MINUTE_S
 _LARGE_JOB_BYTES = GIB
+_NAMED_HOLDERS = 3
 
 
 def near_oom(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
@@ -44,32 +45,28 @@ def near_oom(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     shared = _count_large_jobs(processes_by_peak, gpu) > 1
     severity = _severity(ratio, limits, risky=rising or shared, settled=gpu.flat_s >= limits.flat_s)
 
-    parts = [
-        f"{inputs.place(gpu)} is {ratio:.0%} full at its peak: "
-        f"{format_bytes(peak_bytes)} of {format_bytes(usable_bytes)}",
-    ]
-    if gpu.processes is not None:
-        parts.append(_describe_processes(processes_by_peak, gpu))
-    if claims and len(claims.given) > 1 and (use := find_outgrowing(claims, limits)):
-        verb = "has passed" if use.used_bytes > use.claimed_bytes else "is growing out of"
-        parts.append(
-            f"The job of {name_process(use.largest.identity)} {verb} its claim of {format_bytes(use.claimed_bytes)}"
-        )
+    outgrowing = find_outgrowing(claims, limits) if claims and len(claims.given) > 1 else None
+    holders = tuple(map(holding_of, processes_by_peak[:_NAMED_HOLDERS]))
+    has_sizes = any(holder.used_bytes is not None for holder in holders)
+    names_unlisted = gpu.processes is not None and ((gpu.unlisted_bytes or 0) > _LARGE_JOB_BYTES or not has_sizes)
+    facts = NearOom(
+        peak_bytes,
+        usable_bytes,
+        holders,
+        unlisted_bytes=gpu.unlisted_bytes if names_unlisted else None,
+        outgrowing=claimed_job(outgrowing) if outgrowing else None,
+        climb_bytes_per_s=gpu.climb_bytes_per_s,
+        is_rising=rising,
+        is_shared=shared,
+    )
     oom_in_s = _time_left_s(gpu, usable_bytes - peak_bytes)
-    if oom_in_s is not None:
-        climb = f" at {format_growth(gpu.climb_bytes_per_s)}" if gpu.climb_bytes_per_s else ""
-        parts.append(f"It is climbing{climb} and will be full {when_full(oom_in_s)}")
-    elif rising:
-        parts.append("Its memory is still moving")
-    action = (
-        "Move one of the jobs to another GPU; `gpuroom pick` finds one."
-        if shared
-        else "Save a checkpoint, and start nothing else on this GPU. A smaller batch makes room."
-    )
-    summary = ". ".join(parts) + "."
     yield gpu_finding(
-        gpu, largest, "near_oom", severity, summary, action, oom_in_s=oom_in_s, linger_s=LINGER_S, concerns_all=True
+        gpu, largest, "near_oom", severity, facts, oom_in_s=oom_in_s, linger_s=LINGER_S, concerns_all=True
     )
+
+
+def large_holder_ids(facts: NearOom) -> list[str]:
+    return [holder.process_id for holder in facts.holders if (holder.used_bytes or 0) > _LARGE_JOB_BYTES]
 
 
 def _main_process(processes_by_peak: list[Process], gpu: Gpu) -> Process | None:
@@ -98,13 +95,6 @@ def _count_large_jobs(processes_by_peak: list[Process], gpu: Gpu) -> int:
         if (process.peak_bytes or 0) > _LARGE_JOB_BYTES and process.is_job
     }
     return len(jobs) + ((gpu.unlisted_bytes or 0) > _LARGE_JOB_BYTES)
-
-
-def _describe_processes(processes_by_peak: list[Process], gpu: Gpu) -> str:
-    names = [name_holding(process) for process in processes_by_peak[:3] if process.used_bytes is not None]
-    if (gpu.unlisted_bytes or 0) > _LARGE_JOB_BYTES or not names:
-        names.append(f"{format_bytes(gpu.unlisted_bytes)} belongs to no listed process")
-    return "; ".join(names)
 
 
 def _time_left_s(gpu: Gpu, free_bytes: int) -> float | None:

@@ -1,17 +1,73 @@
-"""Show an alert as the API's body."""
+"""Show an alert as it is known at one moment: current, old, or ended."""
 
 import hashlib
 
-from gpuroom_core.alerts.finding import Alert
+from msgspec import structs
+
+from gpuroom_core.alerts.finding import Alert, EndCause
+from gpuroom_core.alerts.sentences import Words, word_finding
+from gpuroom_core.units import format_duration
 from gpuroom_core.wire.alert_api import AlertView
 from gpuroom_core.wire.api import to_datetime
+from gpuroom_core.wire.report import REPORT_EVERY_S
+
+_OLD_AFTER_S = 3 * REPORT_EVERY_S
+_NODE_DOWN_ACTION = (
+    "Check the machine and its gpuroom agent. If it is gone for good, run `gpuroom forget` with its name."
+)
+_END_CAUSES: dict[EndCause, str] = {
+    "recovered": "the fault is no longer found",
+    "process_left": "a process that it names has ended or left the GPU",
+    "claim_ended": "a claim that it names has ended",
+    "job_left": "the job has ended",
+    "gpu_removed": "the node no longer lists the GPU",
+    "other_owner": "another user's job now causes it, and that is a new alert",
+    "node_removed": "an admin has removed the node",
+    "unknown": "",
+}
 
 
 def alert_id(node: str, alert: Alert) -> str:
     return hashlib.blake2b(f"{node}/{alert.finding.key}/{alert.started_at}".encode(), digest_size=8).hexdigest()
 
 
-def alert_view(node: str, alert: Alert, *, simulated: bool, silenced: bool = False) -> AlertView:
+def is_stale(alert: Alert, now: float) -> bool:
+    """Whether its figures are old: its node is silent, a reading is missing, or the fault has paused."""
+    return alert.finding.kind != "node_down" and now - alert.seen_at > _OLD_AFTER_S
+
+
+def alert_view(node: str, alert: Alert, now: float, *, simulated: bool) -> AlertView:
+    finding, age_s = alert.finding, max(0.0, now - alert.seen_at)
+    if finding.kind == "node_down":
+        words = Words(f"{node} has sent no report for {format_duration(age_s)}.", _NODE_DOWN_ACTION)
+        return view_with_words(node, alert, words, simulated=simulated)
+    if is_stale(alert, now):
+        return past_view(node, alert, now, simulated=simulated)
+    if finding.oom_in_s is not None:
+        finding = structs.replace(finding, oom_in_s=max(0.0, finding.oom_in_s - age_s))
+    view = view_with_words(node, alert, word_finding(finding, node), simulated=simulated)
+    view.oom_in_seconds = finding.oom_in_s
+    return view
+
+
+def past_view(node: str, alert: Alert, now: float, *, simulated: bool) -> AlertView:
+    """For figures that are no longer current."""
+    summary, action = _word_in_past(node, alert)
+    since = alert.started_at if alert.finding.kind == "node_down" else alert.seen_at
+    summary = f"Last seen {format_duration(max(0.0, now - since))} ago: {summary}"
+    words = Words(summary, f"Check first whether this is still so. {action}")
+    return structs.replace(view_with_words(node, alert, words, simulated=simulated), stale=True)
+
+
+def word_end(node: str, alert: Alert, ended_at: float, cause: EndCause) -> str:
+    if alert.finding.kind == "node_down" and cause == "recovered":
+        return f"{node} has reported again, after {format_duration(max(0.0, ended_at - alert.seen_at))} with no report."
+    reason = f", because {_END_CAUSES[cause]}" if _END_CAUSES[cause] else ""
+    duration = format_duration(max(0.0, ended_at - alert.started_at))
+    return f"Over after {duration}{reason}. Before that: {_word_in_past(node, alert).summary}"
+
+
+def view_with_words(node: str, alert: Alert, words: Words, *, simulated: bool) -> AlertView:
     finding, job = alert.finding, alert.finding.job
     return AlertView(
         id=alert_id(node, alert),
@@ -24,14 +80,22 @@ def alert_view(node: str, alert: Alert, *, simulated: bool, silenced: bool = Fal
         user=finding.user,
         pid=finding.pid,
         process_id=finding.process_id,
-        summary=f"[simulated] {finding.summary}" if simulated else finding.summary,
-        action=finding.action,
+        summary=f"[simulated] {words.summary}" if simulated else words.summary,
+        action=words.action,
         started_at=to_datetime(alert.started_at),
-        oom_in_seconds=finding.oom_in_s,
-        silenced=silenced,
+        oom_in_seconds=None,
+        silenced=False,
         simulated=simulated,
         claim_ids=list(finding.claimed_bytes),
         job=job.id if job else None,
         account=job.account if job else None,
         namespace=job.namespace if job else None,
+        users=list(finding.users),
+        seen_at=to_datetime(alert.seen_at),
     )
+
+
+def _word_in_past(node: str, alert: Alert) -> Words:
+    if alert.finding.kind == "node_down":
+        return Words(f"{node} had stopped reporting.", _NODE_DOWN_ACTION)
+    return word_finding(alert.finding, node, is_past=True)

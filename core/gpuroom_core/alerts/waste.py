@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from gpuroom_core.alerts.finding import Alert, Finding, RuleInput, alert_key, gpu_finding, name_holding
+from gpuroom_core.alerts.facts import IdleHolder, StrayContext, holding_of
+from gpuroom_core.alerts.finding import Alert, Finding, RuleInput, alert_key, gpu_finding
 from gpuroom_core.jobs import is_in_process_tree
-from gpuroom_core.units import MINUTE_S, format_bytes, format_duration
+from gpuroom_core.units import MINUTE_S
 from gpuroom_core.wire.report import Gpu, Process
 
 # After a gap in the driver's activity data, the agent restarts `idle_s` from 0. Only a reset that comes more than this
@@ -25,15 +26,7 @@ def idle_holder(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
         firing = alert_key("idle_holder", gpu.device.uuid, process.id) in inputs.firing
         min_bytes = limits.idle_holder_bytes // 2 if firing else limits.idle_holder_bytes
         if process.idle_s >= limits.idle_holder_s and (process.used_bytes or 0) >= min_bytes:
-            summary = (
-                f"{name_holding(process)} on {inputs.place(gpu)} "
-                f"and has done no work for {format_duration(process.idle_s)}."
-            )
-            action = (
-                "If it hangs or is forgotten, its owner can end it to free the memory: "
-                f"`kill {process.identity.pid}` on that node."
-            )
-            yield gpu_finding(gpu, process, "idle_holder", "warning", summary, action)
+            yield gpu_finding(gpu, process, "idle_holder", "warning", IdleHolder(holding_of(process), process.idle_s))
 
 
 def stray_context(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
@@ -57,19 +50,8 @@ def stray_context(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
             )
         ]
         if job_gpu_labels:
-            summary = (
-                f"{name_holding(process)} on {inputs.place(gpu)} and does nothing there; "
-                f"its job works on GPU {', '.join(job_gpu_labels)}. "
-                f"That is a stray CUDA context, and it takes {format_bytes(process.used_bytes)} from other jobs."
-            )
-            action = f"Start the job with `gpuroom run`, or with CUDA_VISIBLE_DEVICES={','.join(job_gpu_labels)}, "
-            action += f"so that it cannot see GPU {gpu.device.label}."
-            if process.identity.claim_id:
-                action = (
-                    f"The job already runs under gpuroom, so look in its code for what opens GPU {gpu.device.label}, "
-                    "such as `torch.load` without `map_location`."
-                )
-            yield gpu_finding(gpu, process, "stray_context", "warning", summary, action)
+            facts = StrayContext(holding_of(process), tuple(job_gpu_labels))
+            yield gpu_finding(gpu, process, "stray_context", "warning", facts)
 
 
 def keep_if_data_missing(alert: Alert, inputs: RuleInput, gpu: Gpu, now: float) -> Alert | None:

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from gpuroom_core.alerts.finding import name_process
 from gpuroom_core.placement.claims import match_processes
+from gpuroom_core.process_names import name_process
 from gpuroom_core.text import some_of
 from gpuroom_core.units import GIB, HOUR_S, MIB, format_bytes
 from gpuroom_core.wire.claim import Claim

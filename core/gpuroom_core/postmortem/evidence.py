@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from gpuroom_core.alerts.claim_use import tolerance_bytes
-from gpuroom_core.alerts.finding import name_process
 from gpuroom_core.postmortem.cache_words import describe_cache
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import Cause
@@ -14,6 +13,7 @@ from gpuroom_core.postmortem.inside_usage import InsideUsage
 from gpuroom_core.postmortem.run_limit import NOT_CAPPED
 from gpuroom_core.postmortem.summary import describe_climb
 from gpuroom_core.postmortem.taken_claim import describe_overrun, describe_own_claim, need_on_gpu_bytes
+from gpuroom_core.process_names import name_process
 from gpuroom_core.text import counted
 from gpuroom_core.tracking.shape import SHAPE_WORDS
 from gpuroom_core.units import format_bytes, format_duration, format_growth

@@ -1,11 +1,11 @@
 """The few sentences that say what ended a job. They name at most two lines: the failure and the growth."""
 
-from gpuroom_core.alerts.finding import name_holding, name_process
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.causes import CAUSES, MEMORY_VERDICTS, Cause
 from gpuroom_core.postmortem.holder_words import describe_holder, describe_kinds, largest_holder
 from gpuroom_core.postmortem.inside_usage import InsideUsage
 from gpuroom_core.postmortem.taken_claim import describe_overrun, describe_own_claim, is_over_own_claim
+from gpuroom_core.process_names import name_process
 from gpuroom_core.text import printable
 from gpuroom_core.tracking.climb import Climb
 from gpuroom_core.units import GIB, MIB, MINUTE_S, format_bytes, format_duration, format_growth
@@ -120,7 +120,12 @@ def _about_the_gpu(case: Case, cause: Cause) -> list[str]:
     if cause in ("crowded", "full_gpu") and case.ending is None:
         held = [(process, gpu) for gpu in case.full_gpus for process in gpu.processes or ()]
         largest = max(held, key=lambda each: each[0].used_bytes or 0, default=None)
-        return [f"On GPU {largest[1].device.label}, {name_holding(largest[0])}."] if largest else []
+        if not largest:
+            return []
+        process, gpu = largest
+        return [
+            f"On GPU {gpu.device.label}, {name_process(process.identity)} holds {format_bytes(process.used_bytes)}."
+        ]
     if cause not in ("gpu_not_given", "ranks_on_one_gpu") or not case.gpus:
         return []
     given = ", ".join(gpu.device.label for gpu in case.gpus)

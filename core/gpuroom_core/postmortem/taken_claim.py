@@ -1,9 +1,9 @@
 """Decide whether a job ended because another job took the room that it had claimed, and say who did."""
 
 from gpuroom_core.alerts.claim_use import tolerance_bytes
-from gpuroom_core.alerts.finding import name_process
 from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.needed_size import needed_bytes
+from gpuroom_core.process_names import name_process
 from gpuroom_core.units import format_bytes
 from gpuroom_core.wire.report import ClaimAtEnd, Overrun
 

@@ -18,7 +18,7 @@ from gpuroom_core.placement.request_words import describe_other_nodes
 from gpuroom_core.wire.api import Advice, ClaimRequest, EndedRun, Grant, NodeClaim, Outcome
 from gpuroom_core.wire.claim import Claim, PlacementRequest
 from gpuroom_core.wire.scrubbing import outcome_without_job_text
-from gpuroom_service.notify.death_outbox import DeathOutbox
+from gpuroom_service.notify.deaths import Deaths
 from gpuroom_service.store.claims import SqlClaimStore
 from gpuroom_service.store.database import Database, lock
 from gpuroom_service.store.endings import has_run, record_run
@@ -41,7 +41,7 @@ class ClaimService:
         database: Database,
         writer: Writer,
         nodes: NodeStore,
-        deaths: DeathOutbox,
+        deaths: Deaths,
         clock: Callable[[], float],
         *,
         hide_commands: bool,
@@ -200,7 +200,9 @@ class ClaimService:
             node = store.locked_node(grant.node)
             uuids = {uuid for claim in node.state.claims if claim.id == grant.id for uuid in claim.held_bytes}
             own = (alert for alert in node.state.alerts.values() if _concerns(alert, grant.id, uuids))
-            grant.alerts = [alert_view(node.name, alert, simulated=node.state.simulated) for alert in own]
+            grant.alerts = [
+                alert_view(node.name, alert, self._clock(), simulated=node.state.simulated) for alert in own
+            ]
             grant.released_ids = [claim.id for claim in node.state.ledger_claims if claim.id in node.state.released]
             grant.hide_commands = self._hides_commands(node)
         return grant

@@ -15,7 +15,7 @@ from gpuroom_core.wire.scrubbing import without_commands
 from gpuroom_service.cluster.claim_checks import add_claims_to_endings, claims_for_rules
 from gpuroom_service.cluster.claim_tracking import follow_claims, server_claims
 from gpuroom_service.metrics.server import ServerMetrics
-from gpuroom_service.notify.death_outbox import DeathOutbox
+from gpuroom_service.notify.deaths import Deaths
 from gpuroom_service.notify.outbox import Outbox
 from gpuroom_service.settings import Settings
 from gpuroom_service.store import history
@@ -41,7 +41,7 @@ class Ingest:
         database: Database,
         nodes: NodeStore,
         outbox: Outbox,
-        deaths: DeathOutbox,
+        deaths: Deaths,
         metrics: ServerMetrics,
         clock: Callable[[], float],
     ) -> None:

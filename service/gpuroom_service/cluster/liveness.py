@@ -1,12 +1,13 @@
 """Detect nodes that have stopped reporting. Time during which the server itself was down does not count."""
 
 import sqlalchemy as sa
+from msgspec import structs
 
 from gpuroom_core.alerts.engine import AlertChange
-from gpuroom_core.alerts.finding import Alert, alert_key, jobs_on_gpus
-from gpuroom_core.alerts.health import node_down
+from gpuroom_core.alerts.finding import Alert, alert_key, jobs_on_gpus, new_finding
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.placement.room import WHOLE_NODE
+from gpuroom_core.wire.values import Severity
 from gpuroom_service.notify.outbox import Outbox
 from gpuroom_service.store.claims import prolong_waiting_claims
 from gpuroom_service.store.facts import read_fact, write_fact
@@ -41,12 +42,26 @@ def mark_down(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, down:
         processes = (process for gpu in node.state.reading.gpus for process in gpu.processes or ())
         jobs = jobs_on_gpus(node.state.reading.gpus)
         users = {*(process.identity.certain_user for process in processes), *(job.user for job in jobs)}
-        finding = node_down(node.name, now - node.state.last_seen, tuple(sorted(filter(None, users))))
-        finding.jobs = jobs
-        if WHOLE_NODE in node.state.drains:
-            finding.severity = "info"
-        alert = Alert(finding, now, now, now)
+        severity: Severity = "info" if WHOLE_NODE in node.state.drains else "critical"
+        finding = new_finding("node_down", severity, users=tuple(sorted(filter(None, users))), jobs=jobs)
+        alert = Alert(finding, started_at=now, seen_at=node.state.last_seen, severe_at=now)
         changed.append(node.changed(alerts=node.state.alerts | {_KEY: alert}))
         changes.append((node, AlertChange(None, alert)))
     nodes.save(connection, changed)
     outbox.add(connection, changes, now)
+
+
+def is_in_the_future(node: Node, now: float) -> bool:
+    """It last reported before the server's clock was set back. It would count as up until that time comes again."""
+    return node.state.last_seen > now + _OUTAGE_S
+
+
+def moved_to_now(node: Node, now: float) -> Node:
+    """An alert keeps its start, because that is a part of its id."""
+    state, by_s = node.state, now - node.state.last_seen
+    alerts = {
+        key: structs.replace(alert, seen_at=min(alert.seen_at, now), severe_at=min(alert.severe_at, now))
+        for key, alert in state.alerts.items()
+    }
+    claims = [claim.shifted(by_s) if claim.expires_at > state.last_seen else claim for claim in state.claims]
+    return node.changed(last_seen=now, taken_at=state.taken_at + by_s, alerts=alerts, claims=claims)

@@ -15,6 +15,9 @@ class ServerMetrics:
         self.unsent_notifications = Gauge(
             "gpuroom_unsent_notices", "Alert changes not yet delivered.", registry=registry
         )
+        self.failing_recipients = Gauge(
+            "gpuroom_failing_recipients", "Recipients that do not get their messages.", ["route"], registry=registry
+        )
         self.journal_age_s = Gauge(
             "gpuroom_journal_age_seconds", "Age of the oldest history not yet packed into blocks.", registry=registry
         )

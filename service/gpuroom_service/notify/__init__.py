@@ -1,1 +1,1 @@
-"""Alert delivery. Notifications are saved first, then grouped, silenced or sent, and retried until delivered."""
+"""Alert delivery. An alert's changes are saved first. Each recipient is then told what it does not know yet."""

@@ -1,34 +1,68 @@
-"""A notification for one route, and the labels, texts and links that all channels use."""
+"""What a channel is given to send, and the labels, texts and links that all channels use."""
 
+from collections.abc import Callable
 from datetime import datetime
+from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from msgspec import Struct
 
 from gpuroom_core.alerts.finding import PER_PROCESS_KINDS
 from gpuroom_core.wire.alert_api import AlertView
+from gpuroom_service.settings import AlertRoute
+
+# The fields of an alert that `labels` reads, and that can change while it fires.
+LABEL_FIELDS = ("severity", "gpu_label", "user", "pid", "job", "account", "namespace")
+_REFUSING_STATUSES = (400, 413, 422)
 
 
 class Notification(Struct):
-    """Outbox format 1."""
+    """What one recipient is told about one alert. The outbox of database format 5 and older holds these."""
 
     alert: AlertView
     ended_at: datetime | None = None
     owner: str | None = None  # the user to notify, on a route to owners
-    needs_verdict: bool = False  # how the job has ended is looked up just before it is sent
     crash: str | None = None  # the verdict, if the job has died
+    replaces: AlertView | None = None  # what the recipient was told before
 
     @property
     def status(self) -> str:
         return "resolved" if self.ended_at else "firing"
 
 
-class DeliveryError(Exception):
-    """Its text never contains the URL, which is often a secret."""
+class Destination(NamedTuple):
+    route: AlertRoute
+    url: str
+    target: str
+    external_url: str  # of this server, for links
 
-    def __init__(self, cause: str, *, permanent: bool = False) -> None:
+
+class Message(NamedTuple):
+    alert_count: int  # how many of the notifications it holds
+    send: Callable[[], None]  # raises DeliveryError
+
+
+class DeliveryError(Exception):
+    """Its text never contains the URL, which is often a secret.
+
+    `refused` means that this message is at fault, and `unconfirmed` that it may have arrived.
+    """
+
+    def __init__(
+        self, cause: str, result: Literal["failed", "refused", "unconfirmed"] = "failed", retry_after_s: float = 0.0
+    ) -> None:
         super().__init__(cause)
-        self.permanent = permanent
+        self.result, self.retry_after_s = result, retry_after_s
+
+
+def error_for_status(status: int, reason: str = "", retry_after_s: float = 0.0) -> DeliveryError:
+    cause = f"the receiver answered HTTP {status}{f' ({reason})' if reason else ''}"
+    return DeliveryError(cause, "refused" if status in _REFUSING_STATUSES else "failed", retry_after_s)
+
+
+def unconfirmed(timeout_s: float) -> DeliveryError:
+    cause = f"no answer came within {timeout_s:g} s; if the receiver is only slow, raise the route's `timeout`"
+    return DeliveryError(cause, "unconfirmed")
 
 
 def alertname(kind: str) -> str:

@@ -1,25 +1,29 @@
-"""Save notifications in the same transaction as the alert change that causes them."""
+"""Record each change of an alert, and who must be told of it, in the same transaction as the change itself."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
-import msgspec
 import sqlalchemy as sa
+from msgspec import structs
 
 from gpuroom_core.alerts.engine import AlertChange
-from gpuroom_core.alerts.finding import Finding
-from gpuroom_core.alerts.view import alert_id, alert_view
-from gpuroom_core.errors import GpuroomError
-from gpuroom_core.wire.api import to_datetime
+from gpuroom_core.alerts.finding import Alert
+from gpuroom_core.alerts.view import alert_id
 from gpuroom_core.wire.values import severity_rank
-from gpuroom_service.notify.channels import check_route
-from gpuroom_service.notify.channels.chat import address_of
-from gpuroom_service.notify.notification import Notification
-from gpuroom_service.settings import AlertRoute
-from gpuroom_service.store.database import lock
-from gpuroom_service.store.nodes import Node
+from gpuroom_service.notify.address_book import AddressBook
+from gpuroom_service.store.alert_history import AlertRecord, load_records, open_records, save_records
+from gpuroom_service.store.nodes import Node, NodeStore
+from gpuroom_service.store.outbox import (
+    Entry,
+    Recipient,
+    delete_entries,
+    entries_of_alerts,
+    find_entries,
+    lock_outbox,
+    save_entries,
+)
 from gpuroom_service.store.schema import outbox
-from gpuroom_service.store.silences import active_silences, is_silenced
 
 # Nodes report at different times within a 5 s interval. Wait longer than that, so that a failed rack gives one message.
 NODE_DOWN_WAIT_S = 8.0
@@ -27,16 +31,12 @@ NODE_DOWN_WAIT_S = 8.0
 _OUTCOME_WAIT_S = 4.0
 _KINDS_BEFORE_A_CRASH = ("near_oom", "leak", "over_claim", "wrong_gpu")
 
+_Entries = dict[Recipient, Entry]
+
 
 class Outbox:
-    def __init__(self, routes: Sequence[AlertRoute], owners: Mapping[str, str]) -> None:
-        for route in routes:
-            check_route(route)
-        if len({route.label for route in routes}) < len(routes):
-            raise GpuroomError(
-                "Two alert routes have the same URL or name. Remove one, or give each a `name` of its own."
-            )
-        self.routes, self._owners = routes, owners
+    def __init__(self, address_book: AddressBook) -> None:
+        self.address_book = address_book
         self._wake_events: list[threading.Event] = []
 
     def new_wake_event(self) -> threading.Event:
@@ -55,106 +55,88 @@ class Outbox:
         awaiting_outcome: Collection[str] = (),
     ) -> None:
         """`awaiting_outcome` are the ids of processes that have just ended, and whose `run` has not yet said how."""
-        if self.routes and (outdated := [alert_id(node.name, each.before) for node, each in changes if each.before]):
-            connection.execute(sa.delete(outbox).where(outbox.c.alert_id.in_(outdated), outbox.c.sent))
-        routed = [(route, node, change) for node, change in changes for route in self.routes]
-        self._insert(connection, routed, now, awaiting_outcome)
+        if not changes:
+            return
+        lock_outbox(connection)
+        ids = [alert_id(node.name, change.alert) for node, change in changes]
+        records, entries = load_records(connection, set(ids)), _load_entries(connection, set(ids))
+        for id, (node, change) in zip(ids, changes, strict=True):
+            record = records[id] = _updated_record(records.get(id), id, node, change.alert)
+            if change.end_cause:
+                record.ended_at, record.end_cause = now, change.end_cause
+                if change.finding.kind in _KINDS_BEFORE_A_CRASH:
+                    record.judge_at = now + _OUTCOME_WAIT_S * (change.finding.process_id in awaiting_outcome)
+            self._update_entries(entries[id], record, change, now)
+        save_records(connection, records.values())
+        save_entries(connection, (entry for own in entries.values() for entry in own.values()), now)
 
-    def catch_up(self, connection: sa.Connection, nodes: Iterable[Node], now: float) -> None:
-        """Notify a route that was added, or whose URL was changed, of the alerts that are already firing."""
-        lock(connection, "outbox")
-        queued = {(row.route, row.alert_id) for row in connection.execute(sa.select(outbox.c.route, outbox.c.alert_id))}
-        missing = [
-            (route, node, AlertChange(None, alert))
-            for node in nodes
+    def catch_up(self, connection: sa.Connection, nodes: NodeStore, now: float) -> None:
+        """At a start, the routes may have been added, changed or mended. Tell them what they have missed."""
+        lock_outbox(connection)
+        self._follow_changed_urls(connection, now)
+        firing = {
+            alert_id(node.name, alert): (node, alert)
+            for node in nodes.all(connection)
             for alert in node.state.alerts.values()
-            for route in self.routes
-            if (route.label, alert_id(node.name, alert)) not in queued
-        ]
-        self._insert(connection, missing, now)
+        }
+        records, entries = {each.id: each for each in open_records(connection)}, _load_entries(connection, firing)
+        for record in records.values():  # Only the migration from format 5 leaves such a record.
+            record.ended_at = None if record.id in firing else now
+        missing = []
+        for id, (node, alert) in firing.items():
+            records[id] = _updated_record(records.get(id), id, node, alert)
+            recipients = self.address_book.recipients_of(node.name, alert.finding)
+            missing += [Entry(each, id, now + _wait_s(alert), alert) for each in recipients if each not in entries[id]]
+        save_records(connection, records.values())
+        save_entries(connection, missing, now)
+        connection.execute(sa.update(outbox).where(outbox.c.error.is_not(None)).values(due_at=now, tries=0))
 
-    def count_unsent(self, connection: sa.Connection, now: float) -> int:
-        """Does not count notifications that are silenced or wait for their batch, or whose route has been removed."""
-        is_held = (outbox.c.kind == "job_died") & (outbox.c.due_at > now) & (outbox.c.failures == 0)
-        unsent = ~outbox.c.sent & ~is_held & outbox.c.route.in_([route.label for route in self.routes])
-        if not (silences := active_silences(connection, now)):
-            return connection.scalar(sa.select(sa.func.count()).where(unsent)) or 0
-        notifications = connection.scalars(sa.select(outbox.c.notice).where(unsent))
-        return sum(
-            not is_silenced(msgspec.msgpack.decode(notification, type=Notification).alert, silences)
-            for notification in notifications
+    def _update_entries(self, entries: _Entries, record: AlertRecord, change: AlertChange, now: float) -> None:
+        """A recipient that knows about an alert is told again at once only if the severity rises."""
+        before, after = (
+            set(self.address_book.recipients_of(record.node, alert.finding) if alert else ())
+            for alert in (change.before, change.after)
         )
+        old_rank, new_rank = (severity_rank(severity or "info") for severity in change.severities)
+        due_at = now + _wait_s(record.alert)
+        for recipient in after:
+            # Alertmanager treats a different severity as a different alert, so it must also hear of a lower one.
+            is_alertmanager = self.address_book.routes[recipient.route].channel == "alertmanager"
+            if recipient not in before or new_rank > old_rank or (is_alertmanager and new_rank != old_rank):
+                entry = entries.get(recipient) or Entry(recipient, record.id, due_at)
+                entries[recipient] = structs.replace(
+                    entry, due_at=due_at, owed=change.after, version=entry.version + 1, tries=0
+                )
+        for recipient in entries.keys() - after:
+            entry = entries[recipient]
+            entries[recipient] = structs.replace(entry, due_at=min(entry.due_at, due_at), version=entry.version + 1)
 
-    def recipients(self, route: AlertRoute, node: str, finding: Finding | None) -> list[str | None]:
-        """None means the route's own address."""
-        if finding is None or not route.takes(node, finding):
-            return []
-        if not route.to_owner:
-            return [None]
-        return [user for user in route.owners_of(finding) if address_of(user, route, self._owners)]
-
-    def _insert(
-        self,
-        connection: sa.Connection,
-        changes: Sequence[tuple[AlertRoute, Node, AlertChange]],
-        now: float,
-        awaiting_outcome: Collection[str] = (),
-    ) -> None:
-        def wait_s(notification: Notification) -> float:
-            if notification.needs_verdict and notification.alert.process_id in awaiting_outcome:
-                return _OUTCOME_WAIT_S
-            return NODE_DOWN_WAIT_S * (notification.alert.kind == "node_down")
-
-        rows = [
-            new_row(route, notification, now, now + (route.repeat_s if reminder_only else wait_s(notification)))
-            | {"sent": reminder_only}
-            for route, node, change in changes
-            for notification, reminder_only in self._notifications(route, node, change, now)
-        ]
-        if rows:
-            connection.execute(sa.insert(outbox), rows)
-
-    def _notifications(
-        self, route: AlertRoute, node: Node, change: AlertChange, now: float
-    ) -> Iterator[tuple[Notification, bool]]:
-        """Yield each notification, and whether it only schedules a reminder.
-
-        A recipient that already knows about an alert is notified again immediately only if the severity rises.
-        """
-        before, after = change.before, change.after
-        old_recipients, new_recipients = (
-            self.recipients(route, node.name, alert.finding if alert else None) for alert in (before, after)
-        )
-        rise = severity_rank(after.finding.severity) - severity_rank(before.finding.severity) if before and after else 0
-        # Alertmanager treats a different severity as a different alert, so the old one must be resolved.
-        is_alertmanager = route.channel == "alertmanager"
-        notified = old_recipients if before and after else []
-        if before:
-            view = alert_view(node.name, before, simulated=node.state.simulated)
-            ended = (
-                owner
-                for owner in old_recipients
-                if owner not in notified or owner not in new_recipients or (is_alertmanager and rise)
-            )
-            may_be_crash = after is None and view.kind in _KINDS_BEFORE_A_CRASH
-            yield from ((Notification(view, to_datetime(now), owner, may_be_crash), False) for owner in ended)
-        if after:
-            view = alert_view(node.name, after, simulated=node.state.simulated)
-            yield from (
-                (Notification(view, None, owner), owner in notified and rise <= 0 and not is_alertmanager)
-                for owner in new_recipients
-            )
+    def _follow_changed_urls(self, connection: sa.Connection, now: float) -> None:
+        """If a URL now has several targets, each takes over what the one recipient was owed and told."""
+        book, gone, split = self.address_book, list[Entry](), list[Entry]()
+        for entry, _ in find_entries(connection, outbox.c.route.in_(list(book.routes))):
+            recipients = book.recipients(book.routes[entry.recipient.route], entry.recipient.owner)
+            if entry.recipient not in recipients:
+                gone.append(entry)
+                split += [] if entry.recipient.target else [structs.replace(entry, recipient=r) for r in recipients]
+        delete_entries(connection, gone)
+        save_entries(connection, split, now)
 
 
-def new_row(route: AlertRoute, notification: Notification, now: float, due_at: float) -> dict[str, object]:
-    return {
-        "route": route.label,
-        "alert_id": notification.alert.id,
-        "kind": notification.alert.kind,
-        "created_at": now,
-        "due_at": due_at,
-        "leased_until": 0.0,
-        "failures": 0,
-        "sent": False,
-        "notice": msgspec.msgpack.encode(notification),
-    }
+def _load_entries(connection: sa.Connection, alert_ids: Collection[str]) -> defaultdict[str, _Entries]:
+    found = defaultdict[str, _Entries](dict)
+    for entry in entries_of_alerts(connection, alert_ids):
+        found[entry.alert_id][entry.recipient] = entry
+    return found
+
+
+def _updated_record(old: AlertRecord | None, id: str, node: Node, alert: Alert) -> AlertRecord:
+    severity, users = alert.finding.severity, alert.finding.users
+    if old:
+        severity = max(severity, old.highest_severity, key=severity_rank)
+        users = tuple(dict.fromkeys((*old.users, *users)))
+    return AlertRecord(id, node.name, node.state.simulated, alert, severity, users)
+
+
+def _wait_s(alert: Alert) -> float:
+    return NODE_DOWN_WAIT_S if alert.finding.kind == "node_down" else 0.0

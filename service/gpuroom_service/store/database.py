@@ -4,11 +4,12 @@ import os
 import re
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from alembic import command
@@ -21,10 +22,17 @@ from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
 from gpuroom_service.file_systems import file_system_of
 
+T = TypeVar("T")
 FILE_NAME = "gpuroom.db"
 _MIGRATIONS = Path(__file__).with_name("migrations")
 # These errors mean that the database is unreachable, full or locked, and not that gpuroom has a bug.
 UNAVAILABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
+# SQLite before 3.32 takes 999 values in a statement. This leaves room for two lists, and for the other values.
+_VALUES_IN_A_LIST = 450
+
+
+class Damaged(Exception):
+    pass
 
 
 class Database:
@@ -34,6 +42,8 @@ class Database:
         self.engine = _sqlite_engine(address) if self.is_sqlite else _postgres_engine(address)
         found = file_system_of(Path(address.database or "")) if self.is_sqlite else None
         self.network_file_system = found.type if found and found.is_network else None
+        self.is_damaged = False
+        sa.event.listen(self.engine, "handle_error", self._note_damage)
 
     @classmethod
     def open(cls, url: str | None, data_folder: Path, *, create: bool = True, upgrade: bool = False) -> "Database":
@@ -45,7 +55,8 @@ class Database:
         try:
             database._migrate(create=create, upgrade=upgrade)
         except sa.exc.DBAPIError as error:
-            raise GpuroomError(f"Cannot open the database {database.name}: {cause_of(error)}. Check --db.") from None
+            fix = fix_for(error, "Check --db.")
+            raise GpuroomError(f"Cannot open the database {database.name}: {cause_of(error)}. {fix}") from None
         return database
 
     def read(self) -> sa.Connection:
@@ -61,6 +72,13 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def _note_damage(self, context: sa.engine.ExceptionContext) -> None:
+        """A damaged file counts as unavailable. It does not mend itself, although other tables may still work."""
+        error = context.original_exception
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT:
+            self.is_damaged = True
+            raise sa.exc.OperationalError(None, None, Damaged(f"its file is damaged ({error})")) from None
 
     def _migrate(self, *, create: bool, upgrade: bool) -> None:
         config = Config()
@@ -131,6 +149,12 @@ def _sql_text(dialect: str, statement: sa.Insert | sa.Update, keys: tuple[str, .
     return str(statement.compile(dialect=named, column_keys=keys, for_executemany=True))
 
 
+def in_chunks(values: Iterable[T]) -> Iterator[list[T]]:
+    """Use this for every `IN` list that grows with the cluster."""
+    iterator = iter(values)
+    return iter(lambda: list(islice(iterator, _VALUES_IN_A_LIST)), [])
+
+
 def contains_bytes(connection: sa.Connection, column: sa.Column[bytes], part: bytes) -> sa.ColumnElement[bool]:
     value = sa.literal(part, sa.LargeBinary)
     if connection.dialect.name == "sqlite":
@@ -141,6 +165,15 @@ def contains_bytes(connection: sa.Connection, column: sa.Column[bytes], part: by
 def cause_of(error: Exception) -> str:
     """The database driver's error message, without the statement and its values."""
     return printable(str(getattr(error, "orig", None) or type(error).__name__).strip().partition("\n")[0], 300)
+
+
+def fix_for(error: Exception, otherwise: str) -> str:
+    if not isinstance(getattr(error, "orig", None), Damaged):
+        return otherwise
+    return (
+        "An admin must stop the server, and start it on a backup with --db. "
+        "`sqlite3 gpuroom.db .recover | sqlite3 new.db` saves what can still be read."
+    )
 
 
 def _missing(name: str | None) -> GpuroomError:

@@ -22,7 +22,7 @@ from gpuroom_service.store.blocks import (
     seconds_of,
     unpack,
 )
-from gpuroom_service.store.database import lock, upsert, write_rows
+from gpuroom_service.store.database import in_chunks, lock, upsert, write_rows
 from gpuroom_service.store.schema import blocks, journal
 from gpuroom_service.store.utilization_blocks import Percentages, means, repack_utilization, unpack_utilization
 
@@ -73,7 +73,7 @@ def is_compaction_due(age_s: float) -> bool:
     return not 0 <= age_s < COMPACT_AFTER_S
 
 
-def compact_oldest(connection: sa.Connection, now: float, retention: Retention) -> float | None:
+def compact_oldest(connection: sa.Connection, now: float, retention_time: float, retention: Retention) -> float | None:
     """Compact the journal of the node that has waited longest. Returns its wait in seconds, or None if none is due."""
     lock(connection, "fold")
     oldest = connection.execute(_OLDEST).first()
@@ -89,7 +89,7 @@ def compact_oldest(connection: sa.Connection, now: float, retention: Retention) 
     for packed in connection.scalars(_SELECT_CHOSEN, {"ids": ids}).all():
         for envelope in _decode_envelopes(packed):
             by_uuid[envelope.uuid].append(envelope)
-    _store(connection, by_uuid, now, retention)
+    _store(connection, by_uuid, retention_time, retention)
     connection.execute(_DELETE_CHOSEN, {"ids": ids})
     return float(now - oldest.received_at)
 
@@ -105,7 +105,8 @@ def _store(connection: sa.Connection, by_uuid: dict[str, list[Envelope]], now: f
     if not changes:
         return
     uuids, starts = ([*{key[part] for key in changes}] for part in (0, 2))
-    found = connection.execute(_BLOCKS, {"uuids": uuids, "starts": starts})
+    wanted = ({"uuids": some, "starts": times} for some in in_chunks(uuids) for times in in_chunks(starts))
+    found = (row for values in wanted for row in connection.execute(_BLOCKS, values).all())
     stored = {(row.uuid, row.step_s, row.start): (row.points, row.utilization) for row in found}
     utilizations = {
         uuid: repack_utilization(envelopes, {key[1:]: old[1] for key, old in stored.items() if key[0] == uuid})

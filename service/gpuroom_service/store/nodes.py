@@ -18,7 +18,7 @@ from gpuroom_core.units import format_duration
 from gpuroom_core.wire.claim import Claim, Ledger
 from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import Reading, Record
-from gpuroom_service.store.database import write_rows
+from gpuroom_service.store.database import in_chunks, write_rows
 from gpuroom_service.store.schema import nodes
 
 STALE_AFTER_S = 15.0
@@ -145,7 +145,8 @@ class NodeStore:
         return list(self._current(connection, revisions).values())
 
     def lock(self, connection: sa.Connection, names: Collection[str]) -> dict[str, Node]:
-        return self._current(connection, connection.execute(_LOCK, {"names": list(names)}).all())
+        locked = [row for some in in_chunks(sorted(names)) for row in connection.execute(_LOCK, {"names": some}).all()]
+        return self._current(connection, locked)
 
     def lock_one(self, connection: sa.Connection, name: str) -> Node:
         if node := self.lock(connection, [name]).get(name):
@@ -179,8 +180,9 @@ class NodeStore:
                 outdated.append(name)
             else:
                 found[name] = self._copies[name] = copy
-        for name, revision, state in connection.execute(_STATES, {"names": outdated}) if outdated else ():
-            found[name] = self._copies[name] = Node(name, _decode_state(state), revision)
+        for some in in_chunks(outdated):
+            for name, revision, state in connection.execute(_STATES, {"names": some}):
+                found[name] = self._copies[name] = Node(name, _decode_state(state), revision)
         return found
 
 

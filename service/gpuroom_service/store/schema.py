@@ -152,20 +152,49 @@ runs = Table(
     Index("ix_runs_command", "command_key", "ended_at"),
 )
 
+# The columns before `record` repeat parts of it, for searches.
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("node", "kind", "users")),
+    Column("started_at", Double, nullable=False, index=True),
+    *(Column(name, Double, index=True) for name in ("ended_at", "judge_at")),
+    Column("record", LargeBinary, nullable=False),
+)
+
 outbox = Table(
     "outbox",
     metadata,
-    Column("id", _Serial, primary_key=True),
-    Column("route", Text, nullable=False),
-    Column("alert_id", Text, nullable=False, index=True),
-    Column("kind", Text, nullable=False),
-    Column("created_at", Double, nullable=False),
-    Column("due_at", Double, nullable=False),
-    Column("leased_until", Double, nullable=False),
+    *(Column(name, Text, primary_key=True) for name in ("alert_id", "route", "owner", "target")),
+    *(Column(name, Double, nullable=False) for name in ("due_at", "saved_at")),
+    *(Column(name, LargeBinary) for name in ("owed", "told")),
+    *(Column(name, Integer, nullable=False) for name in ("version", "tries")),
+    Column("error", Text),
+    Column("failing_since", Double),
+    Index("ix_outbox_due", "route", "due_at", "saved_at"),
+)
+
+recipients = Table(
+    "recipients",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("route", "owner", "target")),
+    *(Column(name, Double, nullable=False) for name in ("next_at", "leased_until", "saved_at")),
+    Column("max_alerts", Integer),
     Column("failures", Integer, nullable=False),
-    Column("sent", Boolean, nullable=False),  # a sent row is kept, and later sent again as the reminder
-    Column("notice", LargeBinary, nullable=False),
-    Index("ix_outbox_due", "route", "due_at"),
+    Column("error", Text),
+    Column("failing_since", Double),
+)
+
+sent_messages = Table(
+    "sent_messages",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("alert_id", "route", "owner", "target", "status")),
+    Column("result", Text, nullable=False),
+    Column("error", Text),
+    Column("sent_count", Integer, nullable=False),
+    Column("first_sent_at", Double),
+    Column("last_tried_at", Double, nullable=False),
 )
 
 silences = Table(
@@ -179,6 +208,7 @@ silences = Table(
     Column("comment", Text, nullable=False),
     Column("created_by", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
+    *(Column(name, Text) for name in ("gpu_label", "alert_id", "snoozed_severity")),
 )
 
 tokens = Table(

@@ -29,7 +29,7 @@ def too_slow() -> RequestError:
 
 class Writer:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self.database = database
         self._queue: queue.PriorityQueue[tuple[int, int, Callable[[], None] | None]] = queue.PriorityQueue()
         self._order = itertools.count()
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
@@ -46,7 +46,7 @@ class Writer:
         def task() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    with self._database.write() as connection:
+                    with self.database.write() as connection:
                         result = change(connection)
                     future.set_result(result)
                 except Exception as error:

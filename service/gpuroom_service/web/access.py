@@ -10,6 +10,7 @@ from gpuroom_core.addresses import is_loopback
 from gpuroom_core.errors import RequestError
 from gpuroom_service.service import Service
 from gpuroom_service.store.tokens import TokenInfo
+from gpuroom_service.web.local_user import local_user
 from gpuroom_service.web.rate_limit import RateLimit
 
 # "secret": the route itself checks the bearer token against a claim's secret.
@@ -28,6 +29,15 @@ _TOKEN_HINTS = {
 def presented_token(request: Request) -> str | None:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     return secret.strip() or None if scheme.lower() == "bearer" else None
+
+
+def user_of(request: Request, token_info: TokenInfo) -> str | None:
+    """The user that a request provably comes from: the name of a stored user token, or the owner of a local socket."""
+    if token_info.role == "user" and token_info.created_at:
+        return token_info.name
+    client, server = request.scope.get("client"), request.scope.get("server")
+    is_direct = not any(name in request.headers for name in _PROXY_HEADERS)
+    return local_user(client, server) if is_direct and client and server else None
 
 
 class Access:

@@ -25,6 +25,7 @@ from gpuroom_service.web.routes.jobs import add_job_routes
 from gpuroom_service.web.routes.metrics import add_metric_routes
 from gpuroom_service.web.routes.overview import add_overview_route
 from gpuroom_service.web.routes.placement import add_placement_routes
+from gpuroom_service.web.routes.silences import add_silence_routes
 from gpuroom_service.web.routes.usage import add_usage_routes
 from gpuroom_service.web.routing import Routes
 
@@ -41,6 +42,7 @@ def create_app(service: Service) -> ASGIApp:
     report_route = reports.ReportRoute(routes, service, access)
     for add in (add_cluster_routes, add_placement_routes, add_job_routes, add_alert_routes, add_metric_routes):
         add(routes, service)
+    add_silence_routes(routes, service)
     add_usage_routes(routes, service)
     add_overview_route(routes, service)
     add_page(app, prefix)

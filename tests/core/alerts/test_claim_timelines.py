@@ -5,7 +5,7 @@ import pytest
 from gpuroom_core.alerts.thresholds import AlertPolicy, Override
 from gpuroom_core.units import MIB, MINUTE_S, Size
 from gpuroom_core.wire.claim import Claim, PlacementRequest
-from support.timeline import EPOCH, Job, Timeline
+from support.timeline import EPOCH, Job, Timeline, words
 
 CARD_MIB = 24_576
 
@@ -38,7 +38,7 @@ def test_a_job_over_its_claim_is_told_at_once_and_so_is_the_neighbour_whose_room
     alone, harmful = timeline.sent()
     assert (alone.at_s, alone.severity, alone.finding.users) == (10, "warning", ("gil",))
     assert (harmful.at_s, harmful.severity, harmful.finding.users) == (20, "critical", ("gil", "hana"))
-    assert harmful.finding.summary == (
+    assert words(harmful.finding).summary == (
         "python (PID 20, user gil) holds 12.4 GiB on node1 GPU 0, which is more than its claim of 8.0 GiB. "
         "It takes room that others have claimed: 14.0 GiB for python (PID 10, user hana)."
     )
@@ -47,7 +47,7 @@ def test_a_job_over_its_claim_is_told_at_once_and_so_is_the_neighbour_whose_room
 def test_a_neighbour_is_told_before_its_job_reaches_the_gpu_but_not_if_it_has_all_of_its_room():
     claims = [claim("early", 10_000), claim("full", 4_000), claim("gil", 8_000)]
     finding = only(play([job("full", 10, 4_000), job("gil", 20, 12_000)], claims), "over_claim")
-    assert (finding.users, "for a job of early" in finding.summary) == (("gil", "early"), True)
+    assert (finding.users, "for a job of early" in words(finding).summary) == (("gil", "early"), True)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_claim_counts_on_each_gpu_and_for_all_of_the_jobs_processes_there():
     timeline = play(ranks, [claim("gil", 8_192, (0, 1))], gpus=2)
 
     (change,) = timeline.changes
-    assert (change.finding.gpu, "with its 2 processes, holds 8.8 GiB" in change.finding.summary) == (1, True)
+    assert (change.finding.gpu, "with its 2 processes, holds 8.8 GiB" in words(change.finding).summary) == (1, True)
     assert only(timeline, "over_claim").pid == 21  # although the other one has become larger
 
 
@@ -85,7 +85,7 @@ def test_a_claim_without_a_size_is_the_room_that_it_was_granted():
         [job("gil", 20, lambda age_s: 13_000 + 5_000 * (age_s >= 30))], [claim("gil", 14_000, has_size=False)]
     )
     (change,) = timeline.changes
-    assert (change.at_s, "It asked for no size" in change.finding.summary) == (30, True)
+    assert (change.at_s, "It asked for no size" in words(change.finding).summary) == (30, True)
 
 
 def test_an_expired_pick_is_no_claim():
@@ -95,7 +95,7 @@ def test_an_expired_pick_is_no_claim():
 
     assert late.changes == []
     assert [(change.at_s, change.severity) for change in early.changes] == [(0, "warning"), (60, None)]
-    assert "Only its start time connects it" in early.changes[0].finding.summary
+    assert "Only its start time connects it" in words(early.changes[0].finding).summary
 
 
 def test_swings_around_the_claim_are_one_alert_that_keeps_its_neighbour_and_ends_with_the_job():
@@ -146,7 +146,7 @@ def test_a_job_on_a_gpu_that_it_was_not_given_is_told_at_once(identity):
     began, ended = play([wrong], [claim("gil", 20_480, (1, 2), pid=5)], gpus=3).changes
 
     assert (began.at_s, began.severity, began.finding.kind, ended.at_s) == (10, "warning", "wrong_gpu", 40)
-    assert began.finding.summary.endswith("holds 14.6 GiB on node1 GPU 0, but it was given GPU 1, 2.")
+    assert words(began.finding).summary.endswith("holds 14.6 GiB on node1 GPU 0, but it was given GPU 1, 2.")
 
 
 def test_a_job_on_the_wrong_gpu_can_take_the_room_of_another():
@@ -168,7 +168,9 @@ def test_an_overbooked_gpu_tells_every_owner_even_while_it_is_empty():
     timeline.claims.append(claim("cy", 61_440))
     finding = only(timeline.run(70), "overbooked")
     assert finding.users == ("ada", "cy", "bo")
-    assert finding.summary.startswith("The claims on node1 GPU 0 add up to 140.0 GiB, but it has only 80.0 GiB: 60.0")
+    assert words(finding).summary.startswith(
+        "The claims on node1 GPU 0 add up to 140.0 GiB, but it has only 80.0 GiB: 60.0"
+    )
     del timeline.claims[0]
     assert timeline.run(75).firing == {}
 

@@ -7,7 +7,7 @@ import pytest
 from gpuroom_core.alerts.thresholds import AlertPolicy, Thresholds
 from gpuroom_core.tracking.trend import Trend
 from gpuroom_core.units import DAY_S, GIB, HOUR_S, MIB, MINUTE_S
-from support.timeline import Job, Timeline
+from support.timeline import Job, Timeline, words
 
 
 def leaking(full_after_s, from_mib=8_000):
@@ -34,10 +34,10 @@ def test_a_leak_is_predicted_at_any_rate(end_s, step_s, lists):
 def test_the_message_says_who_how_fast_how_long_and_what_to_do():
     finding = Timeline(Job(leaking(HOUR_S))).run(HOUR_S / 2).changes_of("leak")[0].finding
 
-    assert "python (PID 100, user trainer)" in finding.summary
-    assert "267 MiB/min" in finding.summary
-    assert f"full in about {finding.oom_in_s / 60:.0f} min" in finding.summary
-    assert "checkpoint" in finding.action
+    assert "python (PID 100, user trainer)" in words(finding).summary
+    assert "267 MiB/min" in words(finding).summary
+    assert f"full in about {finding.oom_in_s / 60:.0f} min" in words(finding).summary
+    assert "checkpoint" in words(finding).action
 
 
 def test_a_five_minute_leak_in_a_settled_job_is_sent_at_once():

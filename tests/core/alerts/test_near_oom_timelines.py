@@ -5,7 +5,7 @@ import pytest
 
 from gpuroom_core.tracking.events import ProcessList
 from gpuroom_core.units import HOUR_S, MINUTE_S
-from support.timeline import EPOCH, Job, Timeline
+from support.timeline import EPOCH, Job, Timeline, words
 
 
 def percent_to_mib(percent):
@@ -94,7 +94,7 @@ def test_a_rise_too_fast_for_the_trend_still_gives_a_time_to_oom():
     change = Timeline(climbing).run(590).run(690, 1).changes_of("near_oom")[0]
 
     assert change.finding.oom_in_s == pytest.approx(700 - change.at_s, rel=0.1)
-    assert "will be full in about 20 s" in change.finding.summary
+    assert "will be full in about 20 s" in words(change.finding).summary
 
 
 def test_a_single_jump_gives_no_time_to_oom():

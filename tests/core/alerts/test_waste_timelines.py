@@ -3,7 +3,7 @@ import pytest
 from gpuroom_core.tracking.events import VitalsSample
 from gpuroom_core.units import HOUR_S
 from gpuroom_core.wire.report import Vitals
-from support.timeline import EPOCH, Job, Timeline
+from support.timeline import EPOCH, Job, Timeline, words
 
 
 def test_a_hung_job_alerts_after_an_hour_and_resolves_when_it_works_again():
@@ -12,7 +12,7 @@ def test_a_hung_job_alerts_after_an_hour_and_resolves_when_it_works_again():
     fired, resolved = Timeline(hung).run(3 * HOUR_S, 30).changes_of("idle_holder")
 
     assert (fired.at_s, fired.severity, fired.finding.user) == (600 + HOUR_S, "warning", "trainer")
-    assert "kill 100" in fired.finding.action
+    assert "kill 100" in words(fired.finding).action
     assert (resolved.at_s, resolved.severity) == (2 * HOUR_S, None)
 
 
@@ -35,7 +35,7 @@ def test_a_stray_context_alerts_once_with_the_fix_even_if_its_job_pauses():
     (change,) = Timeline(worker, stray, gpus=2).run(HOUR_S, 20).changes_of("stray_context")
 
     assert (change.at_s, change.finding.gpu, change.finding.pid) == (120, 0, 100)
-    assert "CUDA_VISIBLE_DEVICES=1" in change.finding.action
+    assert "CUDA_VISIBLE_DEVICES=1" in words(change.finding).action
 
 
 def test_a_job_that_gpuroom_has_started_is_not_told_to_use_gpuroom():
@@ -45,7 +45,7 @@ def test_a_job_that_gpuroom_has_started_is_not_told_to_use_gpuroom():
 
     (change,) = Timeline(worker, stray, gpus=2).run(600, 20).changes_of("stray_context")
 
-    assert "look in its code for what opens GPU 0" in change.finding.action
+    assert "look in its code for what opens GPU 0" in words(change.finding).action
 
 
 @pytest.mark.parametrize(

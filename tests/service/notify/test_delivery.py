@@ -198,7 +198,7 @@ def test_owners_get_mail_by_table_or_pattern(tell):
             story.add(user, full(user=user))
         story.run(2)
         smtp.shutdown()
-    assert recipients == ["trainer@example.org", "tuning-team@example.com"]
+    assert sorted(recipients) == ["trainer@example.org", "tuning-team@example.com"]
 
 
 def test_a_test_message_goes_to_every_route_and_names_no_url(tell, webhook, other):

@@ -20,9 +20,9 @@ def test_a_private_ca_is_trusted_only_if_it_is_in_the_systems_store(tmp_path, mo
     subprocess.run([need("openssl"), "rehash", tmp_path], check=True)
     with closing(Receiver(tls)) as receiver:
         with pytest.raises(DeliveryError, match="certificate"):
-            post_json(receiver.url, {"try": 1})
+            post_json(receiver.url, {"try": 1}, 8)
         monkeypatch.setenv(variable, str(tmp_path if variable == "SSL_CERT_DIR" else tmp_path / "ca.pem"))
-        post_json(receiver.url, {"try": 2})
+        post_json(receiver.url, {"try": 2}, 8)
     assert receiver.bodies == [{"try": 2}]
 
 
@@ -32,8 +32,8 @@ def test_only_the_urls_own_login_is_sent_and_loopback_skips_the_proxy(webhook, t
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("no_proxy", "")
 
-    post_json(webhook.url, {})
-    post_json(webhook.url.replace("//", "//hook:p%40%E2%82%AC@"), {})
+    post_json(webhook.url, {}, 8)
+    post_json(webhook.url.replace("//", "//hook:p%40%E2%82%AC@"), {}, 8)
 
     assert webhook.logins == [None, f"Basic {base64.b64encode('hook:p@€'.encode()).decode()}"]
 
@@ -41,7 +41,7 @@ def test_only_the_urls_own_login_is_sent_and_loopback_skips_the_proxy(webhook, t
 def test_a_redirect_is_a_failure_and_no_error_names_the_url(webhook):
     webhook.status = 307
     with pytest.raises(DeliveryError, match=r"^the receiver answered HTTP 307$"):
-        post_json(webhook.url, {})
+        post_json(webhook.url, {}, 8)
     assert webhook.arrivals == 1
     with pytest.raises(DeliveryError, match=r"^no answer \(Connection refused\)$"):
-        post_json(f"http://127.0.0.1:{free_port()}/secret", {})
+        post_json(f"http://127.0.0.1:{free_port()}/secret", {}, 8)

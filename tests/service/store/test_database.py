@@ -112,7 +112,7 @@ def test_only_a_server_upgrades_an_older_database(tell, database_url, tmp_path, 
     for create in (False, True):
         with pytest.raises(GpuroomError, match="older format"):
             Database.open(database_url, folder, create=create)
-    assert version() == "5"
+    assert version() == "6"
     tell(database_url)
     assert version() == "later"
 

@@ -2,21 +2,14 @@
 
 from collections.abc import Sequence
 
-from gpuroom_service.notify.channels import alertmanager, chat, posting, webhook
-from gpuroom_service.notify.notification import Notification
-from gpuroom_service.settings import AlertRoute, Settings
+from gpuroom_service.notify.channels import alertmanager, chat, webhook
+from gpuroom_service.notify.notification import Destination, Message, Notification
 
 
-def check_route(route: AlertRoute) -> None:
-    """Check the URL at startup, so that a mistake is found before the first alert."""
-    (chat if route.channel == "apprise" else posting).check_url(route)
-
-
-def send(route: AlertRoute, notifications: Sequence[Notification], settings: Settings, now: float) -> None:
-    """Send one message. The notifications must have the same kind, status and owner. Raises DeliveryError."""
-    if route.channel == "webhook":
-        webhook.send(route, notifications, settings.external_url)
-    elif route.channel == "alertmanager":
-        alertmanager.send(route, notifications, settings.external_url, now)
-    else:
-        chat.send(route, notifications, settings.external_url, settings.owners)
+def compose(destination: Destination, notifications: Sequence[Notification], now: float) -> Message:
+    """One message, with as many of the notifications as fit. They must have the same kind and status."""
+    if destination.route.channel == "webhook":
+        return webhook.compose(destination, notifications)
+    if destination.route.channel == "alertmanager":
+        return alertmanager.compose(destination, notifications, now)
+    return chat.compose(destination, notifications)

@@ -1,64 +1,59 @@
-"""Chat and mail, through Apprise."""
+"""Chat and mail, through Apprise. A message has its first alerts in full, and names the places of the others."""
 
-import re
-from collections.abc import Mapping, Sequence
-from urllib.parse import quote
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 
-from gpuroom_core.errors import GpuroomError
-from gpuroom_service.notify.channels.apprise_client import Tone, as_plain_text, is_usable, send_text
-from gpuroom_service.notify.notification import Notification, link
-from gpuroom_service.settings import AlertRoute
+from gpuroom_core.wire.alert_api import AlertView
+from gpuroom_core.wire.values import severity_rank
+from gpuroom_service.notify.channels.apprise_client import Tone, as_plain_text, max_bytes_of, send_text
+from gpuroom_service.notify.notification import Destination, Message, Notification, link
 
 _MAX_ALERTS_IN_FULL = 10
 _MAX_DEATHS_IN_FULL = 2  # Each has a whole post-mortem.
-# A user name comes from a node, and must not be able to add recipients or settings to a URL.
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
-def address_of(user: str, route: AlertRoute, owners: Mapping[str, str]) -> str | None:
-    if user in owners:
-        return owners[user]
-    if route.owner_pattern and _PLAIN_NAME.fullmatch(user):
-        return route.owner_pattern.replace("{user}", user)
-    return None
+def compose(destination: Destination, notifications: Sequence[Notification]) -> Message:
+    url, max_bytes = destination.url, max_bytes_of(destination.url)
+
+    def size_bytes(count: int, in_full: int) -> int:
+        return len("".join(_texts(destination, notifications[:count], in_full)).encode())
+
+    # Name as many alerts as possible, and then give as many of them in full as there is room for.
+    count = max(1, bisect_right(range(1, len(notifications) + 1), max_bytes, key=lambda count: size_bytes(count, 1)))
+    most = min(count, _MAX_DEATHS_IN_FULL if notifications[0].crash else _MAX_ALERTS_IN_FULL)
+    in_full = next((number for number in range(most, 1, -1) if size_bytes(count, number) <= max_bytes), 1)
+    title, body = _texts(destination, notifications[:count], in_full)
+    status = _status(notifications[:count])
+    is_failure = notifications[0].crash or status == "critical"
+    tone: Tone = "success" if status == "resolved" else "failure" if is_failure else "warning"
+    return Message(count, partial(send_text, url, title, body, tone, destination.target, destination.route.timeout_s))
 
 
-def check_url(route: AlertRoute) -> None:
-    if not is_usable(_with_recipient(route.url, "someone@example.org") if route.to_owner else route.url):
-        raise GpuroomError(
-            f"Apprise cannot use the URL of route {route.label}. Its manual lists the forms that it takes."
-        )
+def _status(notifications: Sequence[Notification]) -> str:
+    if notifications[0].ended_at:
+        return "crashed" if notifications[0].crash else "resolved"
+    return max((each.alert.severity for each in notifications), key=severity_rank)
 
 
-def send(
-    route: AlertRoute, notifications: Sequence[Notification], external_url: str, owners: Mapping[str, str]
-) -> None:
-    first, url = notifications[0], route.url
-    if first.owner is not None:
-        address = address_of(first.owner, route, owners) or ""
-        url = address if "://" in address else address and _with_recipient(url, address)
-    where = as_plain_text(url, first.alert.node) if len(notifications) == 1 else f"{len(notifications)} alerts"
-    status = first.alert.severity if first.ended_at is None else "crashed" if first.crash else "resolved"
-    in_full = _MAX_DEATHS_IN_FULL if first.crash else _MAX_ALERTS_IN_FULL
+def _texts(destination: Destination, notifications: Sequence[Notification], in_full: int) -> tuple[str, str]:
+    url, first = destination.url, notifications[0].alert
+    alerts = sorted((each.alert for each in notifications), key=lambda alert: -severity_rank(alert.severity))
     paragraphs = [
-        f"{as_plain_text(url, _text_of(notification))}\n{link(notification.alert, external_url)}"
-        for notification in notifications[:in_full]
+        as_plain_text(url, f"{alert.summary}\n{alert.action}".rstrip()) + f"\n{link(alert, destination.external_url)}"
+        for alert in alerts[:in_full]
     ]
-    if rest := notifications[in_full:]:
-        names = list(dict.fromkeys(notification.alert.node for notification in rest))
-        paragraphs.append(as_plain_text(url, f"And {len(rest)} more, on {', '.join(names)}."))
-    tone: Tone = "success" if status == "resolved" else "failure" if first.crash or status == "critical" else "warning"
-    send_text(url, f"[{status}] {first.alert.kind}: {where}", "\n\n".join(paragraphs), tone)
+    if rest := alerts[in_full:]:
+        page = "alerts?since=1d" if notifications[0].ended_at or notifications[0].crash else "alerts"
+        places = as_plain_text(url, f"And {len(rest)} more, on {_name_places(rest)}.")
+        paragraphs.append(f"{places}\n{destination.external_url}/#/{page}")
+    where = as_plain_text(url, first.node) if len(alerts) == 1 else f"{len(alerts)} alerts"
+    return f"[{_status(notifications)}] {first.kind}: {where}", "\n\n".join(paragraphs)
 
 
-def _text_of(notification: Notification) -> str:
-    alert = notification.alert
-    return (
-        f"Over: {alert.summary}"
-        if notification.ended_at and not notification.crash
-        else f"{alert.summary}\n{alert.action}"
-    )
-
-
-def _with_recipient(url: str, address: str) -> str:
-    return f"{url}{'&' if '?' in url else '?'}to={quote(address, safe='')}"
+def _name_places(alerts: Sequence[AlertView]) -> str:
+    labels = defaultdict[str, dict[str, None]](dict)
+    for alert in alerts:
+        labels[alert.node].update({alert.gpu_label: None} if alert.gpu_label else {})
+    return "; ".join(f"{node} GPU {', '.join(sorted(own))}" if own else node for node, own in labels.items())

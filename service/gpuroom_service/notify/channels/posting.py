@@ -1,16 +1,21 @@
 """POST JSON to a receiver."""
 
-from urllib.parse import unquote_to_bytes, urlsplit
+import re
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 import msgspec
 
 from gpuroom_core import __version__
 from gpuroom_core.addresses import is_loopback
 from gpuroom_core.errors import GpuroomError
-from gpuroom_service.notify.notification import DeliveryError
+from gpuroom_core.text import printable
+from gpuroom_core.units import MINUTE_S
+from gpuroom_service.notify.notification import DeliveryError, error_for_status, unconfirmed
 from gpuroom_service.settings import AlertRoute
 
-_TIMEOUT_S = 8
+_CONNECT_TIMEOUT_S = 8
+_MAX_RETRY_AFTER_S = 5 * MINUTE_S
+_REASON_CHARS = 100
 
 
 def check_url(route: AlertRoute) -> None:
@@ -23,7 +28,7 @@ def check_url(route: AlertRoute) -> None:
         raise GpuroomError(f"The {route.channel} address is not a URL. Write it like https://HOST/PATH.")
 
 
-def post_json(url: str, body: object) -> None:
+def post_json(url: str, body: object, timeout_s: float) -> None:
     """Raises DeliveryError."""
     # requests takes time and memory to import, and many servers have no route.
     import requests
@@ -41,15 +46,28 @@ def post_json(url: str, body: object) -> None:
                 auth=None if parts.username is None else requests.auth.HTTPBasicAuth(*login),
                 proxies={} if is_loopback(parts.hostname or "") else requests.utils.get_environ_proxies(url),
                 allow_redirects=False,  # A redirect would be followed with a GET and no body.
-                timeout=_TIMEOUT_S,
-                stream=True,  # The answer's body is not read, so its size does not matter.
+                timeout=(min(timeout_s, _CONNECT_TIMEOUT_S), timeout_s),
+                stream=True,  # Only the start of the answer is read, so its size does not matter.
             )
+            status, retry_after = response.status_code, response.headers.get("Retry-After", "")
+            reason = next(response.iter_content(1024), b"") if status == 400 else b""
             response.close()
+    except requests.ReadTimeout:
+        raise unconfirmed(timeout_s) from None
     except (OSError, ValueError) as error:
         # The error's own text contains the URL, which is often a secret.
         raise DeliveryError(f"no answer ({_root_cause(error)})") from None
-    if (status := response.status_code) >= 300:
-        raise DeliveryError(f"the receiver answered HTTP {status}", permanent=status in (400, 413, 422))
+    if status >= 300:
+        retry_after_s = min(_MAX_RETRY_AFTER_S, int(retry_after)) if re.fullmatch("[0-9]{1,9}", retry_after) else 0
+        raise error_for_status(status, _without_url(reason.decode(errors="replace"), url), retry_after_s)
+
+
+def _without_url(reason: str, url: str) -> str:
+    """Every user sees the reason, and a receiver may quote parts of its URL in it."""
+    parts = {part for text in (url, unquote(url)) for part in re.split("[/:@?&=#]", text) if len(part) > 3}
+    for part in sorted(parts, key=len, reverse=True):
+        reason = reason.replace(part, "…")
+    return printable(" ".join(reason.split()), _REASON_CHARS)
 
 
 def _root_cause(error: BaseException) -> str:

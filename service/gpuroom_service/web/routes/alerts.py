@@ -1,67 +1,102 @@
-"""Routes about alerts and silences."""
+"""Routes about alerts, their history and their delivery."""
 
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
-from fastapi import Request, Response
+from fastapi import Query, Response
+from msgspec import structs
 
-from gpuroom_core.alerts.finding import Alert, Finding
-from gpuroom_core.alerts.view import alert_view
+from gpuroom_core.alerts.finding import Alert, new_finding
+from gpuroom_core.alerts.sentences import Words
+from gpuroom_core.alerts.view import view_with_words
 from gpuroom_core.wire import alert_api
+from gpuroom_core.wire.api import to_datetime
+from gpuroom_core.wire.values import Kind
 from gpuroom_service.cluster.alerts import firing_alerts
-from gpuroom_service.notify.channels import send
-from gpuroom_service.notify.channels.chat import address_of
-from gpuroom_service.notify.notification import DeliveryError, Notification
+from gpuroom_service.notify.channels import compose
+from gpuroom_service.notify.failures import delivery_failures
+from gpuroom_service.notify.notification import DeliveryError, Destination, Notification
+from gpuroom_service.notify.record_views import record_view, refresh_figures
 from gpuroom_service.service import Service
 from gpuroom_service.settings import AlertRoute
-from gpuroom_service.store.silences import active_silences, add_silence, remove_silence
-from gpuroom_service.web.bodies import answer, read_body
-from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, caller
+from gpuroom_service.store.alert_history import AlertRecord, find_records
+from gpuroom_service.store.sent_messages import messages_about
+from gpuroom_service.store.silences import active_silences
+from gpuroom_service.web.bodies import answer
+from gpuroom_service.web.routing import OptionalWord, Page, Routes, Time, parse_span
+
+_MAX_FAILURES = 100
+_TEST_WORDS = Words("This is a test of gpuroom's alerts.", "Nothing needs doing.")
 
 
 def add_alert_routes(routes: Routes, service: Service) -> None:
+    book = service.outbox.address_book
+
     @routes.add("GET", "alerts", "user", {200: alert_api.Alerts})
     def list_alerts(page: Page, node: OptionalWord = None) -> Response:
-        """The alerts that are firing, most severe first."""
+        """The alerts that are firing, most severe first. Those that are silenced or only `info` are last."""
+        now = service.clock()
         with service.database.read() as connection:
-            nodes, silences = service.nodes.some(connection, node or None), active_silences(connection, service.clock())
-        return answer(alert_api.Alerts(*page.cut(firing_alerts(nodes, silences))))
+            nodes, silences = service.nodes.some(connection, node or None), active_silences(connection, now)
+        firing, next_offset = page.cut(firing_alerts(nodes, silences, now))
+        return answer(alert_api.Alerts([each.view(now) for each in firing], next_offset))
+
+    @routes.add("GET", "alerts/history", "user", {200: alert_api.AlertHistory})
+    def list_past_alerts(
+        page: Page,
+        since: Time = None,
+        until: Time = None,
+        node: OptionalWord = None,
+        user: OptionalWord = None,
+        kind: Annotated[Kind | None, Query()] = None,
+    ) -> Response:
+        """The alerts of a period, newest first, with what was sent to whom. The default is the last day."""
+        now = service.clock()
+        span = parse_span(since or "1d", until, now)
+        wanted = {name: value for name, value in (("node", node), ("user", user), ("kind", kind)) if value}
+        with service.database.read() as connection:
+            records, next_offset = page.finish(find_records(connection, span, wanted, page.offset, page.limit + 1))
+            refresh_figures(records, service.nodes.some(connection, node or None))
+            messages = messages_about(connection, [record.id for record in records])
+        alerts = [_past_alert(record, messages[record.id], now) for record in records]
+        return answer(alert_api.AlertHistory(alerts, to_datetime(span[0]), to_datetime(span[1]), next_offset))
+
+    @routes.add("GET", "alerts/delivery", "user", {200: alert_api.Delivery})
+    def get_delivery() -> Response:
+        """The routes, and each recipient that does not get its messages."""
+        with service.database.read() as connection:
+            failures = delivery_failures(connection, book.routes, service.clock())
+        return answer(alert_api.Delivery(list(book.routes), failures[:_MAX_FAILURES], len(failures)))
 
     @routes.add("POST", "alerts/test", "admin", {200: alert_api.RouteTests})
     def test_routes(user: OptionalWord = None) -> Response:
         """Send a test message on every route, ignoring its filters. A route to owners sends it to `user`."""
-        now, settings = service.clock(), service.settings
-        finding = Finding("test", "warning", "This is a test of gpuroom's alerts.", "Nothing needs doing.", user=user)
-        view = alert_view("gpuroom", Alert(finding, now, now, now), simulated=False)
+        now = service.clock()
+        alert = Alert(new_finding("test", "warning", user=user), now, now, now)
+        notification = Notification(view_with_words("gpuroom", alert, _TEST_WORDS, simulated=False))
 
         def attempt(route: AlertRoute) -> alert_api.RouteTest:
-            if route.to_owner and not (user and address_of(user, route, settings.owners)):
-                return alert_api.RouteTest(
-                    route.label, False, "it goes to owners; name one with an address, with --user"
-                )
-            try:
-                send(route, [Notification(view, None, user if route.to_owner else None)], settings, now)
-            except DeliveryError as error:
-                return alert_api.RouteTest(route.label, False, str(error))
-            return alert_api.RouteTest(route.label, True, None)
+            owner, errors = (user or "") if route.to_owner else "", []
+            if (url := book.url_of(route, owner)) is None:
+                errors.append("it goes to owners; name one with an address, with --user")
+            for recipient in book.recipients(route, owner):
+                destination = Destination(route, url or "", recipient.target, service.settings.external_url)
+                try:
+                    compose(destination, [notification], now).send()
+                except DeliveryError as error:
+                    errors.append(f"{recipient.target}: {error}" if recipient.target else str(error))
+            return alert_api.RouteTest(route.label, not errors, "; ".join(errors) or None)
 
         with ThreadPoolExecutor(8) as pool:
-            return answer(alert_api.RouteTests(list(pool.map(attempt, settings.routes))))
+            return answer(alert_api.RouteTests(list(pool.map(attempt, book.routes.values()))))
 
-    @routes.add("GET", "silences", "user", {200: alert_api.Silences})
-    def list_silences(page: Page) -> Response:
-        with service.database.read() as connection:
-            return answer(alert_api.Silences(*page.cut(active_silences(connection, service.clock()))))
 
-    @routes.add("POST", "silences", "admin", {201: alert_api.Silence}, alert_api.SilenceRequest)
-    async def create_silence(request: Request) -> Response:
-        body, author = await read_body(request, alert_api.SilenceRequest), caller(request).name
-        silence = await asyncio.to_thread(
-            service.writer.commit, lambda c: add_silence(c, body, author, service.clock())
-        )
-        return answer(silence, 201)
-
-    @routes.add("DELETE", "silences/{silence_id}", "admin", {204: None})
-    def delete_silence(silence_id: Id) -> Response:
-        service.writer.commit(lambda connection: remove_silence(connection, silence_id))
-        return Response(status_code=204)
+def _past_alert(record: AlertRecord, messages: list[alert_api.SentMessage], now: float) -> alert_api.PastAlert:
+    return alert_api.PastAlert(
+        **structs.asdict(structs.replace(record_view(record, now), users=list(record.users))),
+        highest_severity=record.highest_severity,
+        ended_at=None if record.ended_at is None else to_datetime(record.ended_at),
+        end_cause=None if record.ended_at is None else record.end_cause,
+        crash=record.crash.verdict if record.crash else None,
+        messages=messages,
+    )

@@ -48,7 +48,9 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
     async def drain(request: Request) -> Response:
         """Send no new jobs to a node or one GPU, or undo that."""
         body = await read_body(request, api.DrainRequest)
-        node = await asyncio.to_thread(service.writer.commit, lambda c: maintenance.drain(c, service.nodes, body))
+        node = await asyncio.to_thread(
+            service.writer.commit, lambda c: maintenance.drain(c, service.nodes, service.outbox, body, service.clock())
+        )
         return answer(node_view(node, service.clock()))
 
     @routes.add("GET", "gpus", "user", {200: api.Gpus})

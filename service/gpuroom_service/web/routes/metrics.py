@@ -14,6 +14,7 @@ from prometheus_client import generate_latest
 from gpuroom_core.errors import GpuroomError, RequestError
 from gpuroom_service.metrics.cluster import render_cluster
 from gpuroom_service.metrics.dcgm import render_dcgm
+from gpuroom_service.notify.failures import count_unsent, delivery_failures
 from gpuroom_service.service import Service
 from gpuroom_service.store.history import journal_age_s
 from gpuroom_service.store.nodes import Node, count_nodes
@@ -51,7 +52,11 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
 
     def own_health() -> bytes:
         with service.database.read() as connection:
-            service.metrics.unsent_notifications.set(service.outbox.count_unsent(connection, service.clock()))
+            alert_routes = service.outbox.address_book.routes
+            service.metrics.unsent_notifications.set(count_unsent(connection, alert_routes, service.clock()))
+            failing = [failure.route for failure in delivery_failures(connection, alert_routes, service.clock())]
+            for label in alert_routes:
+                service.metrics.failing_recipients.labels(label).set(failing.count(label))
             service.metrics.journal_age_s.set(journal_age_s(connection, service.clock()))
         return generate_latest(service.metrics.registry)
 

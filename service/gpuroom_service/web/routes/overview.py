@@ -106,14 +106,14 @@ def _overview(service: Service, now: float) -> Overview:
     with service.database.read() as connection:
         nodes, silences = service.nodes.all(connection), active_silences(connection, now)
         waiting = waiting_claims(connection, now, None, nodes)
-    alerts = [alert for alert in firing_alerts(nodes, silences) if alert.severity != "info" and not alert.silenced]
-    worst = {(alert.node, alert.gpu_label): alert.severity for alert in reversed(alerts)}
+    alerts = [each for each in firing_alerts(nodes, silences, now) if each.needs_attention]
+    worst = {(each.node.name, each.alert.finding.gpu_label): str(each.alert.finding.severity) for each in alerts[::-1]}
     queue = Queue([node.capacity(now) for node in nodes], waiting, whole_cluster=True)
     return Overview(
         api.to_datetime(now),
         service.is_simulated(),
         [_node(node, queue, worst, now) for node in paced(nodes)],
-        alerts[:_MAX_ALERTS],
+        [each.view(now) for each in alerts[:_MAX_ALERTS]],
         len(alerts),
         [claim_view(claim) for claim in waiting[:_MAX_WAITING]],
         len(waiting),

@@ -13,6 +13,7 @@ from gpuroom_core.units import MIB
 from gpuroom_core.wire.faults import Fault
 from support.exporters import A100_USABLE_MIB, amd, dcgm, mig
 from support.story import START
+from support.timeline import words
 
 DOWN = Fault("exporter_down", ("URL", "connection refused"))
 
@@ -182,9 +183,9 @@ def test_the_history_has_every_second_between_two_answers_and_none_of_an_outage(
 def test_a_gpu_that_vanishes_or_fails_is_unhealthy_until_it_returns(page, cause):
     watch = Watch(amd() + amd(index=1)).show(page)
     (alert,) = watch.alerts.values()
-    assert (watch.used_mib(), alert.finding.gpu, "amd-smi" in alert.finding.action) == ([283, None], 1, True)
-    assert cause in alert.finding.summary
-    assert "the exporter" in alert.finding.summary
+    assert (watch.used_mib(), alert.finding.gpu, "amd-smi" in words(alert.finding).action) == ([283, None], 1, True)
+    assert cause in words(alert.finding).summary
+    assert "the exporter" in words(alert.finding).summary
     assert watch.show(amd() + amd(index=1), 15).firing() == []
 
 
