@@ -69,7 +69,7 @@ class Service:
         self.claims = ClaimService(
             self.database, self.writer, self.nodes, deaths, clock, hide_commands=settings.hide_commands
         )
-        fixed = {secret: TokenInfo(role, role) for secret, role in settings.fixed_tokens.items()}
+        fixed = {secret: TokenInfo(role, role, is_stored=False) for secret, role in settings.fixed_tokens.items()}
         self.token_cache = TokenCache(self.database, fixed)
         self._verdicts = Verdicts(self.writer, book, clock, hide_commands=settings.hide_commands)
         self.dispatchers = [

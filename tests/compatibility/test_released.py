@@ -123,6 +123,31 @@ def test_each_version_reads_the_config_that_the_others_join_wrote(lab, mixed, te
     assert succeeds(reader, "alerts", env=config) == "No alert is firing.\n"
 
 
+def test_an_upgrade_repeats_no_alert_and_still_sends_its_end(lab, released, webhook, database_url):
+    arguments = ("serve", "--webhook", webhook.url, *(("--db", database_url) if database_url else ()))
+    first, second = lab.job(), lab.job()
+    lab.driver.set([Gpu(10000, [Proc(first.pid, 9900)]), Gpu(10000, [Proc(second.pid, 9900)])])
+    old = released.server(*arguments)
+    agent = released.agent("node")
+    eventually(lambda: len(webhook.alerts()) == 2)
+    webhook.status = 503
+    lab.driver.set([Gpu(10000, [Proc(first.pid, 9900)]), Gpu(10000)])
+    eventually(lambda: "retried" in old.log())
+    agent.terminate()
+    old.stop()
+
+    webhook.status = 200
+    lab.server(*arguments)
+    eventually(lambda: len(webhook.alerts()) == 3)
+    lab.driver.set([Gpu(10000), Gpu(10000)])
+    lab.agent("node")
+    eventually(lambda: len(webhook.alerts()) == 4)
+
+    told = [(alert["labels"]["gpu"], alert["status"]) for alert in webhook.alerts()]
+    assert (sorted(told[:2]), told[2:]) == ([("0", "firing"), ("1", "firing")], [("1", "resolved"), ("0", "resolved")])
+    assert len({alert["fingerprint"] for alert in webhook.alerts()}) == 2
+
+
 def test_an_upgrade_keeps_the_database_the_agents_state_and_its_spool(lab, released, database_url):
     job, database = lab.job(), {"GPUROOM_DB": database_url}
     lab.driver.set([Gpu(12189, [Proc(job.pid, 12097)]), Gpu(12189)])

@@ -35,28 +35,34 @@ def request(method, url, body=None, token=None, headers=None):
 
 
 class Receiver:
-    """A webhook receiver. Set `status` to make it fail, or clear `answering` to make it hang."""
+    """A webhook receiver. Set `status` to make it fail, or clear `answering` to make it hang.
+
+    `judge` can give the status for each body's bytes instead.
+    """
 
     def __init__(self, tls=None):
         self.logins = []
         self.bodies, self.paths, self.status, self.answering = [], [], 200, threading.Event()
         self.answering.set()
-        self.arrivals = 0
+        self.arrivals, self.judge, self.reply, self.headers = 0, None, b"", {}
         receiver = self
 
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_POST(self):
-                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                content = self.rfile.read(int(self.headers["Content-Length"]))
                 receiver.arrivals += 1
                 receiver.logins.append(self.headers["Authorization"])
                 receiver.answering.wait(60)
-                if receiver.status == 200:
+                status = receiver.judge(content) if receiver.judge else receiver.status
+                if status == 200:
                     receiver.paths.append(self.path)
-                    receiver.bodies.append(body)
+                    receiver.bodies.append(json.loads(content))
                 with contextlib.suppress(OSError):
-                    self.send_response(receiver.status)
-                    self.send_header("Location", self.path)
+                    self.send_response(status)
+                    for name, value in ({"Location": self.path} | receiver.headers).items():
+                        self.send_header(name, value)
                     self.end_headers()
+                    self.wfile.write(receiver.reply)
 
             def log_message(self, *_):
                 pass

@@ -28,6 +28,16 @@ def job(pid, mib, start=0, end=float("inf"), user="trainer", busy=True, **identi
     return lambda at: SimulatedProcess(who, mib(at) if callable(mib) else mib, busy) if start <= at < end else None
 
 
+def full(end=float("inf"), user="trainer", **identity):
+    """`near_oom` is a `warning` for its first 10 minutes."""
+    return card(10000, job(1, 9900, end=end, user=user, **identity))
+
+
+def shared(user="trainer", other=None, end=float("inf")):
+    """`near_oom` stays at `warning` for as long as it runs."""
+    return card(10000, job(1, 4600, end=end, user=user), job(2, 4500, end=end, user=other or user))
+
+
 class Story:
     def __init__(self, folder, database_url=None, now=START, **settings):
         self.now, self.nodes, self._ticked_at = now, {}, 0

@@ -16,12 +16,12 @@ def find_alert(client: ApiClient, id_start: str) -> alert_api.AlertView:
     return found[0]
 
 
-def only_alert_of(client: ApiClient, user: str | None) -> alert_api.AlertView:
+def only_alert_of(client: ApiClient, users: list[str]) -> alert_api.AlertView:
     firing: list[alert_api.AlertView] = list(client.pages("alerts", alert_api.Alerts))
-    own = [each for each in firing if user in each.users and each.kind not in HARDWARE_KINDS]
+    own = [each for each in firing if set(users) & set(each.users) and each.kind not in HARDWARE_KINDS]
     own = [each for each in own if each.severity != "info"] or own
     if not own:
-        raise GpuroomError(f"No firing alert is about a job of {user}, so there is nothing to snooze.")
+        raise GpuroomError(f"No firing alert is about a job of {users[0]}, so there is nothing to snooze.")
     if len(own) > 1:
         ids = ", ".join(f"{each.short_id} ({each.kind} on {each.node})" for each in own[:8])
         raise GpuroomError(f"{len(own)} alerts are about your jobs. Give the id of one: {ids}.")

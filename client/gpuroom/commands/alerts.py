@@ -96,8 +96,9 @@ def snooze(alert_id: str | None, duration_s: float, undo: bool, url: str | None,
     """
     client = ApiClient(load_config(inherited("config_file", config_file), url=inherited("url", url)))
     _require_new_server(client, "snooze an alert")
-    user = client.call("GET", "viewer", alert_api.Viewer).user or my_name()
-    alert = find_alert(client, alert_id) if alert_id is not None else only_alert_of(client, user)
+    users = [*client.call("GET", "viewer", alert_api.Viewer).users, my_name() or "an unknown user"]
+    alert = find_alert(client, alert_id) if alert_id is not None else only_alert_of(client, users)
+    user = next((user for user in users if user in alert.users), users[0])
     route = f"alerts/{alert.id}/snooze"
     if undo:
         client.call("DELETE", route, type(None), query={"user": user})
@@ -105,7 +106,7 @@ def snooze(alert_id: str | None, duration_s: float, undo: bool, url: str | None,
         return
     silence = client.call("POST", route, alert_api.Silence, body=alert_api.SnoozeRequest(f"{duration_s:.3f}s", user))
     print_lines(alert_lines([alert], with_actions=False))
-    click.echo(f"Snoozed for {printable(user or '')} until {silence.expires_at.astimezone():%Y-%m-%d %H:%M}.")
+    click.echo(f"Snoozed for {printable(user)} until {silence.expires_at.astimezone():%Y-%m-%d %H:%M}.")
 
 
 def _require_new_server(client: ApiClient, ability: str) -> None:

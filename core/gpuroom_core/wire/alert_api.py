@@ -119,7 +119,7 @@ class SnoozeRequest(Struct, omit_defaults=True):
 
 
 class Viewer(Struct):
-    user: str | None  # whose alerts the caller may snooze; null if the server cannot tell
+    users: list[str]  # whose alerts the caller may snooze; empty if the server cannot tell
 
 
 class DeliveryFailure(Struct):

@@ -39,10 +39,11 @@ def new_silence(request: SilenceRequest, author: str, nodes: Sequence[Node], now
     return silence
 
 
-def new_snooze(alert_id: str, user: str, duration: str, nodes: Sequence[Node], now: float) -> Silence:
+def new_snooze(alert_id: str, users: Sequence[str], duration: str, nodes: Sequence[Node], now: float) -> Silence:
     finding = find_alert(nodes, alert_id, now).alert.finding
-    if finding.kind in HARDWARE_KINDS or user not in finding.users:
-        raise RequestError(403, f"This alert is not about a job of {user}. Only an admin can silence it.")
+    user = next((user for user in users if user in finding.users), None)
+    if user is None or finding.kind in HARDWARE_KINDS:
+        raise RequestError(403, f"This alert is not about a job of {users[0]}. Only an admin can silence it.")
     if parse_duration_s(duration) > _MAX_SNOOZE_S:
         raise RequestError(422, "A snooze can last 7 days at most. Ask an admin for a longer silence.")
     silence = new_silence(SilenceRequest(duration, user=user, comment="snoozed", alert_id=alert_id), user, nodes, now)

@@ -22,6 +22,7 @@ class TokenInfo(Struct, frozen=True):
     role: Role
     node: str | None = None
     created_at: float = 0.0
+    is_stored: bool = True  # if not, its name is only that of its role
 
 
 def new_secret(kind: str) -> str:

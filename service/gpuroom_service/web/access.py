@@ -15,7 +15,7 @@ from gpuroom_service.web.rate_limit import RateLimit
 
 # "secret": the route itself checks the bearer token against a claim's secret.
 Need = Literal["nothing", "user", "agent", "user or agent", "admin", "secret"]
-ANONYMOUS = TokenInfo("anonymous", "user")
+ANONYMOUS = TokenInfo("anonymous", "user", is_stored=False)
 
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via")
 _TOKEN_HINTS = {
@@ -31,13 +31,13 @@ def presented_token(request: Request) -> str | None:
     return secret.strip() or None if scheme.lower() == "bearer" else None
 
 
-def user_of(request: Request, token_info: TokenInfo) -> str | None:
-    """The user that a request provably comes from: the name of a stored user token, or the owner of a local socket."""
-    if token_info.role == "user" and token_info.created_at:
-        return token_info.name
+def proven_users(request: Request, token_info: TokenInfo) -> list[str]:
+    """Who a request comes from: the name of a stored user token, and the owner of a socket on this machine."""
     client, server = request.scope.get("client"), request.scope.get("server")
     is_direct = not any(name in request.headers for name in _PROXY_HEADERS)
-    return local_user(client, server) if is_direct and client and server else None
+    by_token = token_info.name if token_info.role == "user" and token_info.is_stored else None
+    by_socket = local_user(client, server) if is_direct and client and server else None
+    return list(dict.fromkeys(filter(None, (by_token, by_socket))))
 
 
 class Access:

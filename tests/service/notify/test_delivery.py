@@ -1,6 +1,3 @@
-import socketserver
-import threading
-
 import pytest
 
 from gpuroom_agent.sources.simulation.source import SimulatedProcess
@@ -8,8 +5,7 @@ from gpuroom_core.alerts.thresholds import AlertPolicy, Override
 from gpuroom_core.units import DAY_S
 from gpuroom_core.wire.report import Identity
 from gpuroom_service.settings import AlertRoute
-from support.http import Receiver
-from support.story import card, job
+from support.story import card, full, job, shared
 
 WARNING, CRITICAL, RESOLVED = (
     ("near_oom", "warning", "firing"),
@@ -18,25 +14,9 @@ WARNING, CRITICAL, RESOLVED = (
 )
 
 
-def full(end=float("inf"), user="trainer", **identity):
-    return card(10000, job(1, 9900, end=end, user=user, **identity))
-
-
-def shared(user="trainer"):
-    """Stays at `warning` for as long as it runs."""
-    return card(10000, job(1, 4600, user=user), job(2, 4500, user=user))
-
-
 @pytest.fixture
 def story(tell, database_url, webhook):
     return tell(database_url, routes=(AlertRoute("webhook", webhook.url, repeat_s=300),))
-
-
-@pytest.fixture
-def other():
-    receiver = Receiver()
-    yield receiver
-    receiver.close()
 
 
 def test_an_alert_is_sent_when_it_fires_rises_and_ends(story, webhook):
@@ -174,31 +154,13 @@ def test_chat_gets_plain_text_that_pings_nobody(tell, webhook):
     assert "<!channel> @everyone (PID 1, user trainer)" in body["message"].replace("\u200b", "")
 
 
-def test_owners_get_mail_by_table_or_pattern(tell):
-    recipients = []
-
-    class Smtp(socketserver.StreamRequestHandler):
-        def handle(self):
-            self.wfile.write(b"220 ready\r\n")
-            for line in self.rfile:
-                if line.upper().startswith(b"RCPT"):
-                    recipients.append(line.decode().partition("<")[2].partition(">")[0])
-                if line.upper().startswith(b"DATA"):
-                    self.wfile.write(b"354 go on\r\n")
-                    while self.rfile.readline() != b".\r\n":
-                        pass
-                self.wfile.write(b"250 ok\r\n")
-
-    with socketserver.TCPServer(("127.0.0.1", 0), Smtp) as smtp:
-        threading.Thread(target=smtp.serve_forever, daemon=True).start()
-        url = f"mailto://example.org:{smtp.server_address[1]}?smtp=127.0.0.1&from=gpuroom@example.org"
-        route = AlertRoute("apprise", url, to_owner=True, owner_pattern="{user}@example.org")
-        story = tell(routes=(route,), owners={"tuner": "tuning-team@example.com"})
-        for user in ("trainer", "tuner", "a@example.net,b"):
-            story.add(user, full(user=user))
-        story.run(2)
-        smtp.shutdown()
-    assert sorted(recipients) == ["trainer@example.org", "tuning-team@example.com"]
+def test_owners_get_mail_by_table_or_pattern(tell, mail):
+    route = AlertRoute("apprise", mail.url, to_owner=True, owner_pattern="{user}@example.org")
+    story = tell(routes=(route,), owners={"tuner": "tuning-team@example.com"})
+    for user in ("trainer", "tuner", "a@example.net,b"):
+        story.add(user, full(user=user))
+    story.run(2)
+    assert sorted(mail.subjects) == ["trainer@example.org", "tuning-team@example.com"]
 
 
 def test_a_test_message_goes_to_every_route_and_names_no_url(tell, webhook, other):

@@ -10,7 +10,7 @@ from gpuroom_service.cluster.silence_requests import new_silence, new_snooze, pr
 from gpuroom_service.service import Service
 from gpuroom_service.store.nodes import Node
 from gpuroom_service.store.silences import active_silences, add_silence, remove_silence, remove_snooze
-from gpuroom_service.web.access import user_of
+from gpuroom_service.web.access import proven_users
 from gpuroom_service.web.bodies import answer, read_body
 from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes, caller
 
@@ -56,31 +56,36 @@ def add_silence_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("GET", "viewer", "user", {200: alert_api.Viewer})
     def get_viewer(request: Request) -> Response:
-        """The user whose alerts you may snooze."""
-        return answer(alert_api.Viewer(user_of(request, caller(request))))
+        """The users whose alerts you may snooze."""
+        return answer(alert_api.Viewer(proven_users(request, caller(request))))
 
     @routes.add("POST", "alerts/{alert_id}/snooze", "user", {201: alert_api.Silence}, alert_api.SnoozeRequest)
     async def snooze(request: Request, alert_id: Id) -> Response:
         """Stop your own messages about an alert on your job, until the time is over or it becomes more severe."""
         body = await read_body(request, alert_api.SnoozeRequest)
         return await asyncio.to_thread(
-            lambda: save(new_snooze(alert_id, _owner(request, body.user), body.duration, read_nodes(), service.clock()))
+            lambda: save(
+                new_snooze(alert_id, _owners(request, body.user), body.duration, read_nodes(), service.clock())
+            )
         )
 
     @routes.add("DELETE", "alerts/{alert_id}/snooze", "user", {204: None})
     def end_snooze(request: Request, alert_id: Id, user: OptionalWord = None) -> Response:
-        owner = _owner(request, user)
-        if not service.writer.commit(lambda connection: remove_snooze(connection, alert_id, owner)):
-            raise RequestError(404, f"{owner} has not snoozed this alert. `gpuroom silence list` shows the snoozes.")
+        owners = _owners(request, user)
+        if not service.writer.commit(lambda c: any(remove_snooze(c, alert_id, owner) for owner in owners)):
+            raise RequestError(
+                404, f"{owners[0]} has not snoozed this alert. `gpuroom silence list` shows the snoozes."
+            )
         return Response(status_code=204)
 
 
-def _owner(request: Request, named: str | None) -> str:
+def _owners(request: Request, named: str | None) -> list[str]:
     """An admin can act for any user. For anyone else, the name in the request proves nothing."""
-    if named and caller(request).role == "admin":
-        return named
-    if (user := user_of(request, caller(request))) is None:
+    users = proven_users(request, caller(request))
+    if named and (named in users or caller(request).role == "admin"):
+        return [named]
+    if not users:
         raise RequestError(403, f"The server cannot tell who you are. {_HOW_TO_PROVE}")
-    if named not in (None, user):
-        raise RequestError(403, f"The server knows you as {user}, and not as {named}. {_HOW_TO_PROVE}")
-    return user
+    if named:
+        raise RequestError(403, f"The server knows you as {users[0]}, and not as {named}. {_HOW_TO_PROVE}")
+    return users
