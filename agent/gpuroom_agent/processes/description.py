@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from gpuroom_agent.processes.environment import RANK_VARIABLE, read_job_variables
+from gpuroom_agent.processes.environment import NOTEBOOK_VARIABLE, RANK_VARIABLE, read_job_variables
 from gpuroom_agent.processes.owner import Owner, find_owner
 from gpuroom_agent.processes.pods import PodNames, name_pod
 from gpuroom_agent.processes.proc_files import read_ancestors, read_cgroup, try_read
@@ -14,6 +14,7 @@ from gpuroom_agent.processes.redaction import redact_command
 from gpuroom_agent.processes.slurm import ACCOUNT_VARIABLE, slurm_ids
 from gpuroom_agent.processes.stderr_file import find_stderr_file
 from gpuroom_core.placement.claims import CLAIM_VARIABLE
+from gpuroom_core.short_commands import is_jupyter_kernel
 from gpuroom_core.text import printable
 from gpuroom_core.wire.report import MAX_NAME_CHARS, Identity
 
@@ -46,12 +47,13 @@ def describe(earlier: Description, pod_logs: Path) -> Description:
     arguments = _without_padding(try_read(process.cmdline) or [])
     if not arguments and (known.user or known.name):
         return earlier
+    command = redact_command(arguments) if arguments else None
     identity = Identity(
         pid,
         user=as_name(owner.user),
         user_is_uncertain=owner.is_uncertain,
         name=as_name(name and redact_command([name])),
-        command=redact_command(arguments) if arguments else None,
+        command=command,
         container=cgroup.container,
         namespace=as_name(pod.namespace),
         pod=as_name(pod.pod),
@@ -64,8 +66,16 @@ def describe(earlier: Description, pod_logs: Path) -> Description:
         local_rank=int(rank) if re.fullmatch("[0-9]{1,6}", rank) else None,
         error_file=error_file,
         error_file_start=known.error_file_start if error_file == known.error_file else error_file_start,
+        notebook=_notebook(command, variables.get(NOTEBOOK_VARIABLE, "")),
     )
     return Description(identity, variables)
+
+
+def _notebook(command: str | None, session: str) -> str | None:
+    """A program that a notebook starts inherits the variable, and a session's name need not be a notebook's path."""
+    if not (session.endswith(".ipynb") and command and is_jupyter_kernel(command)):
+        return None
+    return as_name(redact_command([session.rpartition("/")[2]]))
 
 
 def _without_padding(arguments: list[str]) -> list[str]:

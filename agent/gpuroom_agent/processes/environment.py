@@ -7,8 +7,9 @@ from gpuroom_agent.processes.slurm import SLURM_PREFIXES
 from gpuroom_core.placement.claims import CLAIM_VARIABLE
 
 RANK_VARIABLE = "LOCAL_RANK"
+NOTEBOOK_VARIABLE = "JPY_SESSION_NAME"
 # No other variable is kept, because it can hold a secret.
-_KEPT_PREFIXES = (f"{CLAIM_VARIABLE}=", f"{RANK_VARIABLE}=", *SLURM_PREFIXES)
+_KEPT_PREFIXES = (f"{CLAIM_VARIABLE}=", f"{RANK_VARIABLE}=", f"{NOTEBOOK_VARIABLE}=", *SLURM_PREFIXES)
 
 
 def read_job_variables(pid: int, ancestors: Sequence[int], known: Mapping[str, str]) -> dict[str, str]:

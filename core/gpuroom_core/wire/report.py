@@ -122,6 +122,7 @@ class Identity(Record):
     pod_container: Name | None = None  # the container's name in its pod
     slurm_alias: Name | None = None  # `36_2` for a task of an array, `36+1` for a component of a heterogeneous job
     slurm_account: Name | None = None
+    notebook: Name | None = None  # of a Jupyter kernel: the file's name when the kernel started, without its folder
 
     @property
     def certain_user(self) -> str | None:

@@ -38,7 +38,7 @@ def drop_commands(ending: Ending) -> None:
 
 
 def _drop_command(identity: Identity) -> None:
-    identity.command, identity.error_file = None, None
+    identity.command, identity.error_file, identity.notebook = None, None, None
 
 
 def rewrite_job_text(facts: RunFacts, rewrite: Callable[[str], str]) -> RunFacts:
