@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gpuroom_service.cluster.report_batcher import GROUP_BATCHES
+from gpuroom_service.web.header_limit import HeaderLimitProtocol
 from gpuroom_service.web.joined_writes import JoinedWrites
 from gpuroom_service.web.routes.reports import PATH
 
@@ -51,7 +51,7 @@ class Gathering:
             release()
 
 
-class GatheringProtocol(HttpToolsProtocol):
+class GatheringProtocol(HeaderLimitProtocol):
     def __init__(self, gathering: Gathering, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._gathering, self._held = gathering, b""
