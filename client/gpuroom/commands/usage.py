@@ -17,6 +17,7 @@ from gpuroom.terminal.usage_report_view import print_usage_report
 from gpuroom.terminal.usage_view import print_usage_csv, print_usage_table
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
+from gpuroom_core.times import including_the_day
 from gpuroom_core.wire import api
 from gpuroom_core.wire.compatibility import JOB_USAGE
 from gpuroom_core.wire.job_report import UsageReport
@@ -26,7 +27,7 @@ _REPORT_GROUPINGS = ("user", "account", "namespace")
 
 @click.command("usage")
 @click.option("--since", default="7d", metavar="TIME", help="The start: how long ago, or a date or time. [default: 7d]")
-@click.option("--until", metavar="TIME", help="The end, in the same format. [default: now]")
+@click.option("--until", metavar="TIME", help="The end, in the same format. A date includes that day. [default: now]")
 @click.option(
     "--month",
     is_flag=False,
@@ -68,6 +69,8 @@ def command(
     client = ApiClient(load_config(config_file, url=url), timeout_s=120)
     if month is not None:
         since, until = month_span(month, client.call("GET", "server", api.Server).time.date())
+    elif until:
+        until = including_the_day(until)
     query: dict[str, object] = {"by": by, "since": since, "until": until, **filters}
     is_new = month is not None or by not in ("user", "node") or any(filters.values())
     if is_new and JOB_USAGE not in client.features():

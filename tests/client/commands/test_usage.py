@@ -91,3 +91,16 @@ def test_a_mistake_names_its_fix(story, lab, arguments, words):
 
     assert (result.returncode, result.stdout) == (1, "")
     assert words in result.stderr
+
+
+def test_until_a_date_includes_that_day_in_the_command_and_not_in_the_api(story, lab):
+    # START is 08:00 on 15 January. These are the last hour of the 13th, and the first and last hours of the 14th.
+    report(story, "a", hour("before", 33, 1, 1), hour("first", 32, 3, 1), hour("last", 9, 2, 1), hour("next", 8, 1, 1))
+
+    def names(until):
+        return [row[0] for row in rows(lab.run("usage", "--since", "2027-01-14", "--until", until).stdout)]
+
+    assert names("2027-01-14") == ["first", "last", "Total"]
+    assert "last" not in names("2027-01-14T23:00")
+    assert [line["name"] for line in story.get("usage?until=2027-01-14")["usage"]] == ["before"]
+    assert "'9999-12-31' is not a time" in lab.run("usage", "--until", "9999-12-31").stderr
