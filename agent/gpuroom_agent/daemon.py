@@ -20,6 +20,7 @@ from gpuroom_agent.processes.oom_check import OomCheck
 from gpuroom_agent.report_sender import ReportSender
 from gpuroom_agent.reporter import Reporter
 from gpuroom_agent.saved_state import load_state, save_state
+from gpuroom_agent.saved_totals import SavedTotals, TotalsFile
 from gpuroom_agent.schedulers.job_finder import JobFinder
 from gpuroom_agent.sources.nvml import NvmlSource
 from gpuroom_agent.sources.source import Source
@@ -63,13 +64,17 @@ class Agent:
         kind = "agent" if settings.is_this_machine else "exporter"
         folder = make_private_folder(make_private_folder(settings.data_folder) / f"{kind}-{name}")
         self._lock = _lock_folder(folder, settings.node)
-        self._state_path = folder / "state.msgpack"
-        self._state = state = load_state(self._state_path, settings.node, is_this_machine=settings.is_this_machine)
+        self._state_path, self._totals_file = folder / "state.msgpack", TotalsFile(folder)
+        totals = self._totals_file.load()
+        state = load_state(self._state_path, settings.node, totals, is_this_machine=settings.is_this_machine)
+        self._state = state
         find_jobs = None if source else JobFinder().poll
         source = source or NvmlSource(settings.node, state.boot_epoch_s, is_released=self._must_release_driver)
         self._monitor = Monitor(source, state.tracker, find_jobs=find_jobs)
         self._reporter = Reporter(settings.node, state.agent, simulated=settings.simulated)
         self._spool = Spool(folder / "spool", settings.spool_limit_bytes, state.dropped_reports)
+        if totals and totals.unreported:
+            self._spool.put(totals.unreported)
         self._sender = ReportSender(send, self._spool, source.now, state.clock_offset_s, self._after_report)
         copy_name = hashlib.sha256(os.fsencode(f"{os.getuid()} {folder.resolve()}")).hexdigest()[:12]
         self._ledger = LedgerSync(ClaimsFolder(), copy_name, send_run) if settings.is_this_machine else None
@@ -116,6 +121,8 @@ class Agent:
         sender.post(without_commands(report) if self._hides_commands() else report)
         self._log_problems(reading)
 
+        unreported = self._reporter.unreported_usage(now, sender.clock_offset_s)
+        self._totals_file.save(SavedTotals(self._reporter.instance, self._state.tracker.jobs, unreported))
         self._save_if_needed(observation, last=last)
 
     def _save_if_needed(self, observation: Observation, *, last: bool) -> None:
@@ -130,6 +137,7 @@ class Agent:
             or any(peak > _SAVE_PEAK_RATIO * self._saved_peaks_bytes[key] for key, peak in peaks_bytes.items())
         ):
             self._state.clock_offset_s, self._state.dropped_reports = offset_s, self._spool.dropped
+            self._state.instance = self._reporter.instance
             save_state(self._state_path, self._state)
             self._saved_at, self._saved_essentials, self._saved_peaks_bytes = observation.at, essentials, peaks_bytes
 

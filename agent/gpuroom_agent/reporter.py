@@ -10,7 +10,7 @@ from gpuroom_core.wire.report import Report
 class Reporter:
     def __init__(self, node: str, agent: str, *, simulated: bool = False) -> None:
         self._node, self._agent, self._simulated = node, agent, simulated
-        self._instance, self._sequence = os.urandom(8).hex(), 0
+        self.instance, self._sequence = os.urandom(8).hex(), 0
         self._usage = UsageMeter()
 
     def report(self, observation: Observation, *, last: bool = False) -> Report:
@@ -19,7 +19,7 @@ class Reporter:
         return Report(
             self._node,
             self._agent,
-            self._instance,
+            self.instance,
             self._sequence,
             taken_at=observation.at,
             simulated=self._simulated,
@@ -28,4 +28,12 @@ class Reporter:
             endings=observation.endings,
             usage=self._usage.take(observation.at, urgent=last or bool(observation.endings)),
             jobs=observation.jobs,
+        )
+
+    def unreported_usage(self, at: float, clock_offset_s: float | None) -> Report | None:
+        """A report with the usage that no report has carried yet. It is sent only if this agent is killed."""
+        if not (usage := self._usage.untold()):
+            return None
+        return Report(
+            self._node, self._agent, self.instance, self._sequence, at, clock_offset_s, self._simulated, usage=usage
         )

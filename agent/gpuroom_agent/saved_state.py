@@ -8,6 +8,7 @@ import msgspec
 
 from gpuroom_agent.clock import boot_epoch_s
 from gpuroom_agent.private_files import write_private
+from gpuroom_agent.saved_totals import SavedTotals
 from gpuroom_core.tracking.device import DeviceTrack
 from gpuroom_core.tracking.tracker import Tracker
 
@@ -30,6 +31,7 @@ class SavedState(msgspec.Struct):
     clock_offset_s: float | None = None
     dropped_reports: int = 0
     version: int = _VERSION
+    instance: str | None = None  # of the agent that saved it
 
 
 def boot_id() -> str:
@@ -43,7 +45,7 @@ def fresh_tracker(node: str) -> Tracker:
     return Tracker(f"{node}/{boot_id()}")
 
 
-def load_state(path: Path, node: str, *, is_this_machine: bool = True) -> SavedState:
+def load_state(path: Path, node: str, totals: SavedTotals | None = None, *, is_this_machine: bool = True) -> SavedState:
     state = SavedState(os.urandom(8).hex(), boot_id(), boot_epoch_s(), fresh_tracker(node))
     try:
         content = path.read_bytes()
@@ -57,6 +59,9 @@ def load_state(path: Path, node: str, *, is_this_machine: bool = True) -> SavedS
     except (OSError, ValueError, msgspec.DecodeError) as error:
         log.warning("Cannot read %s (%s). The peaks of running jobs are learned anew.", path, error)
         return state
+    # If an older release has run in between, it has left the totals as they were, and they are out of date.
+    if totals and totals.instance == saved.instance:
+        saved.tracker.jobs = totals.jobs
     if saved.boot == state.boot or not is_this_machine:
         saved.tracker.jobs.was_stopped = True
         return saved

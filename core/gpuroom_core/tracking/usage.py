@@ -41,6 +41,10 @@ class UsageMeter(Struct):
         self.told_at = now
         return lines[:MAX_USAGE_LINES]
 
+    def untold(self) -> list[UsageHour]:
+        """The totals, if they may have risen since `take` last gave them."""
+        return [] if self.told_at == self.counted_at else list(self.lines.values())[:MAX_USAGE_LINES]
+
 
 def share_of_gpu(device: Device, gpus: list[Gpu]) -> float:
     """A MIG instance counts as a part of a GPU, by its memory."""
