@@ -3,14 +3,17 @@
 import logging
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from gpuroom_agent.clock import boot_epoch_s
 from gpuroom_agent.private_files import write_private
-from gpuroom_agent.saved_totals import SavedTotals
 from gpuroom_core.tracking.device import DeviceTrack
 from gpuroom_core.tracking.tracker import Tracker
+
+if TYPE_CHECKING:  # `pick` imports this module if there is no server, and must start quickly.
+    from gpuroom_agent.saved_totals import SavedTotals
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +48,9 @@ def fresh_tracker(node: str) -> Tracker:
     return Tracker(f"{node}/{boot_id()}")
 
 
-def load_state(path: Path, node: str, totals: SavedTotals | None = None, *, is_this_machine: bool = True) -> SavedState:
+def load_state(
+    path: Path, node: str, totals: "SavedTotals | None" = None, *, is_this_machine: bool = True
+) -> SavedState:
     state = SavedState(os.urandom(8).hex(), boot_id(), boot_epoch_s(), fresh_tracker(node))
     try:
         content = path.read_bytes()
