@@ -51,6 +51,8 @@ _RULES = (
     _Rule("host_ram", "Ray", r"node running low on memory|ray\.exceptions\.outofmemoryerror"),
     _Rule("host_ram", "PyTorch", r"defaultcpuallocator: (?:can't allocate|not enough) memory"),
     _Rule("host_ram", "TensorFlow", r"oom when allocating tensor.{0,400}by allocator (?:\w{0,12}cpu|\w{0,8}host)"),
+    # These are the words of XLA's CPU backend. Its usual GPU backend says "while trying to" or "failed to allocate".
+    _Rule("host_ram", "JAX", r"resource[_ ]exhausted: .{0,200}out of memory allocating [0-9]+ bytes\."),
     _Rule("host_ram", "Python", r"unable to allocate .{1,30} for an array|\[errno 12\]"),
     _Rule("shared_memory", "NCCL", r"/dev/shm/nccl", (r"error|fail",)),
     _Rule("shared_memory", "PyTorch", r"killed by signal: bus error|unexpected bus error|out of shared memory\. "),

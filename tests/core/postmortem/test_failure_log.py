@@ -49,7 +49,7 @@ LINES = [
     ("ResourceExhaustedError: OOM when allocating tensor with shape[8,8] by allocator GPU_0_bfc", "too_big"),
     ("ResourceExhaustedError: OOM when allocating tensor with shape[8,8] by allocator cpu", "not_memory"),
     ("XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 4096 bytes.", "too_big"),
-    ("RuntimeError: Resource exhausted: Out of memory allocating 4096 bytes.", "too_big"),
+    ("RuntimeError: Resource exhausted: Out of memory allocating 4096 bytes.", "not_memory"),
     ("RESOURCE_EXHAUSTED: Failed to allocate request for 2.00GiB (2147483648B) on device ordinal 0", "too_big"),
     ("MXNetError: [10:00:00] src/storage/./pooled_storage_manager.h:9: cudaMalloc failed: out of memory", "too_big"),
     ("[enforce fail at context_gpu.cu:9] error == cudaSuccess. 2 vs 0. Error at: x.cu:9: out of memory", "too_big"),

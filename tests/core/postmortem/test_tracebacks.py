@@ -150,7 +150,9 @@ def test_decorated_tracebacks_are_read(frames):
     ("name", "message", "kind", "source"),
     [
         ("torch.OutOfMemoryError", "", "gpu_oom", "PyTorch"),
-        ("jaxlib._jax.XlaRuntimeError", "RESOURCE_EXHAUSTED: Out of memory allocating 8 bytes.", "gpu_oom", "JAX"),
+        ("XlaRuntimeError", "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes.", "gpu_oom", "JAX"),
+        # JAX 0.10.2 raises this on the CPU.
+        ("jax.errors.JaxRuntimeError", "RESOURCE_EXHAUSTED: Out of memory allocating 8 bytes.", "host_ram", "JAX"),
         ("jax.errors.JaxRuntimeError", "INVALID_ARGUMENT: wrong shape", "other_error", "Python"),
         ("RuntimeError", "The step failed:\nCUDA error: out of memory", "gpu_oom", "CUDA"),
         ("KeyError", "'CUDA out of memory'", "other_error", "Python"),
