@@ -36,6 +36,4 @@ def describe_choice(record: JobRecord) -> str:
 def _has_failed(task: JobRecord) -> bool:
     if task.running:
         return False
-    if task.ending and task.ending.logged_oom:
-        return True
     return has_died(diagnose(Case.of(task.ending, task.exit_status, None, facts=task.facts))[0], task.exit_status)

@@ -36,6 +36,8 @@ class Case(Struct):
         log_was_read: bool = False,
     ) -> "Case":
         known = facts or RunFacts()
+        if logged is None and ending and ending.logged_oom:
+            logged = Failure("gpu_oom", "the job", "")  # The agent sends no text and no figures of the error.
         # The probe saw the error itself, so a log adds to it only if the probe did not recognise the error.
         trusted = (
             known.failure

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpuroom_core.postmortem.failure_log import read_failure
+from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.postmortem.verdict import explain
 from support.timeline import Job, Timeline
 
@@ -46,3 +47,13 @@ def test_an_oom_beside_a_full_gpu0_is_the_wrong_gpu():
     gpus = Timeline(Job(lambda _: 23_900), gpus=4).run(10).gpus
 
     assert explain(None, failure=failure_in("mxnet-pinned"), gpus=gpus).verdict == "wrong_gpu"
+
+
+def test_the_agents_finding_in_a_jobs_stderr_counts_unless_the_log_itself_is_given():
+    (ending,) = Timeline(Job(lambda _: 3000, end_s=9)).run(11, 0.5).endings
+    unexplained = explain(ending).cause
+    ending.logged_oom = True
+
+    causes = [unexplained, explain(ending).cause, explain(ending, failure=failure_in("nccl-shm")).cause]
+
+    assert [is_gpu_oom(cause) for cause in causes] == [False, True, False]
