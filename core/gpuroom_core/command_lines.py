@@ -16,6 +16,7 @@ _OPTION = re.compile(r"--?[A-Za-z][\w.-]*|[0-9]?[<>]+&?|&>+")
 # `--lr=0.1`, `-b32`, `lr=0.1` as Hydra takes it, and `SEED=1` before a program.
 _NAME_AND_VALUE = re.compile(r"""(-[A-Za-z])[0-9.]+|['"]?([-+~]{0,2}[A-Za-z_][\w./@-]*)=.*""", re.DOTALL)
 _SCRIPT = re.compile(r""".+\.(?:py|sh|bash|ipynb|jl|lua|R)['"]?""")
+_OUTPUT_REDIRECTION = re.compile(r"[0-9]?>+&?|&>+")
 _WORTH_CUTTING_CHARS = 12
 _CODE_OPTIONS = ("-m", "-c")
 
@@ -43,8 +44,9 @@ def simple_commands(line: str) -> Iterator[list[str]]:
 
 
 def family_of(line: str) -> str:
-    """Equal for commands with the same programs and the same options, in any order."""
-    found = arguments_of(line)
+    """Equal for commands with the same programs and the same options, in any order, wherever their output goes."""
+    commands = (_without_output_files(words) for words in simple_commands(line))
+    found = [argument for words in commands if words and words[0] != "tee" for argument in _arguments(words)]
     options = {each.name for each in found if each.name and not each.is_program}
     return "\0".join([*(each.name for each in found if each.is_program), *sorted(options)])
 
@@ -67,6 +69,11 @@ def shorten_to_differences(lines: Sequence[str]) -> list[str]:
 
 def arguments_of(line: str) -> list[Argument]:
     return [argument for words in simple_commands(line) for argument in _arguments(words)]
+
+
+def _without_output_files(words: list[str]) -> list[str]:
+    operators = {position for position, word in enumerate(words) if _OUTPUT_REDIRECTION.fullmatch(word)}
+    return [word for position, word in enumerate(words) if not operators & {position, position - 1}]
 
 
 def _arguments(words: list[str]) -> list[Argument]:
