@@ -68,6 +68,7 @@ class RoomRequest:
 
     def _wait(self, backend: Backend, request: api.ClaimRequest, grant: api.Grant) -> api.Grant:
         printed_at_s, failing_since_s, is_failing = self._waited_s(), self._waited_s(), False
+        has_warned = False
         self._waiter.show(f"Waiting. {grant.reasons[0]}", *grant.reasons[1:])
         while not grant.is_held:
             waited_s = self._waited_s()
@@ -82,15 +83,17 @@ class RoomRequest:
             self._waiter.pause(backend, min(_RETRY_PAUSE_S if is_failing else pause_s, self._wait_s - waited_s))
             failing_since_s = failing_since_s if is_failing else self._waited_s()
             try:
-                grant, is_failing = backend.claim(request, self._own), False
+                grant, is_failing, has_warned = backend.claim(request, self._own), False, False
             except GpuroomError as error:
                 if not (is_outage(error) or isinstance(error, FolderError) or getattr(error, "status", None) == 429):
                     raise
-                is_long = self._waited_s() - failing_since_s > _LEAVE_SERVER_AFTER_S
-                if is_outage(error) and is_long and self._can_decide_here():
-                    raise
-                if not is_failing:
+                if is_outage(error) and self._can_decide_here():
+                    # The outage is reported when this node takes over, so a warning here would say it twice.
+                    if self._waited_s() - failing_since_s > _LEAVE_SERVER_AFTER_S:
+                        raise
+                elif not has_warned:
                     print_stderr(f"warning: {error} The request keeps waiting.")
+                    has_warned = True
                 is_failing = True
         return grant
 
