@@ -14,6 +14,7 @@ from gpuroom_core.wire import alert_api, api
 VERSION_HEADER = "Gpuroom-Version"
 ALERT_HISTORY = "alerts.history"  # The server keeps past alerts, and has the routes for delivery, snoozes and previews.
 JOB_USAGE = "usage.jobs"  # The server counts usage by account, namespace and job.
+TOP_ROWS = "top"  # The server has `GET top`.
 
 # These two tables describe 512f7a3, so they never change.
 RELEASED_KINDS = frozenset(("near_oom", "leak", "idle_holder", "stray_context", "gpu_unhealthy", "node_down", "test"))
@@ -28,9 +29,9 @@ STRICT_REQUESTS = (alert_api.SilenceRequest, api.DrainRequest)
 
 
 def server_features() -> list[str]:
-    """A name such as `Outcome.verdict` for each request field that was added after 512f7a3, and the newer abilities."""
-    fields = [f"{kind.__name__}.{name}" for kind in RELEASED_REQUEST_FIELDS for name in _added_fields(kind)]
-    return [*fields, JOB_USAGE, ALERT_HISTORY]
+    """A name such as `Outcome.verdict` for each request field that was added after 512f7a3, and the names above."""
+    fields = (f"{kind.__name__}.{name}" for kind in RELEASED_REQUEST_FIELDS for name in _added_fields(kind))
+    return [*fields, ALERT_HISTORY, JOB_USAGE, TOP_ROWS]
 
 
 def request_for_server(body: Any, get_features: Callable[[], Collection[str]]) -> object:

@@ -26,6 +26,7 @@ from gpuroom_service.web.routes.metrics import add_metric_routes
 from gpuroom_service.web.routes.overview import add_overview_route
 from gpuroom_service.web.routes.placement import add_placement_routes
 from gpuroom_service.web.routes.silences import add_silence_routes
+from gpuroom_service.web.routes.top import add_top_route
 from gpuroom_service.web.routes.usage import add_usage_routes
 from gpuroom_service.web.routing import Routes
 
@@ -45,6 +46,7 @@ def create_app(service: Service) -> ASGIApp:
     add_silence_routes(routes, service)
     add_usage_routes(routes, service)
     add_overview_route(routes, service)
+    add_top_route(routes, service)
     add_page(app, prefix)
     app.openapi = routes.openapi  # type: ignore[method-assign]
 

@@ -23,6 +23,7 @@ ALLOWED = {
     "POST drains": ADMINS,
     "GET gpus": READERS,
     "GET overview": READERS,
+    "GET top": READERS,
     "GET history": READERS,
     "GET advice": READERS,
     "GET claims": READERS,
