@@ -78,6 +78,17 @@ def test_the_agent_and_the_commands_work_with_the_other_versions_server(lab, mix
     assert "still reporting" in clients.run("forget", "node", env=ADMIN).stderr
 
 
+def test_top_sorts_and_filters_for_a_server_that_cannot(lab, released):
+    small, large = lab.job().pid, lab.job().pid
+    lab.driver.set([Gpu(12189, [Proc(small, 1024)]), Gpu(12189), Gpu(12189, [Proc(large, 4096)])])
+    released.server("up").wait_for("used_bytes", [GIB, 0, 4 * GIB])
+
+    rows = succeeds(lab, "top", "--mine", "--sort", "memory").partition("COMMAND\n")[2].splitlines()[:-1]
+
+    assert [row.split()[0] for row in rows] == ["2", str(large), "0", str(small)]
+    assert "/bin/" not in rows[1]
+
+
 def test_each_version_sees_the_others_claim_files_and_run_records(lab, mixed):
     writer, reader = mixed
     lab.driver.set([Gpu(12189)])

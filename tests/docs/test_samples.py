@@ -35,6 +35,7 @@ SCENES = {
     "docs/running-jobs.md": Workstation,
     "docs/security.md": Workstation,
     "docs/slurm.md": SlurmCluster,
+    "docs/top.md": Cluster,
     "docs/usage.md": SlurmCluster,
     "docs/watching.md": Cluster,
     "docs/why.md": Cluster,

@@ -1,8 +1,9 @@
 """The questions that commands ask, whether a server or this node answers them."""
 
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gpuroom.backends.own_claim import OwnClaim
 from gpuroom_core.wire import alert_api, api
@@ -10,7 +11,9 @@ from gpuroom_core.wire.report import Ending, Gpu
 from gpuroom_core.wire.run_facts import RunFacts
 
 if TYPE_CHECKING:
+    from gpuroom.backends.top_answer import TopAnswer
     from gpuroom_agent.monitor import Observation
+    from gpuroom_core.wire.top_api import TopQuery
 
 
 class DriverReader(Protocol):
@@ -20,7 +23,7 @@ class DriverReader(Protocol):
 
 
 class Snapshot(Struct):
-    """The cluster as `status` and `top` show it. These fields are the keys of `status --json`."""
+    """The cluster as `status` shows it. These fields are the keys of `status --json`."""
 
     gpus: list[api.GpuView]
     nodes: list[api.NodeView]  # empty without a server
@@ -28,6 +31,7 @@ class Snapshot(Struct):
     claims: list[api.ClaimView]
     server: str | None  # None means that it was read from this machine's driver
     note: str | None = None  # why the server was not used
+    time: datetime = field(default_factory=lambda: datetime.now(UTC))  # by the clock of whoever answered
 
 
 class JobQuery(Struct):
@@ -66,8 +70,11 @@ class Backend(Protocol):
     def snapshot(self, node: str | None) -> Snapshot:
         """Of one node, or of all nodes if `node` is None."""
 
-    def history(self, gpu: api.GpuView, since_s: float) -> list[api.Point]:
-        """The GPU's memory in the last `since_s` seconds."""
+    def top(self, query: "TopQuery") -> "TopAnswer":
+        """Some of the rows of `gpuroom top`, after all of them were sorted and filtered."""
+
+    def history(self, gpu: api.GpuView, since_s: float, step_s: int) -> list[api.Point]:
+        """The GPU's memory in at least the last `since_s` seconds, in steps of `step_s` or finer."""
 
     def find_job(self, query: JobQuery) -> JobRecord | None: ...
 

@@ -127,6 +127,9 @@ class HttpClient:
             self._features = self.call("GET", "server", Server).features
         return self._features
 
+    def forget_features(self) -> None:
+        self._features = None
+
     def close(self) -> None:
         self._connection.close()
 

@@ -1,9 +1,9 @@
 """Answers from this node alone: its driver, its claim files and this user's run records."""
 
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -31,6 +31,10 @@ from gpuroom_core.units import MINUTE_S
 from gpuroom_core.views import claim_view, gpu_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.claim import Claim, PlacementRequest
+
+if TYPE_CHECKING:
+    from gpuroom.backends.top_answer import TopAnswer
+    from gpuroom_core.wire.top_api import TopQuery
 
 # `top` shows 15 minutes. A second can be in two observations, and then has two points.
 _HISTORY_POINTS = 2 * 15 * MINUTE_S
@@ -82,11 +86,19 @@ class LocalBackend:
         alerts = [alert_view(self._node, alert, observation.at, simulated=False) for alert in self._alerts.values()]
         queue = Queue([capacity], store.waiting_ahead(None), whole_cluster=True)
         gpus = [gpu_view(capacity, each, queue.held_back_on(capacity, each)) for each in capacity.gpus]
-        return Snapshot(gpus, [], alerts, [claim_view(claim) for claim in store.claims], None)
+        views = [claim_view(claim) for claim in store.claims]
+        return Snapshot(gpus, [], alerts, views, None, time=api.to_datetime(observation.at))
 
-    def history(self, gpu: api.GpuView, since_s: float) -> list[api.Point]:
+    def top(self, query: "TopQuery") -> "TopAnswer":
+        from gpuroom.backends.top_answer import (
+            answer_from_snapshot,  # Imported late, because `pick` must start quickly.
+        )
+
+        return answer_from_snapshot(self.snapshot(query.selection.node), query)
+
+    def history(self, gpu: api.GpuView, since_s: float, step_s: int) -> list[api.Point]:
         """Covers only the time since this process started to read the driver."""
-        since = time.time() - since_s
+        since = self._latest().at - since_s
         return [api.Point(api.to_datetime(at), low, high) for at, low, high in self._history[gpu.label] if at >= since]
 
     def find_job(self, query: JobQuery) -> JobRecord | None:

@@ -8,7 +8,7 @@ from gpuroom.backends.chooser import BackendChooser
 from gpuroom.backends.snapshot import take_snapshot
 from gpuroom.commands.options import config_option, json_option, url_option
 from gpuroom.config.loading import load_config
-from gpuroom.terminal.console import print_lines
+from gpuroom.terminal.console import console, print_lines
 from gpuroom.terminal.messages import print_json
 from gpuroom.terminal.status_view import status_lines
 
@@ -27,7 +27,7 @@ def command(node: str | None, as_json: bool, url: str | None, config_file: str |
     if as_json:
         print_json(snapshot)
     elif snapshot.nodes or snapshot.gpus:
-        print_lines(status_lines(snapshot))
+        print_lines(status_lines(snapshot, console().width))
         if chooser.server_error and chooser.server_error.code == "unknown_node":
             click.echo(f"\nThis node does not report to the server. {_HOW_TO_ADD}")
     else:

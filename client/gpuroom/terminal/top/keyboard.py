@@ -12,7 +12,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
-Key = Literal["quit", "up", "down", "page_up", "page_down", "home", "end", "processes"]
+Key = Literal[
+    "quit",
+    "up",
+    "down",
+    "page_up",
+    "page_down",
+    "home",
+    "end",
+    "processes",
+    "mine",
+    "next_sort",
+    "previous_sort",
+    "reverse",
+    "help",
+]
 
 # Terminals send different sequences for the arrows, Home and End.
 _SEQUENCES: dict[Key, tuple[bytes, ...]] = {
@@ -24,6 +38,11 @@ _SEQUENCES: dict[Key, tuple[bytes, ...]] = {
     "home": (b"g", b"\x1b[H", b"\x1bOH", b"\x1b[1~"),
     "end": (b"G", b"\x1b[F", b"\x1bOF", b"\x1b[4~"),
     "processes": (b"p",),
+    "mine": (b"m",),
+    "next_sort": (b"s",),
+    "previous_sort": (b"S",),
+    "reverse": (b"r",),
+    "help": (b"?", b"h"),
 }
 _KEYS = {sequence: key for key, sequences in _SEQUENCES.items() for sequence in sequences}
 _PRESS = re.compile(rb"\x1b[\[O][0-9;]*.|.")

@@ -1,174 +1,137 @@
-"""Lay out one screen of `gpuroom top`. It must be readable without colour."""
+"""Put together one screen of `gpuroom top`, and change what it shows when a key is pressed."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from datetime import datetime
+from typing import get_args
 
+from msgspec import structs
 from rich.text import Text
 
-from gpuroom.backends.backend import Snapshot
-from gpuroom.terminal.alerts_view import severity_style
-from gpuroom.terminal.charts import sparkline
-from gpuroom.terminal.status_view import (
-    allocation_label,
-    gibibytes,
-    memory_bar,
-    owner_label,
-    short_model,
-)
+from gpuroom.backends.server_top import MAX_SHOWN_ALERTS
+from gpuroom.backends.top_answer import TopAnswer
+from gpuroom.terminal.top.help import HELP, LEGEND
 from gpuroom.terminal.top.keyboard import Key
-from gpuroom.terminal.top.poller import HISTORY_STEP_S, MAX_HISTORY_STEPS, TopPoller
-from gpuroom_core.text import counted, printable
-from gpuroom_core.units import GIB, format_bytes, format_duration
-from gpuroom_core.wire import api
+from gpuroom.terminal.top.poller import TopPoller
+from gpuroom.terminal.top.summary import summary_lines
+from gpuroom.terminal.top.table import TopTable
+from gpuroom_core.text import printable
+from gpuroom_core.wire.top_api import TopQuery, TopRow, TopSelection, TopSort
 
-_MAX_ALERT_LINES = 3
-_LEGEND = "█ used ▒ peak ░ claimed · free"
+# Rows that are fetched above and below the screen, so that most presses of an arrow key need no request.
+_MARGIN_ROWS = 8
+_SORTS: tuple[TopSort, ...] = get_args(TopSort)
 
-# Node headings are rendered in advance. GPU and process rows are rendered only when they are visible.
-_Row = Text | api.GpuView | api.ProcessView
+
+def query_around(selection: TopSelection, first: int, rows: int) -> TopQuery:
+    return TopQuery(selection, max(0, first - _MARGIN_ROWS), rows + 2 * _MARGIN_ROWS)
 
 
 class TopScreen:
-    def __init__(self, poller: TopPoller) -> None:
-        self._poller = poller
-        self._first, self._page_rows, self._with_processes = 0, 1, False
-        self._rows: list[_Row] = []
-        self._rows_of: Snapshot | None = None
+    def __init__(self, poller: TopPoller, selection: TopSelection, my_name: str) -> None:
+        self._poller, self._selection, self._my_name = poller, selection, my_name
+        self._other_user = None if selection.user == my_name else selection.user
+        self._first, self._page_rows, self._shows_help = 0, 1, False
 
     def press(self, key: Key) -> None:
-        if key == "processes":
-            self._with_processes, self._rows_of = not self._with_processes, None
-        page, everything = self._page_rows, len(self._rows)
+        if self._shows_help or key == "help":
+            self._shows_help = not self._shows_help
+            return
+        page, everything = max(1, self._page_rows - 1), self._poller.latest.answer.page.row_count
         moves = {"up": -1, "down": 1, "page_up": -page, "page_down": page, "home": -everything, "end": everything}
-        self._first = max(0, self._first + moves.get(key, 0))
+        if key in moves:
+            self._first = max(0, min(self._first + moves[key], everything - self._page_rows))
+        else:
+            self._selection, self._first = self._changed_selection(key), 0
 
-    def all_lines(self, width: int, now: float) -> list[Text]:
-        rows = [self._line(row, width, now) for row in self._current_rows()]
-        return [*self._head(width, now, len(self._poller.snapshot.alerts)), *rows, Text(_LEGEND, "dim")]
+    def _changed_selection(self, key: Key) -> TopSelection:
+        selection = self._selection
+        if key == "processes":
+            return structs.replace(selection, processes=not selection.processes)
+        if key == "mine":
+            user = self._other_user if selection.user == self._my_name else self._my_name
+            return structs.replace(selection, user=user)
+        if key == "reverse":
+            return structs.replace(selection, reverse=not selection.reverse)
+        position = _SORTS.index(selection.sort) + (1 if key == "next_sort" else -1)
+        return structs.replace(selection, sort=_SORTS[position % len(_SORTS)], reverse=False)
 
-    def window(self, width: int, height: int, now: float) -> list[Text]:
-        head, rows = self._head(width, now, min(_MAX_ALERT_LINES, height // 8)), self._current_rows()
-        self._page_rows = max(1, height - len(head) - 1)
-        self._first = max(0, min(self._first, len(rows) - self._page_rows))
-        shown = rows[self._first : self._first + self._page_rows]
-        self._poller.on_screen = [row for row in shown if isinstance(row, api.GpuView)]
-        body = [self._line(row, width, now) for row in shown]
-        if self._poller.is_stale(now):
-            body = [Text(line.plain, "dim") for line in body]
-        place = f"↑↓ {self._first + 1}-{self._first + len(shown)} of {len(rows)}  " if len(shown) < len(rows) else ""
-        foot = Text(f"q quit  p processes  {place}{_LEGEND}", "dim")
-        return [*head, *body, *[Text()] * (self._page_rows - len(body)), foot]
-
-    def _current_rows(self) -> list[_Row]:
-        snapshot = self._poller.snapshot
-        if snapshot is not self._rows_of:
-            self._rows, self._rows_of = list(_rows(snapshot, self._with_processes)), snapshot
-        return self._rows
-
-    def _head(self, width: int, now: float, alert_lines: int) -> list[Text]:
-        poller, snapshot = self._poller, self._poller.snapshot
-        important = [alert for alert in snapshot.alerts if alert.severity != "info" and not alert.silenced]
-        lines = [_title(snapshot, len(important), poller.taken_at)]
-        if poller.is_stale(now):
-            cause = printable(poller.failure or "The server is slow to answer.")
-            lines.append(Text(f"STALE: this is {format_duration(now - poller.taken_at)} old. {cause}", "bold red"))
-        elif snapshot.note:
-            lines.append(Text(printable(snapshot.note), "yellow"))
-        for alert in important[:alert_lines]:
-            summary = printable(alert.summary)
-            lines.append(
-                Text.assemble((f"{printable(alert.severity)}: ", severity_style(alert.severity)), summary, no_wrap=True)
-            )
-        cells, steps = _widths(width)
-        history_heading = f"LAST {steps * HISTORY_STEP_S // 60} MIN"
-        columns = f"GPU {'MEMORY':<{cells}} {'USED/GiB':>11} {'ROOM':>5} UTIL {history_heading:<{steps}} WHO"
-        return [*lines, Text(columns.ljust(width), "reverse")]
-
-    def _line(self, row: _Row, width: int, now: float) -> Text:
-        if isinstance(row, Text):
-            return row
-        if isinstance(row, api.ProcessView):
-            owner = (f"{owner_label(row):<12}", "cyan")
-            command = printable(row.command or row.name or "")
-            return Text.assemble(f"    {format_bytes(row.used_bytes):>10}  ", owner, f" {row.pid:>7}  {command}")
-        cells, steps = _widths(width)
-        busy = "-" if row.utilization_ratio is None else f"{row.utilization_ratio:.0%}"
-        used = f"{gibibytes(row.used_bytes)}/{gibibytes(row.total_bytes)}"
-        return Text.assemble(
-            f"{row.label:>3} ",
-            memory_bar(row, cells),
-            f" {used:>11} ",
-            (f"{gibibytes(None if row.unavailable else row.room_left_bytes):>5}", "bold"),
-            f" {busy:>4} ",
-            (sparkline(self._poller.recent_peaks(row, steps, now), row.total_bytes or 0), "blue"),
-            " ",
-            _users_column(row),
-            no_wrap=True,
+    def all_lines(self, width: int) -> list[Text]:
+        """For a pipe. The poller must have been asked for all rows."""
+        poller, latest = self._poller, self._poller.latest
+        head, table, rows = (
+            summary_lines(poller, latest, None),
+            self._table(latest.answer, width),
+            latest.answer.page.rows,
         )
+        poller.want_charts([row.gpu for row in rows if row.gpu], table.chart_steps)
+        poller.load_charts()
+        body = [table.line(row) for row in rows] or _no_rows(latest.answer)
+        return [*head, *table.headings(), *body, Text(LEGEND, "dim")]
+
+    def window(self, width: int, height: int) -> list[Text]:
+        """Until the wanted rows have arrived, it shows the nearest of those that it has."""
+        poller, latest = self._poller, self._poller.latest
+        answer, page, table = latest.answer, latest.answer.page, self._table(latest.answer, width)
+        head = summary_lines(poller, latest, min(MAX_SHOWN_ALERTS, height // 8))
+        if self._shows_help:
+            return _filled([head[0], *map(Text, HELP)], Text("q quit  ? back", "dim"), height)
+        head += table.headings()
+        self._page_rows = max(1, height - len(head) - 1)
+        self._ask_for_missing_rows(answer, height)
+        start = max(0, min(self._first - page.offset, len(page.rows) - self._page_rows))
+        shown = page.rows[start : start + self._page_rows]
+        poller.want_charts([row.gpu for row in shown if row.gpu], table.chart_steps)
+        body = [table.line(row) for row in shown] or _no_rows(answer)
+        if page.offset + start and len(shown) > 1:
+            body[0] = _continued(shown[0], shown[1], answer.query.selection) or body[0]
+        if poller.is_stale():
+            body = [Text(line.plain, "dim") for line in body]
+        first = page.offset + start + 1
+        place = f"{first}-{first + len(shown) - 1} of {page.row_count}" if len(shown) < page.row_count else ""
+        return _filled([*head, *body], _keys_line(answer.query.selection, place, width), height)
+
+    def _table(self, answer: TopAnswer, width: int) -> TopTable:
+        poller, selection = self._poller, answer.query.selection
+        return TopTable(answer.page, selection, width, poller.peaks, poller.now(), is_current=not poller.is_stale())
+
+    def _ask_for_missing_rows(self, answer: TopAnswer, height: int) -> None:
+        page = answer.page
+        if answer.query.selection == self._selection:
+            self._first = max(0, min(self._first, page.row_count - self._page_rows))
+            end = min(self._first + self._page_rows, page.row_count)
+            if page.offset <= self._first and end <= page.offset + len(page.rows):
+                self._poller.want_rows(answer.query)
+                return
+        self._poller.want_rows(query_around(self._selection, self._first, height))
 
 
-def _widths(width: int) -> tuple[int, int]:
-    """Returns the widths of the memory bar and of the sparkline. The sparkline always covers whole minutes."""
-    spare = max(0, width - 80)
-    return 14 + min(26, spare // 4), min(MAX_HISTORY_STEPS, 12 + spare // 12 * 4)
+def _filled(lines: list[Text], last: Text, height: int) -> list[Text]:
+    return [*lines[: height - 1], *[Text()] * (height - 1 - len(lines)), last]
 
 
-def _title(snapshot: Snapshot, alerts: int, taken_at: float) -> Text:
-    gpus = [gpu for gpu in snapshot.gpus if not gpu.partitioned]
-    rooms = [gpu.room_left_bytes for gpu in gpus if gpu.room_left_bytes is not None and not gpu.unavailable]
-    down = sum(not node.up for node in snapshot.nodes)
-    waiting = sum(claim.state == "waiting" for claim in snapshot.claims)
-    facts = [
-        counted(len(gpus), "GPU"),
-        f"room {format_bytes(sum(rooms)) if rooms else '-'}",
-        counted(alerts, "alert"),
-        *([f"{counted(down, 'node')} down"] if down else ()),
-        *([f"{waiting} waiting"] if waiting else ()),
+def _continued(first: TopRow, second: TopRow, selection: TopSelection) -> Text | None:
+    """A line in place of the first row. It says where the next rows belong, if their heading has scrolled away."""
+    if second.process and not (first.gpu and selection.sort != "node"):
+        return Text(printable(f"{second.process.node} GPU {second.process.gpu_label}, continued"), "dim")
+    if second.gpu and not first.node and selection.sort == "node":
+        return Text(printable(f"{second.gpu.node}, continued"), "dim")
+    return None
+
+
+def _no_rows(answer: TopAnswer) -> list[Text]:
+    if answer.page.totals.nodes:
+        return [Text(printable(f"No GPU has a process, a claim or a job of {answer.query.selection.user}."))]
+    return [
+        Text("No GPU has been reported yet."),
+        Text("On the server, `gpuroom invite NAME --url URL` prints how to add a node."),
     ]
-    label = "simulated  " if any(node.simulated for node in snapshot.nodes) else ""
-    clock = f"  {datetime.fromtimestamp(taken_at):%H:%M:%S}  "
-    return Text.assemble(("gpuroom", "bold"), clock, (label, "magenta"), ", ".join(facts))
 
 
-def _rows(snapshot: Snapshot, with_processes: bool) -> Iterator[_Row]:
-    nodes, gpus = {node.node: node for node in snapshot.nodes}, defaultdict(list)
-    for gpu in snapshot.gpus:
-        gpus[gpu.node].append(gpu)
-    if not nodes and not gpus:
-        yield Text("No GPU has been reported yet.")
-        yield Text("On the server, `gpuroom invite NAME --url URL` prints how to add a node.")
-    for name in sorted(nodes.keys() | gpus.keys()):
-        yield _heading(name, nodes.get(name), gpus[name])
-        for gpu in gpus[name]:
-            yield gpu
-            if with_processes and not gpu.partitioned:
-                yield from sorted(gpu.processes, key=lambda process: -(process.used_bytes or 0))
-
-
-def _heading(name: str, node: api.NodeView | None, gpus: list[api.GpuView]) -> Text:
-    line = Text.assemble((printable(name), "bold"), no_wrap=True)
-    if node and not node.up:
-        line.append(f"  down: last seen {node.last_seen.astimezone():%Y-%m-%d %H:%M:%S}", "bold red")
-    line.append("  " + ", ".join(dict.fromkeys(short_model(gpu.name) for gpu in gpus)), "dim")
-    if node and node.problems:
-        line.append(f"  ! {printable('; '.join(node.problems))}", "yellow")
-    return line
-
-
-def _users_column(gpu: api.GpuView) -> Text:
-    if gpu.stale:
-        return Text("stale", "bold red")
-    if gpu.unavailable:
-        return Text(printable(gpu.unavailable), "yellow" if gpu.healthy else "bold red")
-    held_bytes: Counter[str] = Counter()
-    for process in gpu.processes:
-        held_bytes[owner_label(process)] += process.used_bytes or 0
-    if gpu.exporter and gpu.allocations:
-        held_bytes.update(map(allocation_label, gpu.allocations))
-    elif (gpu.unlisted_bytes or 0) > GIB:
-        held_bytes["(processes unknown)" if gpu.exporter else "(unlisted)"] = gpu.unlisted_bytes or 0
-    names = [name for name, _ in held_bytes.most_common()]
-    names += [f"claimed by {claim.user or 'someone'}" for claim in gpu.claims if not claim.used_bytes]
-    warning = "" if gpu.oom_in_seconds is None else f"full in {format_duration(gpu.oom_in_seconds)} "
-    return Text.assemble((warning, "bold red"), (printable(", ".join(names)), "cyan"))
+def _keys_line(selection: TopSelection, place: str, width: int) -> Text:
+    """It names the order and the filter of the rows on the screen. A narrow screen gets fewer of the other parts."""
+    sort = f"s sort: {selection.sort}" + (" (reversed)" if selection.reverse else "")
+    mine = "m mine" if selection.user is None else f"m only {printable(selection.user, 16)}"
+    parts = ["q quit", "? help", sort, "r reverse", mine, "p processes", place, LEGEND]
+    for spare_part in ("", LEGEND, "r reverse", "p processes"):
+        parts = [part for part in parts if part != spare_part]
+        if len("  ".join(parts)) <= width:
+            break
+    return Text("  ".join(parts), "dim")
