@@ -17,7 +17,7 @@ from gpuroom_agent.sources.exporters.endpoint import Endpoint
 from gpuroom_agent.sources.prometheus.api import PrometheusApi
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.errors import GpuroomError
-from gpuroom_core.times import parse_time
+from gpuroom_core.times import including_the_day, parse_time
 from gpuroom_core.units import HOUR_S
 
 _PROMETHEUS_PORT = 9090
@@ -29,7 +29,7 @@ def report_on_fleet(
     url: str, since: str, until: str | None, step_s: float | None, policy: AlertPolicy, *, as_json: bool
 ) -> None:
     now = time.time()
-    start, end = max(0.0, parse_time(since, now)), min(now, parse_time(until, now)) if until else now
+    start, end = max(0.0, parse_time(since, now)), min(now, parse_time(including_the_day(until), now)) if until else now
     if start >= end:
         raise GpuroomError("--since must be in the past, and before --until.")
     if step_s is not None and not 0 < step_s <= HOUR_S:

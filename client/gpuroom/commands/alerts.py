@@ -15,6 +15,7 @@ from gpuroom.terminal.messages import print_json, print_stderr
 from gpuroom_agent.processes.accounts import my_name
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.text import printable
+from gpuroom_core.times import including_the_day
 from gpuroom_core.wire import alert_api
 from gpuroom_core.wire.compatibility import ALERT_HISTORY
 from gpuroom_core.wire.values import Kind
@@ -29,7 +30,7 @@ _MAX_FAILURES_SHOWN = 3
 @click.option("--user", type=NAME, help="Only the alerts that affect this user.")
 @click.option("--kind", type=click.Choice([kind for kind in get_args(Kind) if kind != "test"]), help="Only this kind.")
 @click.option("--since", metavar="TIME", help="List past alerts too, from how long ago (7d), or from a date or time.")
-@click.option("--until", metavar="TIME", help="With --since: the end, in the same format. [default: now]")
+@click.option("--until", metavar="TIME", help="With --since: the end. A date includes that day. [default: now]")
 @json_option
 @url_option
 @config_option
@@ -51,7 +52,9 @@ def command(
         raise click.UsageError("--until needs --since, as in `--since 2026-11-01 --until 2026-11-30`.")
     client = ApiClient(load_config(config_file, url=url))
     if since:
-        _print_history(client, {"since": since, "until": until, **filters}, as_json=as_json)
+        _print_history(
+            client, {"since": since, "until": until and including_the_day(until), **filters}, as_json=as_json
+        )
     else:
         _print_firing(client, as_json=as_json, **filters)
     if not as_json and ALERT_HISTORY in client.features():

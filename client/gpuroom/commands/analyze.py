@@ -46,7 +46,7 @@ def _parse_interval_s(text: str) -> float:
 @click.option("--encoding", default="utf-8-sig", metavar="NAME", help="The log's text encoding. [default: UTF-8]")
 @click.option("--prometheus", metavar="URL", help="In place of a log, read the history of a cluster's GPU exporters.")
 @click.option("--since", metavar="TIME", help="With --prometheus: how long ago, or a date or time. [default: 30d]")
-@click.option("--until", metavar="TIME", help="With --prometheus: the end, in the same format. [default: now]")
+@click.option("--until", metavar="TIME", help="With --prometheus: the end. A date includes that day. [default: now]")
 @click.option("--step", type=DURATION, help="With --prometheus: a longer step is faster. [default: 1m to 5m]")
 @json_option
 @config_option

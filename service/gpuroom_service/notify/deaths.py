@@ -14,7 +14,6 @@ from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.units import DAY_S, MINUTE_S
 from gpuroom_core.wire.api import Outcome
 from gpuroom_core.wire.report import ScheduledJob
-from gpuroom_service.cluster.job_ends import logged_failure
 from gpuroom_service.store.alert_history import AlertRecord, delete_record, load_records, save_records
 from gpuroom_service.store.endings import Ended, load_run
 from gpuroom_service.store.outbox import lock_outbox
@@ -44,7 +43,7 @@ class Deaths:
                 continue
             stored = load_run(connection, identity.claim_id) if identity.claim_id else None
             # The first release cannot read an error, so its outcome does not rule out an OOM.
-            if (stored and stored.label) or not is_gpu_oom(diagnose(Case.of(ending, None, logged_failure(ending)))[0]):
+            if (stored and stored.label) or not is_gpu_oom(diagnose(Case.of(ending))[0]):
                 continue
             is_rank = identity.local_rank is not None and identity.ancestors and not identity.slurm_job
             key = f"launcher {identity.ancestors[0]}" if is_rank else job_key(identity)

@@ -18,7 +18,7 @@ from support.programs import free_port
 
 pytestmark = pytest.mark.xdist_group("analyze_prometheus")
 
-DAY = ("--since", "2026-03-02", "--until", "2026-03-03")
+DAY = ("--since", "2026-03-02", "--until", "2026-03-02")
 KINDS = ("leaks", "near_misses", "idle_holders", "oversized")
 ODD_NAME = 'a"}|.*\\ (б😀'
 # bcrypt of "secret", for Prometheus's --web.config.file
@@ -230,7 +230,7 @@ def test_more_points_than_prometheus_gives_at_once_are_read(lab):
     history = History()
     history.dcgm("long", 0, 200, 50_000, 0, **pod("forgotten"))
     url = serve_blocks(lab, history.write_blocks(lab.folder / "long"))
-    report = analyze(lab, url, "--since", "2026-03-02", "--until", "2026-03-20")
+    report = analyze(lab, url, "--since", "2026-03-02", "--until", "2026-03-19")
     assert report["seen_gpu_hours"] * HOUR / report["step_seconds"] > 11_000
     assert [each["gpu_hours"] for each in on(report, "long")] == [pytest.approx(200, abs=0.1)]
     assert "The last 9.7 days have no readings." in report["notes"]
