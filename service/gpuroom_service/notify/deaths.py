@@ -15,7 +15,7 @@ from gpuroom_core.units import DAY_S, MINUTE_S
 from gpuroom_core.wire.api import Outcome
 from gpuroom_core.wire.report import ScheduledJob
 from gpuroom_service.store.alert_history import AlertRecord, delete_record, load_records, save_records
-from gpuroom_service.store.endings import Ended, load_run
+from gpuroom_service.store.endings import Ended, load_run, may_be_oom
 from gpuroom_service.store.outbox import lock_outbox
 
 # The reports of the job's other ranks, and that of its agent, come within this time.
@@ -39,7 +39,7 @@ class Deaths:
         """`wrapped_ids` are the claims whose launch will report an outcome."""
         for each in ended:
             ending, identity = each.ending, each.ending.process.identity
-            if now - ending.ended_at > _TOO_OLD_S:
+            if now - ending.ended_at > _TOO_OLD_S or not may_be_oom(ending):
                 continue
             stored = load_run(connection, identity.claim_id) if identity.claim_id else None
             # The first release cannot read an error, so its outcome does not rule out an OOM.

@@ -59,11 +59,11 @@ def record_endings(connection: sa.Connection, ended: Sequence[Ended], now: float
     # A process can leave a GPU and come back; its last ending is the one to keep.
     changing = ("ended_at", "summary", "recording", "claim_id")
     write_rows(connection, upsert(connection, endings, changing, if_rising="ended_at"), rows)
-    for ending in (entry.ending for entry in ended if _may_be_oom(entry.ending)):
+    for ending in (entry.ending for entry in ended if may_be_oom(entry.ending)):
         _note_possible_oom(connection, ending.process.id, ending.ended_at, now, is_run=False)
 
 
-def _may_be_oom(ending: Ending) -> bool:
+def may_be_oom(ending: Ending) -> bool:
     """This is much cheaper than a diagnosis, and rules out nearly all endings."""
     curve = ending.recording.gpu_last_minute if ending.recording else ()
     peak_bytes = max(ending.process.peak_bytes or 0, max(map(itemgetter(2), curve), default=0))
