@@ -135,11 +135,13 @@ class Service:
         with self.database.read() as connection:
             cluster, ooms_are_due = self.nodes.all(connection), has_due_ooms(connection, self.clock())
             oldest_age_s = journal_age_s(connection, self.clock())
+            verdicts_are_due = self._verdicts.are_due(connection)
         if ooms_are_due:
             self.writer.commit(lambda connection: judge_due_ooms(connection, self.clock()))
         self._mark_down_nodes(cluster, serving_since)
         self.claims.pace_renewals(cluster)
-        self._verdicts.judge_due()
+        if verdicts_are_due:
+            self._verdicts.judge_due()
         self._housekeeping.run(oldest_age_s, len(cluster))
 
     def _refusing_reports(self) -> bool:

@@ -16,7 +16,7 @@ from gpuroom_core.wire.report import Gpu
 from gpuroom_core.wire.values import Severity, severity_rank
 
 _MEMORY_RULES = (near_oom, leak, idle_holder, stray_context)
-_RULES_WITH_CLAIMS = (*_MEMORY_RULES, over_claim, wrong_gpu)
+_CLAIM_RULES = (over_claim, wrong_gpu)
 _WASTE_KINDS = ("idle_holder", "stray_context")
 
 
@@ -50,7 +50,7 @@ def evaluate_alerts(
 ) -> tuple[dict[str, Alert], list[AlertChange]]:
     """Return the node's alerts after this reading, and the changes. A fault on a `drained` UUID is only `info`."""
     found = {finding.key: finding for finding in _findings(inputs, drained)}
-    gpus = {gpu.device.uuid: gpu for gpu in inputs.reading.gpus}
+    gpus = {gpu.device.uuid: gpu for gpu in inputs.reading.gpus} if inputs.firing else {}
     alerts, changes = {}, []
     for key, old in inputs.firing.items():
         finding, gpu = found.get(key), gpus.get(old.finding.uuid or "")
@@ -80,17 +80,27 @@ def evaluate_alerts(
 
 
 def _findings(inputs: RuleInput, drained: Collection[str]) -> Iterable[Finding]:
-    findings = [*driver_unhealthy(inputs), *idle_allocation(inputs)]
+    findings, full_ratio = [*driver_unhealthy(inputs), *idle_allocation(inputs)], inputs.policy.lowest_ratio()
     for gpu in inputs.reading.gpus:
-        for finding in gpu_unhealthy(inputs, gpu):
+        for finding in gpu_unhealthy(inputs, gpu) if gpu.fault else ():
             findings.append(structs.replace(finding, severity="info") if finding.uuid in drained else finding)
-        if inputs.claims:
-            findings.extend(overbooked(inputs, gpu))
         # A MIG parent's figures are the sums of its instances, and each instance is evaluated separately.
-        if gpu.used_bytes and not gpu.device.partitioned:
-            for rule in _RULES_WITH_CLAIMS if inputs.claims else _MEMORY_RULES:
-                findings.extend(rule(inputs, gpu))
+        is_in_use = gpu.used_bytes and not gpu.device.partitioned
+        if is_in_use and _is_full_or_growing_or_idle(gpu, full_ratio):
+            findings += (finding for rule in _MEMORY_RULES for finding in rule(inputs, gpu))
+        if inputs.claims:
+            findings += overbooked(inputs, gpu)
+            findings += (finding for rule in _CLAIM_RULES if is_in_use for finding in rule(inputs, gpu))
     return [f for f in findings if f.kind not in inputs.policy.thresholds(inputs.node, f.user).disabled]
+
+
+def _is_full_or_growing_or_idle(gpu: Gpu, full_ratio: float) -> bool:
+    """Most GPUs are none of these, and this one check costs much less than the rules that look for them."""
+    for process in gpu.processes or ():
+        if process.growth or process.idle_s:
+            return True
+    full_bytes = full_ratio * (gpu.device.usable_bytes or 0)
+    return bool(gpu.unlisted_growth) or (gpu.peak_bytes or 0) >= full_bytes or (gpu.used_bytes or 0) >= full_bytes
 
 
 def _recipients(finding: Finding) -> set[object]:

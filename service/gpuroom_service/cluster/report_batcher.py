@@ -7,6 +7,7 @@ whole group, and `_commit_waiting` commits the group on the writer's thread.
 import asyncio
 from collections import deque
 from concurrent.futures import Future
+from dataclasses import dataclass
 
 from gpuroom_core.errors import RequestError
 from gpuroom_core.wire.report import FORMAT_VERSION, Batch, Receipt
@@ -20,22 +21,31 @@ _MAX_WAITING_BATCHES = 4096
 _BUSY_GAP_S = 0.1
 
 
+@dataclass(slots=True)
+class _Waiting:
+    """Only the last batch of a group has a future, because making one for each batch is slow."""
+
+    batch: Batch
+    answer: Receipt | Exception | None = None
+    future: Future[Receipt] | None = None
+    is_given_up: bool = False
+
+
 class ReportBatcher:
     def __init__(self, ingest: Ingest, writer: Writer, metrics: ServerMetrics) -> None:
         self._ingest, self._writer = ingest, writer
-        self._waiting: deque[tuple[Batch, Future[Receipt]]] = deque()
+        self._waiting: deque[_Waiting] = deque()
         metrics.waiting_batches.set_function(lambda: len(self._waiting))
         # Only the event loop uses the attributes below.
-        self._group_stored: asyncio.Event | None = None
+        self._group: list[_Waiting] = []
+        self._group_stored = asyncio.Event()
         self._last_nodes: set[str] = set()
         self._last_at = self._busy_until = 0.0
-        self._last_future: Future[Receipt] = Future()
 
     def submit(self, batch: Batch) -> Future[Receipt]:
         """For a caller in this process, on any thread. The future completes when the batch is on disk."""
-        future = self._enqueue(batch)
-        self._writer.schedule(self._commit_waiting)
-        return future
+        self._check(batch)
+        return self._enqueue([_Waiting(batch)])
 
     def is_busy(self) -> bool:
         return asyncio.get_running_loop().time() < self._busy_until
@@ -43,32 +53,32 @@ class ReportBatcher:
     async def store(self, batch: Batch) -> Receipt:
         """Returns when the batch is on disk."""
         loop, nodes = asyncio.get_running_loop(), {report.node for report in batch.reports}
-        if nodes != self._last_nodes and loop.time() - self._last_at < _BUSY_GAP_S:
-            self._busy_until = loop.time() + _BUSY_GAP_S
-        self._last_nodes, self._last_at = nodes, loop.time()
-        future = self._last_future = self._enqueue(batch)
-        if self._group_stored is None:
+        now = loop.time()
+        if nodes != self._last_nodes and now - self._last_at < _BUSY_GAP_S:
+            self._busy_until = now + _BUSY_GAP_S
+        self._last_nodes, self._last_at = nodes, now
+        self._check(batch)
+        if not self._group:
             self._group_stored = asyncio.Event()
-            loop.call_soon(self._schedule_group, self._group_stored)
+            loop.call_soon(self._schedule_group)
+        self._group.append(waiting := _Waiting(batch))
         await self._group_stored.wait()
-        if not future.done():
-            future.cancel()
-            raise too_slow()
-        return future.result()
+        if isinstance(waiting.answer, Receipt):
+            return waiting.answer
+        waiting.is_given_up = True
+        raise waiting.answer or too_slow()
 
-    def _schedule_group(self, stored: asyncio.Event) -> None:
-        """Batches are stored in order, so the group is on disk when its last batch is."""
-        loop, self._group_stored = asyncio.get_running_loop(), None
+    def _schedule_group(self) -> None:
+        loop, stored, group, self._group = asyncio.get_running_loop(), self._group_stored, self._group, []
         timeout = loop.call_later(WRITE_TIMEOUT_S, stored.set)
 
         def finish() -> None:
             timeout.cancel()
             stored.set()
 
-        self._last_future.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(finish))
-        self._writer.schedule(self._commit_waiting)
+        self._enqueue(group).add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(finish))
 
-    def _enqueue(self, batch: Batch) -> Future[Receipt]:
+    def _check(self, batch: Batch) -> None:
         if batch.version != FORMAT_VERSION:
             # The status is not 400, because the agent must keep these reports until the server is upgraded.
             raise RequestError(
@@ -78,18 +88,23 @@ class ReportBatcher:
             raise RequestError(422, "A batch with a reading must come from one node.")
         if len(self._waiting) >= _MAX_WAITING_BATCHES:
             raise too_slow()
-        future: Future[Receipt] = Future()
-        self._waiting.append((batch, future))
+
+    def _enqueue(self, group: list[_Waiting]) -> Future[Receipt]:
+        """Batches are stored in order, so the group is on disk when its last batch is."""
+        future = group[-1].future = Future[Receipt]()
+        self._waiting.extend(group)
+        self._writer.schedule(self._commit_waiting)
         return future
 
     def _commit_waiting(self) -> None:
         taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), GROUP_BATCHES))]
-        group = [(batch, future) for batch, future in taken if future.set_running_or_notify_cancel()]
-        answers = self._ingest.commit([batch for batch, _ in group]) if group else ()
-        for (_, future), answer in zip(group, answers, strict=True):
-            if isinstance(answer, Exception):
-                future.set_exception(answer)
-            else:
-                future.set_result(answer)
+        group = [each for each in taken if not each.is_given_up]
+        answers = self._ingest.commit([each.batch for each in group]) if group else ()
+        for each, answer in zip(group, answers, strict=True):
+            each.answer = answer
+            if each.future and isinstance(answer, Exception):
+                each.future.set_exception(answer)
+            elif each.future and isinstance(answer, Receipt):
+                each.future.set_result(answer)
         if len(taken) == GROUP_BATCHES:
             self._writer.schedule(self._commit_waiting)

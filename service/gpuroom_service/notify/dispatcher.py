@@ -63,7 +63,10 @@ class Dispatcher:
         elif abs(self._clock() - self._renewed_at) > LEASE_S / 4:
             self._writer.commit(partial(renew_leases, leased=list(self._sending), now=self._clock()))
             self._renewed_at = self._clock()
-        self._verdicts.judge_due()
+        with self._writer.database.read() as connection:
+            verdicts_are_due = self._verdicts.are_due(connection)
+        if verdicts_are_due:
+            self._verdicts.judge_due()
         started: dict[Recipient, Future[None]] = {}
         for recipient, state in self._ready_recipients():
             limit = _MAX_THREADS_FOR_FAILING if state.failures else _MAX_THREADS

@@ -42,10 +42,11 @@ class Verdicts:
     ) -> None:
         self._writer, self._address_book, self._clock, self._hide_commands = writer, address_book, clock, hide_commands
 
+    def are_due(self, connection: sa.Connection) -> bool:
+        return bool(records_to_judge(connection, self._clock(), 1))
+
     def judge_due(self) -> None:
-        with self._writer.database.read() as connection:
-            is_due = bool(records_to_judge(connection, self._clock(), 1))
-        for _ in range(_MAX_COMMITS if is_due else 0):
+        for _ in range(_MAX_COMMITS):
             if not self._writer.commit(self._judge_some):
                 break
 

@@ -51,17 +51,22 @@ def join_runs(envelopes: Iterable[Envelope]) -> list[Envelope]:
     runs: list[Envelope] = []
     start, lows, highs = 0, list[int](), list[int]()
     for envelope in sorted(envelopes, key=attrgetter("start")):
-        if not runs or envelope.start > start + len(lows):
-            runs.append(Envelope(envelope.uuid, start := envelope.start, lows := [], highs := []))
-        first = envelope.start - start
-        end = first + len(envelope.min_bytes)
-        old_lows, old_highs = lows[first:end], highs[first:end]
-        lows[first:end], highs[first:end] = envelope.min_bytes, envelope.max_bytes
-        for at, low in enumerate(old_lows):  # Usually one second is in both.
-            if low < lows[first + at]:
-                lows[first + at] = low
-            if old_highs[at] > highs[first + at]:
-                highs[first + at] = old_highs[at]
+        new_lows, new_highs, first = envelope.min_bytes, envelope.max_bytes, envelope.start - start
+        if not runs or first > len(lows):
+            runs.append(Envelope(envelope.uuid, start := envelope.start, lows := new_lows[:], highs := new_highs[:]))
+        elif first == len(lows) - 1 and new_lows:  # Usually only one second is in both.
+            low, high = lows.pop(), highs.pop()
+            lows += new_lows
+            highs += new_highs
+            if low < new_lows[0]:
+                lows[first] = low
+            if high > new_highs[0]:
+                highs[first] = high
+        else:
+            end = first + len(new_lows)
+            old_count = len(lows[first:end])
+            lows[first:end] = [*map(min, lows[first:end], new_lows), *new_lows[old_count:]]
+            highs[first:end] = [*map(max, highs[first:end], new_highs), *new_highs[old_count:]]
     return [run for run in runs if run.min_bytes]
 
 

@@ -12,12 +12,13 @@ from gpuroom_service.store.retention import prune
 from gpuroom_service.store.retention_clock import RetentionClock
 from gpuroom_service.store.writer import Writer
 
-TICK_S = 2.0
+TICK_S = 3.0
+_BUDGET_S = 2.0
 _COMPACTIONS_PER_COMMIT = 8
 
 
 class Housekeeping:
-    """It uses small transactions and stops after one tick, so that a large backlog does not delay the heartbeat."""
+    """It uses small transactions and has a time budget, so that a large backlog does not delay the heartbeat."""
 
     def __init__(
         self, writer: Writer, retention: Retention, clock: Callable[[], float], steady_clock: Callable[[], float]
@@ -27,7 +28,7 @@ class Housekeeping:
         self._pruned_at = self._trusted_now = 0.0
 
     def run(self, journal_age_s: float, node_count: int) -> None:
-        deadline = time.monotonic() + TICK_S
+        deadline = time.monotonic() + _BUDGET_S
         while abs(self._clock() - self._pruned_at) > MINUTE_S and time.monotonic() < deadline:
             if not self._writer.commit(self._prune_some):
                 self._pruned_at = self._clock()
@@ -40,7 +41,7 @@ class Housekeeping:
 
     def _compact(self, node_count: int) -> None:
         """Nodes that started together are due together. Spread them over time, unless the backlog is large."""
-        deadline, quota = time.monotonic() + TICK_S, 4 + 2 * node_count * TICK_S / COMPACT_AFTER_S
+        deadline, quota = time.monotonic() + _BUDGET_S, 4 + 2 * node_count * TICK_S / COMPACT_AFTER_S
 
         def compact_some(connection: sa.Connection) -> bool:
             """Returns whether to go on. Nodes share the journal's pages, so one commit for several writes less."""

@@ -14,6 +14,7 @@ from gpuroom_service.store.blocks import SLOTS, TIERS_S, block_start, compress
 
 Percentages = dict[int, float]  # by the start of a step
 _UNKNOWN = b"\xff"
+_BYTES = [bytes([percent]) for percent in range(101)]
 
 
 def repack_utilization(
@@ -48,10 +49,11 @@ def _runs(envelopes: Iterable[Envelope]) -> list[tuple[int, bytearray]]:
     start, run = 0, bytearray()
     for envelope in envelopes:
         if (percent := envelope.utilization_percent) is not None:
-            if not (runs and 0 <= envelope.start - start <= len(run)):
-                runs.append((start := envelope.start, run := bytearray()))
-            first, count = envelope.start - start, len(envelope.min_bytes)
-            run[first : first + count] = percent.to_bytes() * count
+            first, seconds = envelope.start - start, _BYTES[percent] * len(envelope.min_bytes)
+            if not (runs and 0 <= first <= len(run)):
+                runs.append((start := envelope.start, run := bytearray(seconds)))
+            else:
+                run[first : first + len(seconds)] = seconds
     return runs
 
 

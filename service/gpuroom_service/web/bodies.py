@@ -36,15 +36,15 @@ async def read_body(request: Request, kind: type[S], limit_bytes: int = MAX_BODY
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit_bytes:
         raise _too_large(limit_bytes)
-    body = bytearray()
+    chunks, size_bytes = list[bytes](), 0
     try:
         async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit_bytes:
+            chunks += [chunk] if chunk else []  # A single chunk is then not copied when they are joined.
+            if (size_bytes := size_bytes + len(chunk)) > limit_bytes:
                 raise _too_large(limit_bytes)
     except ClientDisconnect:
         raise RequestError(400, "The body was cut off.") from None
-    content = _unpacked(bytes(body), request.headers.get("content-encoding", "identity").lower(), limit_bytes)
+    content = _unpacked(b"".join(chunks), request.headers.get("content-encoding", "identity").lower(), limit_bytes)
     if len(content) > limit_bytes:
         raise _too_large(limit_bytes)
     try:
