@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpuroom_core.alerts.near_oom import soonest_oom_s
+from gpuroom_core.placement.choice import offered_bytes
 from gpuroom_core.placement.claims import RENEWALS_PER_TTL, WAITING_TTL_S
 from gpuroom_core.placement.request_words import describe_request
 from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity
@@ -91,6 +92,7 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity, held_back: Sequence[Held
         processes_known=gpu.processes is not None and not stale,
         vendor=device.vendor or "NVIDIA",
         exporter=node.exporter,
+        managed=node.managed,
     )
     for claim in capacity.claims:
         sizes = [process.used_bytes for process in processes if matches.get(process.id) == claim.id]
@@ -104,6 +106,8 @@ def gpu_view(node: NodeCapacity, capacity: GpuCapacity, held_back: Sequence[Held
         HeldBackRoom(share.claim.id, share.claim.user, describe_request(share.claim.request), share.held_bytes)
         for share in held_back
     ]
+    if (offered := offered_bytes(node, capacity)) is not None:
+        view.offered_bytes = max(0, offered - sum(share.held_bytes for share in held_back))
     for allocation in gpu.allocations:
         job = allocation.job
         view.allocations.append(

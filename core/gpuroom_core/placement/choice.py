@@ -3,10 +3,10 @@
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import lru_cache
 
-from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, margin_bytes
-from gpuroom_core.units import MIB, format_bytes
+from gpuroom_core.placement.models import is_wanted_model
+from gpuroom_core.placement.room import GpuCapacity, NodeCapacity, format_room, margin_bytes
+from gpuroom_core.units import MIB
 from gpuroom_core.wire.claim import PlacementRequest
 from gpuroom_core.wire.faults import sentence_of
 
@@ -30,7 +30,7 @@ def excluded(request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacit
         return "Slurm or Kubernetes hands out this node's GPUs; ask from inside your allocation"
     if request.uuids is not None and device.uuid not in request.uuids:
         return "not among the GPUs that the caller may use"
-    if request.model and not _is_model(device.name or "", request.model):
+    if not is_wanted_model(request, node, device.name or ""):
         return f"{device.name or 'an unknown model'} is not a '{request.model}'"
     if device.vendor and not _AMD_MODEL.search(request.model or ""):
         return f"it is an {device.vendor} card, which CUDA cannot use; ask for it with --model {device.vendor}"
@@ -44,7 +44,7 @@ def excluded(request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacit
     if request.size and usable_bytes is not None:
         max_bytes = usable_bytes if request.policy == "exclusive" else usable_bytes - margin_bytes(usable_bytes)
         if needed_bytes(request, capacity) > max_bytes:
-            return f"even when empty it offers only {format_bytes(max(0, max_bytes))}"
+            return f"even when empty it offers only {format_room(max(0, max_bytes))}"
     return None
 
 
@@ -56,12 +56,17 @@ def _is_allocation(request: PlacementRequest, node: NodeCapacity) -> bool:
     return not (request.outside_allocation and request.uuids.issuperset(working))
 
 
-@lru_cache(maxsize=1024)
-def _is_model(name: str, model: str) -> bool:
-    """Ignore spaces and dashes, but match whole numbers: "A10" does not match an A100, nor "A100" an RTX A1000."""
-    letters = [re.escape(letter) for letter in model if letter.isalnum()]
-    start = r"(?<!\d)" if model[0].isdigit() else "(?<![a-z])"
-    return re.search(start + r"[\W_]*".join(letters) + r"(?!(?<=\d)\d)", name, re.IGNORECASE) is not None
+def is_kept_for_scheduled_job(request: PlacementRequest, capacity: GpuCapacity) -> bool:
+    """An empty GPU that a scheduler has given to a job only looks free. That job itself names its GPUs when it asks."""
+    return request.uuids is None and capacity.is_given_but_empty
+
+
+def offered_bytes(node: NodeCapacity, capacity: GpuCapacity) -> int | None:
+    """The most that a request for any GPU can get on this one. None if such a request is not sent to it at all."""
+    cannot_be_opened = capacity.gpu.device.mig_index is not None and node.exporter
+    if node.unavailable or capacity.unavailable or node.managed or cannot_be_opened:
+        return None
+    return 0 if capacity.is_given_but_empty else capacity.room_bytes
 
 
 def needed_bytes(request: PlacementRequest, capacity: GpuCapacity) -> int:
@@ -90,7 +95,7 @@ def mps_serves_others(request: PlacementRequest, capacity: GpuCapacity) -> bool:
 
 
 def has_room(request: PlacementRequest, capacity: GpuCapacity) -> bool:
-    if capacity.unavailable or capacity.room_bytes is None:
+    if capacity.unavailable or capacity.room_bytes is None or is_kept_for_scheduled_job(request, capacity):
         return False
     if request.policy == "exclusive":
         return (

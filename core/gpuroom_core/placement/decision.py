@@ -1,6 +1,6 @@
 """Choose a node and GPUs for a request, and explain the decision."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import itemgetter
 
 from msgspec import Struct, structs
@@ -13,15 +13,17 @@ from gpuroom_core.placement.choice import (
     granted_bytes,
     has_room,
     in_scope,
+    is_kept_for_scheduled_job,
     linked,
     mps_serves_others,
     needed_bytes,
 )
 from gpuroom_core.placement.claims import WAITING_TTL_S
+from gpuroom_core.placement.models import prefer_exact_model
 from gpuroom_core.placement.queue import Queue, ask_again_s
 from gpuroom_core.placement.request_words import describe_request
-from gpuroom_core.placement.reservation import reserve
-from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity, describe_use, name_largest_job
+from gpuroom_core.placement.reservation import could_serve, reserve
+from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity, describe_use, format_room, name_largest_job
 from gpuroom_core.text import counted
 from gpuroom_core.units import format_bytes
 from gpuroom_core.wire.claim import Claim, PlacementRequest
@@ -39,12 +41,17 @@ class Decision(Struct):
     ahead: list[Claim] = []  # the earlier waiting claims that count on the chosen node
 
 
-def decide(request: PlacementRequest, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim] = ()) -> Decision:
+def decide(
+    request: PlacementRequest,
+    cluster: Sequence[NodeCapacity],
+    earlier: Sequence[Claim] = (),
+    among: Collection[str] | None = None,
+) -> Decision:
     """`earlier` are the waiting claims that came first, oldest first.
 
-    `cluster` must have all nodes, unless the request names one.
+    `cluster` must have all nodes, unless the request names one. With `among`, only nodes of these names are chosen.
     """
-    return _decide(request, *_nodes_and_queue(request, cluster, earlier))
+    return _decide(request, *_nodes_and_queue(request, cluster, earlier, among))
 
 
 def try_grant(
@@ -83,7 +90,7 @@ def other_nodes_with_room(
     """For a request that is bound to one node. The best is first."""
     anywhere, names = structs.replace(request, node=None, uuids=None), list[str]()
     others, queue = (
-        [node for node in cluster if not in_scope(request, node)],
+        [node for node in prefer_exact_model(anywhere, cluster) if not in_scope(request, node)],
         Queue(cluster, earlier, whole_cluster=True),
     )
     bounds = [(bound, node) for node in others if (bound := best_possible_rank(anywhere, node))]
@@ -93,11 +100,29 @@ def other_nodes_with_room(
     return names
 
 
+def nodes_to_wait_on(
+    request: PlacementRequest, cluster: Sequence[NodeCapacity], among: Collection[str] | None = None
+) -> list[str]:
+    """The reporting nodes on which the request fits once their jobs have ended. The one with the most room is first."""
+    nodes = [node for node in _candidates(request, cluster, among) if not node.unavailable]
+    fitting = [node for node in nodes if len(could_serve(request, node)) >= request.count]
+    return [node.node for node in sorted(fitting, key=lambda node: -sum(node.rooms_bytes[-request.count :]))]
+
+
+def _candidates(
+    request: PlacementRequest, cluster: Sequence[NodeCapacity], among: Collection[str] | None
+) -> list[NodeCapacity]:
+    nodes = [node for node in cluster if in_scope(request, node) and (among is None or node.node in among)]
+    return list(prefer_exact_model(request, nodes))
+
+
 def _nodes_and_queue(
-    request: PlacementRequest, cluster: Sequence[NodeCapacity], earlier: Sequence[Claim]
+    request: PlacementRequest,
+    cluster: Sequence[NodeCapacity],
+    earlier: Sequence[Claim],
+    among: Collection[str] | None = None,
 ) -> tuple[list[NodeCapacity], Queue]:
-    nodes = [node for node in cluster if in_scope(request, node)]
-    return nodes, Queue(cluster, earlier, whole_cluster=request.node is None)
+    return _candidates(request, cluster, among), Queue(cluster, earlier, whole_cluster=request.node is None)
 
 
 def _decide(request: PlacementRequest, nodes: list[NodeCapacity], queue: Queue) -> Decision:
@@ -203,20 +228,25 @@ def _explain(request: PlacementRequest, nodes: list[NodeCapacity], queue: Queue,
 def _gpu_reason(
     request: PlacementRequest, node: NodeCapacity, capacity: GpuCapacity, left: GpuCapacity, chosen: set[str]
 ) -> str:
-    room, use = f"{format_bytes(capacity.room_bytes)} of room", describe_use(capacity, node.exporter)
+    room, use = f"{format_room(capacity.room_bytes)} of room", describe_use(capacity, node.exporter)
     if capacity.gpu.device.uuid in chosen:
         if left.room_bytes != capacity.room_bytes:
-            room = f"{format_bytes(left.room_bytes)} of room that no earlier request needs"
+            room = f"{format_room(left.room_bytes)} of room that no earlier request needs"
         return f"chosen, with {room}; {use}"
     unavailable = sentence_of(capacity.unavailable)
     if reason := (unavailable if capacity.gpu.fault else None) or excluded(request, node, capacity) or unavailable:
         return reason
     if not has_room(request, capacity):
+        if is_kept_for_scheduled_job(request, capacity):
+            return f"empty, but {use}"
         if request.policy == "exclusive" and capacity.busy:
             return f"in use; {use}"
         if mps_serves_others(request, capacity):
             return f"MPS serves one user at a time, and another user has it; {use}"
-        return f"only {room}, {format_bytes(needed_bytes(request, capacity))} needed; {use}"
+        needed = format_bytes(needed_bytes(request, capacity))
+        # A request for 21.04 GiB and a room of 21.02 GiB have the same words.
+        more = "a little more" if needed == format_room(capacity.room_bytes) else needed
+        return f"only {room}, {more} needed; {use}"
     if not has_room(request, left):
         return f"{room}, but {_held_back_reason(node, left.held_back)}"
     return f"{room}, but " + ("another ranks higher" if chosen else "too few such GPUs on this node")

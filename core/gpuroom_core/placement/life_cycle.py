@@ -1,11 +1,13 @@
 """Advise, grant and renew claims. The server keeps them in SQL, and a node without a server keeps them in files."""
 
+from collections.abc import Collection
 from typing import Protocol
 
 from msgspec import structs
 
 from gpuroom_core.errors import NoRoom
 from gpuroom_core.placement.decision import decide, try_grant
+from gpuroom_core.placement.queue import Queue
 from gpuroom_core.placement.room import NodeCapacity
 from gpuroom_core.views import gpu_view, grant_view, visible_devices
 from gpuroom_core.wire.api import Advice, Grant
@@ -28,13 +30,14 @@ class ClaimStore(Protocol):
         """Returns the claim's node, including this claim. None if it has no node or the node has no current reading."""
 
 
-def advise(store: ClaimStore, request: PlacementRequest) -> Advice:
-    """Say which GPUs have room, without claiming them. Raises NoRoom."""
-    decision = decide(request, store.nodes(request.node), store.waiting_ahead(request.node))
+def advise(store: ClaimStore, request: PlacementRequest, among: Collection[str] | None = None) -> Advice:
+    """Say which GPUs have room, without claiming them. `among` are the names of the nodes to try. Raises NoRoom."""
+    decision = decide(request, store.nodes(request.node), store.waiting_ahead(request.node), among)
     if decision.node is None:
         raise NoRoom(decision.refusal or "no_room", decision.reasons)
-    gpus = [gpu_view(decision.node, capacity) for capacity in decision.gpus]
-    return Advice(decision.node.node, gpus, visible_devices(gpus), decision.reasons)
+    node, queue = decision.node, Queue([decision.node], decision.ahead, whole_cluster=True)
+    gpus = [gpu_view(node, capacity, queue.held_back_on(node, capacity)) for capacity in decision.gpus]
+    return Advice(node.node, gpus, visible_devices(gpus), decision.reasons)
 
 
 def place(store: ClaimStore, claim: Claim, now: float, *, may_wait: bool) -> Grant:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from gpuroom_core.placement.backfill import backfill_bytes
 from gpuroom_core.placement.choice import choose, granted_bytes, in_scope, needs_whole_gpu
+from gpuroom_core.placement.models import prefer_exact_model
 from gpuroom_core.placement.room import GpuCapacity, HeldBack, NodeCapacity
 from gpuroom_core.wire.claim import Claim, PlacementRequest
 
@@ -28,6 +29,7 @@ class Queue:
         self._lines: dict[str, _Line] = {}
         self._searched: dict[PlacementRequest, int] = {}
         self._too_large_bytes: dict[PlacementRequest, int] = {}
+        self._by_model: dict[str | None, list[NodeCapacity]] = {}
         self.reserving = [claim for claim in waiting if claim.reserved]
         for claim in waiting:
             request = claim.request
@@ -69,14 +71,17 @@ class Queue:
     def _names_by_uuid(self) -> dict[str, str]:
         return {capacity.gpu.device.uuid: node.node for node in self._nodes.values() for capacity in node.gpus}
 
-    @cached_property
-    def _roomiest_first(self) -> list[NodeCapacity]:
-        nodes = (node for node in self._nodes.values() if node.rooms_bytes and not node.unavailable)
-        return sorted(nodes, key=lambda node: node.rooms_bytes[-1], reverse=True)
+    def _roomiest_first(self, request: PlacementRequest) -> list[NodeCapacity]:
+        """The nodes that a request for any node can get."""
+        if request.model not in self._by_model:
+            of_model = prefer_exact_model(request, list(self._nodes.values()))
+            nodes = (node for node in of_model if node.rooms_bytes and not node.unavailable)
+            self._by_model[request.model] = sorted(nodes, key=lambda node: node.rooms_bytes[-1], reverse=True)
+        return self._by_model[request.model]
 
     def _node_with_room(self, request: PlacementRequest) -> str | None:
         """Room only shrinks along the queue. So a long queue stays cheap if no search that has failed is repeated."""
-        nodes, min_bytes = self._roomiest_first, _min_room_bytes(request)
+        nodes, min_bytes = self._roomiest_first(request), _min_room_bytes(request)
         any_size = structs.replace(request, size=None) if min_bytes else None
         if any_size and min_bytes >= self._too_large_bytes.get(any_size, min_bytes + 1):
             return None

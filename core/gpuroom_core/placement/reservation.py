@@ -25,7 +25,7 @@ def reserve(claim: Claim, nodes: Sequence[NodeCapacity], queue: Queue, now: floa
     request = claim.request
     if all(node.unavailable for node in nodes):
         return claim.reserved  # a node that misses some reports must not cost the claim its GPUs
-    pools = [(node, _could_serve(request, node)) for node in nodes if not node.unavailable]
+    pools = [(node, could_serve(request, node)) for node in nodes if not node.unavailable]
     uuids = {uuid for _, pool in pools for uuid in pool}
     ahead = [other for other in queue.reserving if not uuids.isdisjoint(other.reserved)]
     untaken = uuids.difference(*(other.reserved for other in ahead))
@@ -45,7 +45,8 @@ def reserve(claim: Claim, nodes: Sequence[NodeCapacity], queue: Queue, now: floa
     return tuple(capacity.gpu.device.uuid for capacity in best)
 
 
-def _could_serve(request: PlacementRequest, node: NodeCapacity) -> list[str]:
+def could_serve(request: PlacementRequest, node: NodeCapacity) -> list[str]:
+    """The UUIDs of the GPUs that can serve the request, now or when their jobs have ended."""
     return [
         capacity.gpu.device.uuid
         for capacity in node.gpus

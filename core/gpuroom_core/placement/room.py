@@ -10,7 +10,7 @@ from msgspec import Struct
 from gpuroom_core.placement.claims import match_processes
 from gpuroom_core.process_names import name_process
 from gpuroom_core.text import some_of
-from gpuroom_core.units import GIB, HOUR_S, MIB, format_bytes
+from gpuroom_core.units import GIB, HOUR_S, MIB, format_bytes, rounded_down
 from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.faults import Fault
 from gpuroom_core.wire.report import Gpu, Growth, Process, Reading
@@ -46,6 +46,11 @@ class GpuCapacity(Struct, gc=False):
     held_back: tuple[HeldBack, ...] = ()  # only in the capacity that a `Queue` leaves
     mps_server: Process | None = None
 
+    @property
+    def is_given_but_empty(self) -> bool:
+        """A scheduler has given it to a job, and no job is on it."""
+        return bool(self.gpu.allocations) and not (self.busy_unclaimed or self.claims)
+
 
 class NodeCapacity(Struct, gc=False):
     """One node as placement sees it."""
@@ -61,6 +66,11 @@ class NodeCapacity(Struct, gc=False):
     last_index: int = 0
     taken_at: float = 0.0  # the time of the reading
     exporter: str | None = None
+
+
+def format_room(room_bytes: int | None) -> str:
+    """Rounded down, so that a request for the room that is shown fits."""
+    return format_bytes(room_bytes and rounded_down(room_bytes))
 
 
 def margin_bytes(usable_bytes: int) -> int:
@@ -218,7 +228,7 @@ def describe_use(capacity: GpuCapacity, exporter: str | None) -> str:
         parts.append(text + (" and is growing" if process.growth else ""))
     if len(processes) > 2:
         parts.append(f"{len(processes) - 2} more")
-    if gpu.processes is None and gpu.allocations:
+    if capacity.is_given_but_empty or (gpu.processes is None and gpu.allocations):
         parts.append(f"given to {some_of([allocation.job.title for allocation in gpu.allocations], 2)}")
     if exporter:
         parts.append(f"up to {format_bytes(gpu.unlisted_peak_bytes)} was seen in use; processes and peaks are unknown")

@@ -91,6 +91,7 @@ class ProcessView(Struct):
     account: str | None = None  # Slurm's
     local_rank: int | None = None
     short_command: str | None = None  # the script's or notebook's name and its arguments, without the interpreter
+    last_seen_at: datetime | None = None  # only if its node is silent; the figures are then from that time
 
 
 class Processes(Struct):
@@ -155,10 +156,12 @@ class GpuView(Struct):
     claims: list[GpuClaim] = []
     unavailable_code: str | None = None
     fault_code: str | None = None  # why it is unhealthy
-    held_back: list[HeldBackRoom] = []  # parts of `room_bytes`; given only by `GET gpus`
+    held_back: list[HeldBackRoom] = []  # parts of `room_bytes`; given only by `GET gpus` and `GET advice`
     allocations: list[GpuAllocation] = []
     vendor: str = "NVIDIA"
     exporter: str | None = None  # as for its node; the processes and `peak_bytes` are then unknown
+    managed: bool = False  # as for its node
+    offered_bytes: int | None = None  # what a request for any GPU can get here; null if none is sent here
 
     @property
     def room_left_bytes(self) -> int | None:
@@ -183,6 +186,7 @@ class Refused(Struct):
     code: AnyRefusalCode
     reasons: list[str]
     nodes_with_room: list[str] = []  # some other nodes on which the request fits now; the best is first
+    nodes_to_wait_on: list[str] = []  # from `GET advice` for any node: some on which it fits once jobs have ended
 
 
 class ClaimRequest(Struct, omit_defaults=True):
@@ -315,6 +319,7 @@ class EndedJob(Struct):
     outcome: str = ""  # the cause in a few words
     simulated: bool = False
     user_is_uncertain: bool = False  # as for a process
+    short_command: str | None = None  # as for a process
 
 
 class EndedJobs(Struct):
@@ -358,6 +363,8 @@ class Why(Postmortem, kw_only=True):
     exit_status: int | None
     ending: Ending | None  # with the recordings; null while the process lives
     facts: RunFacts | None = None  # null unless `gpuroom run` started it
+    gpu_reserved_bytes: int | None = None  # the part of its GPU that the driver keeps
+    short_commands: dict[int, str] = {}  # of the neighbours in the recording, by PID
 
 
 class RunWhy(Postmortem, kw_only=True):
@@ -392,6 +399,21 @@ class UsageLine(Struct):
     namespace: str | None = None
     peak_bytes: int | None = None  # the highest on one GPU
     gpu_total_bytes: int | None = None
+
+
+class RecentJob(Struct):
+    """A Slurm job or a pod."""
+
+    usage: UsageLine
+    state: str | None = None  # as in its report; null if it has no report
+    outcome: str = ""
+
+
+class RecentJobs(Struct):
+    jobs: list[RecentJob]
+    time: datetime
+    simulated: bool
+    next_offset: int | None = None
 
 
 class Usage(Struct):

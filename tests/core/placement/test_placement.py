@@ -1,16 +1,17 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import structs
 
 from gpuroom_core.placement.choice import choose
 from gpuroom_core.placement.claims import match_processes
 from gpuroom_core.placement.decision import decide, try_grant
 from gpuroom_core.placement.room import node_capacity
 from gpuroom_core.placement.sizing import learned_peak_bytes
-from gpuroom_core.units import GIB, MIB, Size
+from gpuroom_core.units import GIB, MIB, Size, parse_size
 from gpuroom_core.wire.api import Run, to_datetime
 from gpuroom_core.wire.claim import Claim, PlacementRequest
-from gpuroom_core.wire.report import Device, Gpu, Growth, Identity, Process, Reading, Vitals
+from gpuroom_core.wire.report import Allocation, Device, Gpu, Growth, Identity, Process, Reading, ScheduledJob, Vitals
 
 ROOM_WHEN_EMPTY = 80 * GIB - 80 * GIB // 100
 
@@ -237,3 +238,27 @@ def test_a_lost_gpu_is_worth_waiting_for_only_if_it_could_fit():
     lost = Gpu(gpu(1).device, fault="lost")
     assert chosen(request_for(10, count=2, uuids=frozenset({"GPU-0-None"})), gpu(0), lost) == "no_room"
     assert chosen(request_for(200), gpu(0), lost) == "never_fits"
+
+
+def test_a_request_for_the_room_that_a_reason_shows_fits():
+    nearly_21 = gpu(0, unlisted=ROOM_WHEN_EMPTY - 21 * GIB + MIB)
+
+    assert "only 20.9 GiB of room, 21.0 GiB needed" in decide(request_for(21), [node(nearly_21)]).reasons[1]
+    assert chosen(PlacementRequest(parse_size("20.9G")), nearly_21) == ["0"]
+    just_over = PlacementRequest(parse_size("20.94G"))
+    tight = gpu(0, unlisted=ROOM_WHEN_EMPTY - parse_size("20.92G").fixed_bytes)
+    assert "only 20.9 GiB of room, a little more needed" in decide(just_over, [node(tight)]).reasons[1]
+
+
+def test_a_request_for_what_an_empty_gpu_is_said_to_offer_fits():
+    empty = gpu(0, total_gib=24)
+
+    assert "offers only 23.7 GiB" in decide(request_for(24), [node(empty)]).reasons[1]
+    assert chosen(PlacementRequest(parse_size("23.7G")), empty) == ["0"]
+
+
+def test_an_empty_gpu_that_a_scheduler_has_given_away_is_only_for_a_caller_who_names_it():
+    given = structs.replace(gpu(0), allocations=(Allocation(ScheduledJob("77")),))
+
+    assert decide(request_for(1), [node(given)]).reasons[1] == "node GPU 0: empty, but given to Slurm job 77."
+    assert chosen(request_for(1, uuids=frozenset([given.device.uuid])), given) == ["0"]
