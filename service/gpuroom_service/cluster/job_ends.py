@@ -7,10 +7,11 @@ from gpuroom_core.postmortem.case import Case
 from gpuroom_core.postmortem.diagnosis import diagnose
 from gpuroom_core.postmortem.outcome import describe_briefly, state_after
 from gpuroom_core.postmortem.verdict import explain
+from gpuroom_core.short_commands import short_command
 from gpuroom_core.views import process_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.failure import Failure
-from gpuroom_core.wire.report import ONE_END_S, Ending
+from gpuroom_core.wire.report import ONE_END_S, Ending, Identity
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.scrubbing import drop_commands, without_job_text
 from gpuroom_service.store.endings import WITH_RUN_S, Ended, StoredRun, find_endings, load_ending, load_run
@@ -56,7 +57,7 @@ class JobEnd(Struct):
         job = api.EndedJob(state=state, cause=cause, exit_status=status, process=process, simulated=self.simulated)
         if process:
             job.user, job.command, job.node = process.user, process.command, process.node
-            job.user_is_uncertain = process.user_is_uncertain
+            job.user_is_uncertain, job.short_command = process.user_is_uncertain, process.short_command
             job.gpu_labels, job.peak_bytes, job.ended_at = [process.gpu_label], process.peak_bytes, process.ended_at
             job.duration_seconds = case.ending.process.age_s if case.ending else None
         if self.stored:
@@ -69,8 +70,14 @@ class JobEnd(Struct):
             if label:
                 job.id, job.state, job.cause = label.id, label.state, label.cause or cause
                 job.command, job.gpu_labels = label.command or job.command, label.gpu_labels
+                job.short_command = _short_typed_command(label.command) if label.command else job.short_command
         job.outcome = "" if job.state == "cancelled" else describe_briefly(job.cause, case.failure, status)
         return job
+
+
+def _short_typed_command(command: str) -> str | None:
+    """People know a job by the words that they typed, so these stay unless a long path hides them."""
+    return short_command(Identity(0, command=command)) if command.startswith("/") else command
 
 
 def logged_failure(ending: Ending | None) -> Failure | None:

@@ -12,11 +12,13 @@ from gpuroom_core.job_report.scheduled import Death, JobPart, latest_run, report
 from gpuroom_core.jobs import is_part_of_slurm_job, scheduled_job
 from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.text import some_of
+from gpuroom_core.units import format_duration
 from gpuroom_core.views import process_view
 from gpuroom_core.wire.job_report import JobReport
 from gpuroom_core.wire.report import Device, JobGpu, JobOnNode, Process, ScheduledJob
 from gpuroom_core.wire.scrubbing import drop_commands
 from gpuroom_service.cluster.job_ends import end_of_process, view_of_ended
+from gpuroom_service.cluster.queries import listed_processes
 from gpuroom_service.settings import Settings
 from gpuroom_service.store import history
 from gpuroom_service.store.endings import Ended, endings_of_job
@@ -37,13 +39,19 @@ class JobReports:
     def __init__(self, connection: sa.Connection, nodes: Sequence[Node], settings: Settings, now: float) -> None:
         self._connection, self._settings, self._now = connection, settings, now
         self._running = defaultdict[str, list[tuple[Node, Device, Process]]](list)  # by Slurm's number or pod's name
+        self._silent_s = {node.name: now - node.state.last_seen for node in nodes if not node.is_up(now)}
         for node in nodes:
-            for gpu in node.state.reading.gpus if node.is_up(now) else ():
-                for process in () if gpu.device.partitioned else gpu.processes or ():
-                    if name := process.identity.slurm_job or process.identity.pod:
-                        self._running[name].append((node, gpu.device, process))
+            for device, process in listed_processes(node) if node.is_up(now) else ():
+                if name := process.identity.slurm_job or process.identity.pod:
+                    self._running[name].append((node, device, process))
 
     def report(self, id: str) -> JobReport:
+        report = self.report_without_curves(id)
+        if not report.tasks:
+            self._add_curves(report)
+        return report
+
+    def report_without_curves(self, id: str) -> JobReport:
         id = step[1] if (step := _SLURM_STEP.fullmatch(id)) else id
         namespace, _, name = id.rpartition("/")
         parts = find_jobs(self._connection, name) or list(self._parts_from_processes(name))
@@ -71,25 +79,39 @@ class JobReports:
                 "past retention. `gpuroom usage --by job` lists the recent ones.",
                 "unknown_job",
             )
-        report = self._report(*named.values())
-        self._add_curves(report)
-        return report
+        return self._report(*named.values())
 
     def _report(self, all_parts: list[JobPart]) -> JobReport:
         parts = latest_run(all_parts)
         job, start = parts[0].record.job, min(part.record.started_at for part in parts)
-        ended = [each for each in self._endings(job) if each.ending.ended_at >= start]
-        processes = [view_of_ended(each) for each in ended] + [
+        running = [
             process_view(node.name, device, process, node.state.taken_at, simulated=node.state.simulated)
             for node, device, process in self._running.get(job.slurm_job or job.pod or "", ())[:_MAX_PROCESSES]
             if job.slurm_job or process.identity.namespace == job.namespace
         ]
-        report = report_on_job(parts, processes, self._death(ended), self._now)
+        running_ids = {process.id for process in running}  # A process can leave its GPU and come back.
+        ended = [e for e in self._endings(job) if e.ending.ended_at >= start and e.ending.process.id not in running_ids]
+        report = report_on_job(parts, [*map(view_of_ended, ended), *running], self._death(ended), self._now)
+        self._note_silent_nodes(report, parts)
         if len(parts) < len(all_parts):
             report.notes.append("An earlier job had the same name or number. This report is about the latest one.")
         if self._settings.hide_commands:  # also for jobs stored before this setting was turned on
             report.name = None
         return report
+
+    def _note_silent_nodes(self, report: JobReport, parts: list[JobPart]) -> None:
+        """A job's own records come only once a minute. The reports of its nodes show much sooner that they stopped."""
+        names = {part.node for part in parts if not part.record.ended}
+        silent = sorted(names & self._silent_s.keys())
+        if report.state != "running" or not silent:
+            return
+        since = format_duration(min(self._silent_s[name] for name in silent))
+        if len(silent) == len(names):
+            report.state, report.outcome = "unknown", f"no report about it for {since}"
+        else:
+            report.notes.insert(
+                0, f"No report has come from {some_of(silent, 8)} for {since}, so its figures there are old."
+            )
 
     def _endings(self, job: ScheduledJob) -> list[Ended]:
         found = endings_of_job(self._connection, job, _MAX_PROCESSES)

@@ -1,7 +1,9 @@
 """Queries on the nodes' current state."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain, repeat
+
+from msgspec import structs
 
 from gpuroom_core.errors import RequestError
 from gpuroom_core.jobs import is_slurm_job
@@ -74,20 +76,46 @@ def find_device(node: Node, gpu: str) -> Device:
     raise RequestError(404, f"{node.name} has no GPU '{gpu}'. Its GPUs are: {labels}.")
 
 
-def living_processes(nodes: Iterable[Node], now: float, wanted: dict[str, object]) -> Iterator[ProcessView]:
-    """`wanted` maps fields of an identity, or `id`, to values."""
+def living_processes(
+    nodes: Iterable[Node], now: float, wanted: Mapping[str, object], *, with_silent: bool = False
+) -> Iterator[ProcessView]:
+    """`wanted` maps fields of an identity, or `id`, `node` or `uuid`, to a value or a set of values.
+
+    With `with_silent`, the processes of silent nodes are included, as they were last known.
+    """
     for node in nodes:
-        state = node.state
-        for gpu in state.reading.gpus if node.is_up(now) else ():
-            for process in () if gpu.device.partitioned else gpu.processes or ():
-                if all(_has_value(process, name, value) for name, value in wanted.items()):
-                    claim_id = state.matches.get(process.id)
-                    yield process_view(
-                        node.name, gpu.device, process, state.taken_at, simulated=state.simulated, claim_id=claim_id
-                    )
+        state, is_up = node.state, node.is_up(now)
+        for device, process in listed_processes(node) if is_up or with_silent else ():
+            if all(_has_value(node, device, process, name, value) for name, value in wanted.items()):
+                claim_id = state.matches.get(process.id)
+                view = process_view(
+                    node.name, device, process, state.taken_at, simulated=state.simulated, claim_id=claim_id
+                )
+                yield view if is_up else _as_last_known(view, state.taken_at)
 
 
-def _has_value(process: Process, name: str, value: object) -> bool:
+def listed_processes(node: Node) -> Iterator[tuple[Device, Process]]:
+    """Those of the node's last reading. A GPU that is split lists the same processes as its instances."""
+    for gpu in node.state.reading.gpus:
+        for process in () if gpu.device.partitioned else gpu.processes or ():
+            yield gpu.device, process
+
+
+def listed_process_ids(nodes: Iterable[Node], names: Collection[str | None]) -> set[str]:
+    """On the nodes of these names. A process that has left its GPU and has come back also has an ending."""
+    return {process.id for node in nodes if node.name in names for _, process in listed_processes(node)}
+
+
+def _as_last_known(view: ProcessView, seen_at: float) -> ProcessView:
+    """A countdown or a trend says something about the present, which is unknown."""
+    return structs.replace(
+        view, last_seen_at=to_datetime(seen_at), oom_in_seconds=None, growth_bytes_per_second=None, idle_seconds=None
+    )
+
+
+def _has_value(node: Node, device: Device, process: Process, name: str, value: object) -> bool:
     if name == "slurm_job":
         return is_slurm_job(process.identity.slurm_job, process.identity.slurm_alias, str(value))
-    return bool(getattr(process if name == "id" else process.identity, name) == value)
+    owner = process if name == "id" else device if name == "uuid" else process.identity
+    own = node.name if name == "node" else getattr(owner, name)
+    return own in value if isinstance(value, frozenset) else own == value

@@ -76,17 +76,42 @@ def _note_possible_oom(connection: sa.Connection, id: str, ended_at: float, now:
 
 
 def find_endings(connection: sa.Connection, wanted: Mapping[str, object], offset: int, limit: int) -> list[Ended]:
-    """Newest first, without their recordings. `wanted` maps column names to values."""
-    columns = {name: value for name, value in wanted.items() if name != "slurm_job"}
-    query = sa.select(endings.c.node, endings.c.summary, endings.c.simulated).filter_by(**columns)
+    """Newest first, without their recordings. `wanted` maps column names, or `uuid`, to a value or a set of values."""
+    columns = {name: value for name, value in wanted.items() if name not in ("slurm_job", "uuid")}
+    query = sa.select(endings.c.node, endings.c.summary, endings.c.simulated).where(*_conditions(endings, columns))
     query = query.order_by(endings.c.ended_at.desc(), endings.c.id)
-    if "slurm_job" not in wanted:
+    if len(columns) == len(wanted):
         return [_as_ended(row) for row in connection.execute(query.offset(offset).limit(limit))]
-    job = str(wanted["slurm_job"])
-    with connection.execute(query.where(_may_be_slurm_job(connection, job))) as rows:
-        candidates = ((ended, ended.ending.process.identity) for ended in map(_as_ended, rows))
-        found = (ended for ended, identity in candidates if is_slurm_job(identity.slurm_job, identity.slurm_alias, job))
-        return list(islice(found, offset, offset + limit))
+    # These two are searched as text in the summaries, so each row that is found must be checked.
+    job, uuid = (str(wanted.get(name, "")) for name in ("slurm_job", "uuid"))
+    if job:
+        query = query.where(_may_be_slurm_job(connection, job))
+    if uuid:
+        query = query.where(contains_bytes(connection, endings.c.summary, uuid.encode()))
+
+    def is_wanted(ended: Ended) -> bool:
+        identity = ended.ending.process.identity
+        is_of_job = not job or is_slurm_job(identity.slurm_job, identity.slurm_alias, job)
+        return is_of_job and uuid in ("", ended.ending.device.uuid)
+
+    with connection.execute(query) as rows:
+        return list(islice(filter(is_wanted, map(_as_ended, rows)), offset, offset + limit))
+
+
+def _conditions(table: sa.Table, wanted: Mapping[str, object]) -> list[sa.ColumnElement[bool]]:
+    return [
+        table.c[name].in_(value) if isinstance(value, frozenset) else table.c[name] == value
+        for name, value in wanted.items()
+    ]
+
+
+def users_with_endings(connection: sa.Connection) -> set[str]:
+    found = (connection.scalars(sa.select(table.c.user).distinct()) for table in (endings, runs))
+    return {user for users in found for user in users if user}
+
+
+def nodes_with_endings(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(sa.select(endings.c.node).distinct()))
 
 
 def endings_of_job(connection: sa.Connection, job: ScheduledJob, limit: int) -> list[Ended]:
@@ -168,7 +193,7 @@ def find_ended_jobs(
     )
     found: list[tuple[float, str, bool]] = []
     for table, condition in ((runs, sa.true()), (endings, ~with_run)):
-        query = sa.select(table.c.ended_at, table.c.id).filter_by(**wanted).where(condition)
+        query = sa.select(table.c.ended_at, table.c.id).where(condition, *_conditions(table, wanted))
         rows = connection.execute(query.order_by(table.c.ended_at.desc(), table.c.id).limit(offset + limit))
         found += [(-row.ended_at, row.id, table is runs) for row in rows]
     return [(is_run, id) for _, id, is_run in sorted(found)[offset : offset + limit]]

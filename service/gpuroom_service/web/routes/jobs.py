@@ -7,6 +7,7 @@ import msgspec
 from fastapi import Path, Query, Response
 
 from gpuroom_core.errors import RequestError
+from gpuroom_core.short_commands import short_command
 from gpuroom_core.units import format_bytes, format_duration
 from gpuroom_core.wire import api
 from gpuroom_core.wire.api import Postmortem
@@ -15,9 +16,11 @@ from gpuroom_core.wire.report import MAX_NAME_CHARS
 from gpuroom_core.wire.scrubbing import drop_commands
 from gpuroom_service.cluster.job_ends import end_of_process, end_of_run, view_of_ended
 from gpuroom_service.cluster.job_reports import JobReports
-from gpuroom_service.cluster.queries import living_processes
+from gpuroom_service.cluster.name_search import search_jobs
+from gpuroom_service.cluster.queries import find_device, listed_process_ids, living_processes
 from gpuroom_service.service import Service
 from gpuroom_service.store.endings import Ended, find_ended_jobs, find_endings
+from gpuroom_service.store.nodes import Node
 from gpuroom_service.web.bodies import answer
 from gpuroom_service.web.routing import Id, OptionalWord, Page, Routes
 
@@ -41,49 +44,66 @@ def add_job_routes(routes: Routes, service: Service) -> None:
         pid: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
         slurm_job: OptionalWord = None,
         pod: OptionalWord = None,
+        uuid: OptionalWord = None,
+        user_like: OptionalWord = None,
+        node_like: OptionalWord = None,
+        with_silent: bool = False,
     ) -> Response:
         """One entry for each process and GPU: running processes first, then ended ones, newest first."""
-        given = {"user": user, "pid": pid, "slurm_job": slurm_job, "pod": pod}
-        wanted: dict[str, object] = {name: value for name, value in given.items() if value not in (None, "")}
         with service.database.read() as connection:
-            nodes = [] if state == "ended" else service.nodes.some(connection, node or None)
-            living = list(islice(living_processes(nodes, service.clock(), wanted), page.offset + page.limit + 1))
+            nodes = service.nodes.some(connection, node or None)
+            wanted = search_jobs(connection, nodes, user_like, node_like)
+            wanted |= _given(node=node, user=user, pid=pid, slurm_job=slurm_job, pod=pod, uuid=uuid)
+            found = living_processes(nodes * (state != "ended"), service.clock(), wanted, with_silent=with_silent)
+            living = list(islice(found, page.offset + page.limit + 1))
             views = living[page.offset :]
             if state != "living" and len(views) <= page.limit:
-                wanted |= {"node": node} if node else {}
                 skipped = max(0, page.offset - len(living))
                 views += map(shown, find_endings(connection, wanted, skipped, page.limit + 1 - len(views)))
-        return answer(api.Processes(*page.finish(views)))
+        views, next_offset = page.finish(views)
+        back = listed_process_ids(nodes, {view.node for view in views if view.ended_at})
+        return answer(api.Processes([view for view in views if not (view.ended_at and view.id in back)], next_offset))
 
     @routes.add("GET", "processes/{process_id}/why", "user", {200: api.Why})
-    def get_why(process_id: Id) -> Response:
+    def get_why(process_id: Id, with_silent: bool = False) -> Response:
         """Why a process ended, with its recordings."""
         with service.database.read() as connection:
-            living = next(living_processes(service.nodes.all(connection), service.clock(), {"id": process_id}), None)
+            nodes = service.nodes.all(connection)
+            living = next(living_processes(nodes, service.clock(), {"id": process_id}, with_silent=with_silent), None)
             if living is not None:
-                fields = msgspec.structs.asdict(_still_running(living))
-                return answer(api.Why(**fields, process=living, exit_status=None, ending=None))
+                return answer(_why_of_living(living, next(node for node in nodes if node.name == living.node)))
             end = end_of_process(connection, process_id, hide_commands=settings.hide_commands)
         if end is None or end.ended is None:
             raise RequestError(404, "No process has this id. Its node may be silent, or its record past retention.")
-        fields, process = msgspec.structs.asdict(end.postmortem()), view_of_ended(end.ended)
-        return answer(
-            api.Why(**fields, process=process, exit_status=end.exit_status, ending=end.ending, facts=end.facts)
-        )
+        fields, process, ending = msgspec.structs.asdict(end.postmortem()), view_of_ended(end.ended), end.ended.ending
+        why = api.Why(**fields, process=process, exit_status=end.exit_status, ending=ending, facts=end.facts)
+        others = [neighbour.identity for neighbour in ending.recording.neighbours] if ending.recording else []
+        why.short_commands = {other.pid: command for other in others if (command := short_command(other))}
+        why.gpu_reserved_bytes = ending.device.reserved_bytes
+        return answer(why)
 
     @routes.add("GET", "jobs", "user", {200: api.EndedJobs})
-    def list_ended_jobs(page: Page, node: OptionalWord = None, user: OptionalWord = None) -> Response:
+    def list_ended_jobs(
+        page: Page,
+        node: OptionalWord = None,
+        user: OptionalWord = None,
+        user_like: OptionalWord = None,
+        node_like: OptionalWord = None,
+    ) -> Response:
         """Ended jobs with their outcomes, newest first. It returns at most 200 at a time."""
-        wanted = {name: value for name, value in (("user", user), ("node", node)) if value}
         limit = min(page.limit, _MAX_JOBS_AT_ONCE)
         with service.database.read() as connection:
+            nodes = service.nodes.some(connection, node or None)
+            wanted = search_jobs(connection, nodes, user_like, node_like) | _given(user=user, node=node)
             found = find_ended_jobs(connection, wanted, page.offset, limit + 1)
             ends = [
                 (end_of_run if is_run else end_of_process)(connection, id, hide_commands=settings.hide_commands)
                 for is_run, id in found[:limit]
             ]
-        next_offset = page.offset + limit if len(found) > limit else None
-        return answer(api.EndedJobs([end.view() for end in ends if end], next_offset))
+        jobs = [end.view() for end in ends if end]
+        back = listed_process_ids(nodes, {job.node for job in jobs})
+        jobs = [job for job in jobs if job.run_id or not (job.process and job.process.id in back)]
+        return answer(api.EndedJobs(jobs, page.offset + limit if len(found) > limit else None))
 
     @routes.add("GET", "runs/{run_id}/why", "user", {200: api.RunWhy})
     def get_why_of_run(run_id: Id) -> Response:
@@ -101,6 +121,21 @@ def add_job_routes(routes: Routes, service: Service) -> None:
             return answer(
                 JobReports(connection, service.nodes.all(connection), settings, service.clock()).report(job_id)
             )
+
+
+def _given(**filters: object) -> dict[str, object]:
+    return {name: value for name, value in filters.items() if value not in (None, "")}
+
+
+def _why_of_living(process: api.ProcessView, node: Node) -> api.Why:
+    fields = msgspec.structs.asdict(_last_known(process) if process.last_seen_at else _still_running(process))
+    reserved_bytes = find_device(node, process.uuid or process.gpu_label).reserved_bytes
+    return api.Why(**fields, process=process, exit_status=None, ending=None, gpu_reserved_bytes=reserved_bytes)
+
+
+def _last_known(process: api.ProcessView) -> Postmortem:
+    summary = f"Nothing shows whether this process still runs, because {process.node} has stopped reporting."
+    return Postmortem("unknown", "low", summary, [f"It held {format_bytes(process.used_bytes)} when it was last seen."])
 
 
 def _still_running(process: api.ProcessView) -> Postmortem:

@@ -1,6 +1,7 @@
 """The whole cluster in one small response, for the web page. It is cached and shared by all open pages."""
 
 import asyncio
+import re
 import time
 import zlib
 from collections import Counter
@@ -11,8 +12,9 @@ from fastapi import Request, Response
 from msgspec import Struct
 
 from gpuroom_core.alerts.near_oom import soonest_oom_s
+from gpuroom_core.placement.choice import offered_bytes
 from gpuroom_core.placement.queue import Queue
-from gpuroom_core.placement.room import GpuCapacity
+from gpuroom_core.placement.room import GpuCapacity, NodeCapacity
 from gpuroom_core.views import claim_view
 from gpuroom_core.wire import alert_api, api
 from gpuroom_core.wire.faults import sentence_of
@@ -53,13 +55,16 @@ class OverviewGpu(Struct, omit_defaults=True, gc=False):
     reserved_bytes: int | None = None
     used_bytes: int | None = None
     peak_bytes: int | None = None
-    room_bytes: int | None = None  # without the part that is held back
+    room_bytes: int | None = None  # what a request for any GPU can get; unknown if none is sent to this one
+    free: bool = False  # it has room and no job
     held_back_for: list[str | None] = []  # users
     busy: bool = False
-    given_to: str | None = None  # a Slurm job or pod; only if the GPU is not busy, and would otherwise look free
+    given_to: str | None = None  # a Slurm job or pod; only if no job is on the GPU, and it would otherwise look free
+    used_by_jobs: list[str] = []  # the Slurm jobs or pods that have it; only if its processes are unknown
     utilization_ratio: float | None = None
     oom_in_seconds: float | None = None
     holders: list[Holder] = []
+    last_users: list[str] = []  # only if its node is down: who had it in the last report
 
 
 class OverviewNode(Struct, omit_defaults=True, gc=False):
@@ -68,6 +73,7 @@ class OverviewNode(Struct, omit_defaults=True, gc=False):
     last_seen: datetime
     gpus: list[OverviewGpu]
     problems: list[str] = []
+    managed: bool = False
 
 
 class Overview(Struct):
@@ -112,7 +118,7 @@ def _overview(service: Service, now: float) -> Overview:
     return Overview(
         api.to_datetime(now),
         service.is_simulated(),
-        [_node(node, queue, worst, now) for node in paced(nodes)],
+        [_node(node, queue, worst, now) for node in paced(sorted(nodes, key=_name_order))],
         [each.view(now) for each in alerts[:_MAX_ALERTS]],
         len(alerts),
         [claim_view(claim) for claim in waiting[:_MAX_WAITING]],
@@ -120,15 +126,20 @@ def _overview(service: Service, now: float) -> Overview:
     )
 
 
+def _name_order(node: Node) -> list[str | int]:
+    """Numbers count by their value, so that gpu2 comes before gpu10."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split("([0-9]+)", node.name))]
+
+
 def _node(node: Node, queue: Queue, worst: dict[tuple[str, str | None], str], now: float) -> OverviewNode:
-    view = node_view(node, now)
-    gpus = [_gpu(capacity, view.up) for capacity in queue.left_on(node.capacity(now)).gpus]
+    view, left = node_view(node, now), queue.left_on(node.capacity(now))
+    gpus = [_gpu(left, capacity, view.up) for capacity in left.gpus]
     for gpu in gpus:
         gpu.severity = worst.get((node.name, gpu.label))
-    return OverviewNode(node.name, view.up, view.last_seen, gpus, view.problems)
+    return OverviewNode(node.name, view.up, view.last_seen, gpus, view.problems if view.up else [], view.managed)
 
 
-def _gpu(capacity: GpuCapacity, up: bool) -> OverviewGpu:
+def _gpu(node: NodeCapacity, capacity: GpuCapacity, up: bool) -> OverviewGpu:
     """If the node is down, the readings are left out, because they are stale."""
     gpu, device = capacity.gpu, capacity.gpu.device
     shown = OverviewGpu(device.label, device.name, device.total_bytes, device.partitioned)
@@ -138,13 +149,18 @@ def _gpu(capacity: GpuCapacity, up: bool) -> OverviewGpu:
             sentence_of(capacity.unavailable),
             capacity.busy,
         )
-        shown.reserved_bytes, shown.room_bytes = device.reserved_bytes or None, capacity.room_bytes
+        shown.reserved_bytes, shown.room_bytes = device.reserved_bytes or None, offered_bytes(node, capacity)
+        shown.free = bool(shown.room_bytes) and not capacity.busy
         shown.used_bytes, shown.peak_bytes = gpu.used_bytes, gpu.peak_bytes
         shown.utilization_ratio = gpu.vitals.utilization_ratio if gpu.vitals else None
         shown.oom_in_seconds, shown.holders = soonest_oom_s(gpu), _holders(capacity)
         shown.held_back_for = [share.claim.user for share in capacity.held_back if share.held_bytes]
-        if gpu.allocations and not capacity.busy:
+        if capacity.is_given_but_empty:
             shown.given_to = gpu.allocations[0].job.id
+        if gpu.processes is None:
+            shown.used_by_jobs = [allocation.job.id for allocation in gpu.allocations]
+    else:
+        shown.last_users = sorted({holder.user for holder in _holders(capacity) if holder.user})
     return shown
 
 

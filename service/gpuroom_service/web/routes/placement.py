@@ -7,11 +7,11 @@ from fastapi import Header, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from starlette.concurrency import run_in_threadpool
 
-from gpuroom_core.errors import NoRoom
 from gpuroom_core.views import claim_view
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import MAX_GPUS
 from gpuroom_core.wire.values import PlacementPolicy
+from gpuroom_service.cluster.advice import advise
 from gpuroom_service.service import Service
 from gpuroom_service.store.claims import waiting_claims
 from gpuroom_service.store.endings import find_runs
@@ -35,15 +35,13 @@ def add_placement_routes(routes: Routes, service: Service) -> None:
         policy: PlacementPolicy = "spread",
         outside_allocation: bool = False,
         format: Literal["json", "text"] = "json",
+        node_like: OptionalWord = None,
     ) -> Response:
         """Which GPUs have room for `mem` each, and why. Makes no claim. `format=text` gives the indices, or -1."""
         body = api.ClaimRequest(mem or None, count, node or None, model, uuids, policy, outside_allocation)
-        try:
-            advice = service.claims.advise(body)
-        except NoRoom:
-            if format == "text":
-                return PlainTextResponse("-1\n", 409)
-            raise
+        advice = advise(service, body, node_like)
+        if isinstance(advice, api.Refused):
+            return PlainTextResponse("-1\n", 409) if format == "text" else answer(advice, 409)
         return PlainTextResponse(f"{advice.cuda_visible_devices}\n") if format == "text" else answer(advice)
 
     @routes.add("POST", "claims", "user", {201: api.Grant, 202: api.Grant, 409: api.Refused}, api.ClaimRequest)
