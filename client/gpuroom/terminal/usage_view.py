@@ -80,7 +80,8 @@ def _allocation_figures(lines: list[api.UsageLine]) -> list[str]:
 
 def _total(lines: list[api.UsageLine], name: str) -> float | None:
     known: list[float] = [value for line in lines if (value := getattr(line, name)) is not None]
-    return sum(known) if known else None
+    # The server sends four decimals. Rounding to those removes the error of the sum, as the page does too.
+    return round(sum(known), 4) if known else None
 
 
 def _amount(value: float | None) -> str:

@@ -1,20 +1,38 @@
-// The page's own addresses. Alert messages link to those of jobs, processes, runs and GPUs, so these must stay.
+// The address holds all that the reader has chosen, so that Back, a reload and a shared link show the same.
+// Its path names the view, and its query holds the view's settings. No view keeps a copy of them.
 
-export const gpuAddress = (node, gpu) => `#/gpu/${encodeURIComponent(node)}/${encodeURIComponent(gpu)}`;
-export const processAddress = (id) => `#/process/${encodeURIComponent(id)}`;
-export const jobAddress = (id) => `#/job/${encodeURIComponent(id)}`;
-export const runAddress = (id) => `#/run/${encodeURIComponent(id)}`;
-export const nodeAddress = (node) => `#/?${new URLSearchParams({ node })}`;
+const word = encodeURIComponent;
 
-export function readAddress() {
-  const [, path, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
-  return { parts: path.split("/").map(decoded), query: Object.fromEntries(new URLSearchParams(query)) };
+// Alert messages link to the addresses of jobs, processes, runs and GPUs, so these must stay.
+export const gpuAddress = (node, gpu, chosen) => addressOf(`gpu/${word(node)}/${word(gpu)}`, chosen);
+export const processAddress = (id) => addressOf(`process/${word(id)}`);
+export const jobAddress = (id) => addressOf(`job/${word(id)}`);
+export const runAddress = (id) => addressOf(`run/${word(id)}`);
+export const nodeAddress = (node) => addressOf("", { node });
+
+/** A setting that is null, empty or 0 is left out. */
+export function addressOf(path, chosen = {}) {
+  const query = String(new URLSearchParams(Object.entries(chosen).filter(([, value]) => value)));
+  return `#/${path}${query && `?${query}`}`;
 }
 
-/** Store a view's settings in the address without reopening the view, so that the link can be shared or reloaded. */
-export function noteInAddress(query) {
-  const given = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
-  history.replaceState(null, "", (location.hash.split("?")[0] || "#/") + (given && `?${given}`));
+const pathAndQuery = () => location.hash.match(/^#?\/?([^?]*)\??(.*)$/).slice(1);
+
+export const pathParts = () => pathAndQuery()[0].split("/").map(decoded);
+
+/** The settings of the open view, as strings. */
+export const settings = () => Object.fromEntries(new URLSearchParams(pathAndQuery()[1]));
+
+/** A setting that counts something, such as rows to skip. Anything else that a person may have typed is 0. */
+export const countSetting = (name) => (/^\d{1,7}$/.test(settings()[name]) ? Number(settings()[name]) : 0);
+
+/** The address of the open view with some settings changed, for a link. */
+export const addressWith = (changes) => addressOf(pathAndQuery()[0], { ...settings(), ...changes });
+
+/** Change settings of the open view. It is then drawn and loaded again. Back does not stop at each change. */
+export function changeSettings(changes) {
+  history.replaceState(history.state, "", addressWith(changes));
+  dispatchEvent(new Event("settingschange"));
 }
 
 function decoded(part) {

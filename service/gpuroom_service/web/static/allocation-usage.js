@@ -1,8 +1,8 @@
 // The GPU-hours that Slurm or Kubernetes gave to jobs, by account, namespace or job.
 
-import { jobAddress } from "./address.js";
+import { addressOf, jobAddress } from "./address.js";
 import { html } from "./dom.js";
-import { UNKNOWN, percent, size, tenths, total } from "./format.js";
+import { UNKNOWN, percent, size, tenths, totalHours } from "./format.js";
 import { shareBar, shareLegend } from "./share-bar.js";
 import { figureRow, panel, table } from "./widgets.js";
 
@@ -26,7 +26,7 @@ export const HOUR_COLUMNS = [
 ];
 
 export function allocationTotals(lines) {
-  const [held, used, idle] = ["held", "used", "idle"].map((name) => total(lines, (line) => hours(line)[name]));
+  const [held, used, idle] = ["held", "used", "idle"].map((name) => totalHours(lines, (line) => hours(line)[name]));
   const ratio = idleRatio({ used, idle });
   return panel(
     null,
@@ -41,12 +41,12 @@ export function allocationTotals(lines) {
 /** An account or a namespace links to its jobs in the same span. */
 export function allocationBreakdown({ by, since }, lines) {
   const most = Math.max(...lines.map((line) => line.allocated_gpu_hours));
-  const jobsOf = (name) => `#/usage?${new URLSearchParams({ since, by: "job", [by]: name })}`;
+  const jobsOf = (name) => addressOf("usage", { since, by: "job", [by]: name });
   const group = ({ name }) => (name == null ? "(none)" : html("a", { href: jobsOf(name) }, name));
   const columns = [
     ...(by === "job" ? JOB_COLUMNS : [[HEADINGS[by], group, "wrapped"]]),
     ["GPUs held", (line) => shareBar(hours(line), most), "share wide-only"],
     ...HOUR_COLUMNS,
   ];
-  return [table(columns, lines), shareLegend()];
+  return [table(columns, lines, (line) => line.name), shareLegend()];
 }

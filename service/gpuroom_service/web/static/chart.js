@@ -26,7 +26,7 @@ export function chart(zoom) {
   const [picture, tip] = [svg("svg", { role: "img" }), html("div", { class: "tip", hidden: true })];
   const cursor = html("div", { class: "cursor", hidden: true });
   const element = html("div", { class: ["chart", zoom && "zoomable"] }, picture, cursor, tip);
-  let [plot, dragFromPx] = [null, null];
+  let [plot, dragFromPx, pointedPx] = [null, null, null];
 
   const innerPx = () => element.clientWidth - MARGIN.left - MARGIN.right;
   const timeAt = (px) => plot.from + ((px - MARGIN.left) / innerPx()) * (plot.to - plot.from);
@@ -37,39 +37,43 @@ export function chart(zoom) {
     if (!plot || innerPx() <= 0) return;
     picture.ariaLabel = plot.label;
     show(picture, marks(plot, element.clientWidth, element.clientHeight));
+    point(pointedPx); // The chart may have moved under a pointer that stands still.
   }
 
-  function point(event) {
-    if (!plot) return;
-    const px = pointerPx(event);
+  /** Show the readings at this place, or none if it is null. */
+  function point(px) {
+    pointedPx = px;
+    cursor.hidden = tip.hidden = !plot || px == null;
+    if (tip.hidden) return;
     const readings = plot.series.map(({ name, spans }) =>
       html("div", {}, `${name}: `, reading(plot.scale, spans, timeAt(px - 1), timeAt(px + 1))),
     );
     show(tip, html("small", {}, plot.describe(timeAt(px))), readings);
-    cursor.hidden = tip.hidden = false;
     cursor.style.cssText = `left: ${Math.min(px, dragFromPx ?? px)}px; width: ${Math.abs(px - (dragFromPx ?? px))}px`;
     tip.style.left = `${Math.max(0, px > element.clientWidth / 2 ? px - tip.offsetWidth - 10 : px + 10)}px`;
   }
 
-  element.onpointermove = point;
+  element.onpointermove = (event) => point(pointerPx(event));
   element.onpointerdown = (event) => {
     if (zoom && plot && event.button === 0) {
       dragFromPx = pointerPx(event);
       element.setPointerCapture(event.pointerId);
     }
-    point(event);
+    point(pointerPx(event));
   };
   element.onpointerup = (event) => {
     const ends = [dragFromPx ?? pointerPx(event), pointerPx(event)].sort((a, b) => a - b);
     dragFromPx = null;
     if (ends[1] - ends[0] < MIN_DRAG_PX) return;
-    cursor.hidden = tip.hidden = true;
+    point(null);
     zoom(...ends.map(timeAt));
   };
-  element.onpointerleave = element.onpointercancel = () => {
+  element.onpointercancel = () => {
     dragFromPx = null;
-    cursor.hidden = tip.hidden = true;
+    point(null);
   };
+  // A finger leaves as soon as it is lifted, so the reading of a tap stays until the next tap or scroll on the chart.
+  element.onpointerleave = (event) => event.pointerType !== "touch" && element.onpointercancel();
   new ResizeObserver(redraw).observe(element);
   return { element, draw: (next) => ((plot = { scale: BYTES, ...next }), redraw()) };
 }

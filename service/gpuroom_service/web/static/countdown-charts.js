@@ -30,11 +30,10 @@ export function recordingPanels(process, { device, recording }) {
   const { gaps = [], unobserved_s: unobservedS } = recording;
   const frame = { zero: unobservedS ? LAST_SEEN : END, limitBytes: usableBytes(device), gaps };
   const recordedS = lengthS(recording.life);
-  const around = new URLSearchParams({
+  const historyAddress = gpuAddress(process.node, process.uuid ?? process.gpu, {
     span: Math.round(1.2 * recordedS + 10 * MINUTE_S),
     until: Math.round(epochS(process.ended_at) + 5 * MINUTE_S),
   });
-  const historyAddress = `${gpuAddress(process.node, process.uuid ?? process.gpu)}?${around}`;
   const [life, lastMinute] = unobservedS
     ? ["Its life, until it was last seen", "The minute before it was last seen"]
     : ["Its life, as the driver saw it", "Its last minute, as the driver saw it"];
@@ -46,18 +45,14 @@ export function recordingPanels(process, { device, recording }) {
     "div",
     { class: "halves" },
     recordedS > MINUTE_S &&
-      panel(
-        life,
-        countdownChart(life, recordedS, [[OWN, recording.life]], frame),
-        gapsNote(gaps, recordedS),
-        note(html("a", { href: historyAddress }, "The GPU's history at that time")),
-      ),
+      panel(life, countdownChart(life, recordedS, [[OWN, recording.life]], frame), gapsNote(gaps, recordedS)),
     panel(
       lastMinute,
       countdownChart(lastMinute, MINUTE_S, lastCurves, frame),
       legend(OWN, WHOLE_GPU),
       gapsNote(gaps, MINUTE_S),
       unobservedS > 0 && note(`It ended at some time in the next ${duration(unobservedS)}, which have no readings.`),
+      note(html("a", { href: historyAddress }, "The GPU's history at that time")),
     ),
   );
 }

@@ -26,26 +26,45 @@ export const html = (tag, attributes, ...children) => fill(document.createElemen
 export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Make `parent` hold these children, changing only what differs, so that focus and selections survive a refresh. */
+/**
+ * Make `parent` hold these children, changing only what differs, so that focus and selections survive a refresh.
+ * An element with a `data-key` stays the same element when its neighbours come and go. So the focus, and a button
+ * that is disabled while its request runs, stay with their row.
+ */
 export function show(parent, ...children) {
+  const focused = document.activeElement;
   update(parent, nodes(children));
+  // An element loses the focus when it is moved.
+  if (document.activeElement !== focused && focused?.isConnected) focused.focus({ preventScroll: true });
 }
 
+const keyOf = (node) => node.getAttribute?.("data-key") ?? null;
+
 function update(parent, wanted) {
-  const present = [...parent.childNodes];
-  wanted.forEach((next, at) => {
-    const old = present[at];
-    if (!old) parent.append(next);
-    else if (old.nodeName !== next.nodeName) old.replaceWith(next);
-    else if (old.nodeType !== Node.TEXT_NODE) patchElement(old, next);
+  const present = Map.groupBy(parent.childNodes, keyOf);
+  const placed = wanted.map((next) => {
+    const old = present.get(keyOf(next))?.shift();
+    if (old?.nodeName !== next.nodeName) {
+      old?.remove();
+      return next;
+    }
+    if (old.nodeType !== Node.TEXT_NODE) patchElement(old, next);
     else if (old.data !== next.data) old.data = next.data;
+    return old;
   });
-  for (const old of present.slice(wanted.length)) old.remove();
+  for (const unused of present.values()) for (const old of unused) old.remove();
+  let following = parent.firstChild;
+  for (const node of placed) {
+    if (node === following) following = node.nextSibling;
+    else parent.insertBefore(node, following);
+  }
 }
 
 function patchElement(old, next) {
+  // The user controls `open`, and a running request controls the other two.
+  const kept = old.hasAttribute("aria-busy") ? ["open", "aria-busy", "disabled"] : ["open"];
   for (const name of old.getAttributeNames()) {
-    if (!next.hasAttribute(name) && name !== "open") old.removeAttribute(name); // the user controls `open`
+    if (!next.hasAttribute(name) && !kept.includes(name)) old.removeAttribute(name);
   }
   for (const name of next.getAttributeNames()) {
     const value = next.getAttribute(name);

@@ -2,14 +2,14 @@
 
 import { processAddress, runAddress } from "./address.js";
 import { html } from "./dom.js";
-import { UNKNOWN, duration, epochS, size } from "./format.js";
-import { gpuLink, owner, tags } from "./process-table.js";
-import { nowS } from "./server.js";
+import { UNKNOWN, duration, size } from "./format.js";
+import { gpuLink, owner, tags, timeCell } from "./process-table.js";
 import { pill, table } from "./widgets.js";
 
 const TONES = { finished: "good", failed: "critical", interrupted: "warning", retried: "warning" };
 
-export const jobName = (job) => job.command ?? job.process?.name ?? (job.process ? `PID ${job.process.pid}` : "A job");
+export const jobName = (job) =>
+  job.short_command ?? job.process?.name ?? (job.process ? `PID ${job.process.pid}` : "A job");
 export const statePill = ({ state }) => state && pill(state, TONES[state]);
 
 export function place(job) {
@@ -20,7 +20,7 @@ export function place(job) {
 function command(job) {
   const [text, href] = [jobName(job), job.process ? processAddress(job.process.id) : runAddress(job.run_id)];
   const id = job.id && html("span", { class: "pill job-id" }, job.id);
-  return html("div", {}, html("a", { href, title: text }, text), id, job.process && tags(job.process));
+  return html("div", {}, html("a", { href, title: job.command ?? text }, text), id, job.process && tags(job.process));
 }
 
 // Without a state, the words only say what the recording shows.
@@ -35,7 +35,8 @@ export const endedJobTable = (jobs) =>
       ["Where", place, "wide-only"],
       ["Peak", (job) => size(job.peak_bytes), "number wide-only"],
       ["Ran for", (job) => duration(job.duration_seconds), "number wide-only"],
-      ["Ended", (job) => `${duration(nowS() - epochS(job.ended_at))} ago`, "number"],
+      ["Ended", (job) => timeCell(job.ended_at), "number"],
     ],
     jobs,
+    (job) => job.run_id ?? job.process.id,
   );

@@ -4,20 +4,33 @@ export const UNKNOWN = "–";
 export const [MIB, GIB, TIB] = [2 ** 20, 2 ** 30, 2 ** 40];
 export const [MINUTE_S, HOUR_S, DAY_S] = [60, 3600, 86400];
 
-const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
-const TENTHS = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
 const known = (format) => (value) => (value == null ? UNKNOWN : format(value));
 
-export const whole = known(WHOLE.format);
-export const tenths = known(TENTHS.format);
+/** Round the exact binary value, and a tie to the even digit. Python does so too, so the commands show the same. */
+function decimals(count) {
+  const options = { minimumFractionDigits: count, maximumFractionDigits: count, roundingMode: "halfEven" };
+  const { format } = new Intl.NumberFormat("en", options);
+  return known((value) => format(value.toFixed(30)));
+}
+
+export const whole = decimals(0);
+export const tenths = decimals(1);
 export const gibibytes = known((bytes) => tenths(bytes / GIB));
-export const percent = known((ratio) => `${Math.round(100 * ratio)}%`);
+export const percent = known((ratio) => `${whole(100 * ratio)}%`);
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export const size = known((bytes) => {
   if (bytes >= TIB) return `${tenths(bytes / TIB)} TiB`;
   return bytes >= GIB ? `${tenths(bytes / GIB)} GiB` : `${whole(bytes / MIB)} MiB`;
 });
+
+/** Room is rounded down to its last digit, as on the server, so that a request for what is shown fits. */
+const roundedDown = (bytes, stepsInUnit, unitBytes) =>
+  (Math.floor((bytes * stepsInUnit) / unitBytes) * unitBytes) / stepsInUnit;
+export const roomGibibytes = known((bytes) => gibibytes(roundedDown(bytes, 10, GIB)));
+export const room = known((bytes) =>
+  size(bytes < GIB ? roundedDown(bytes, 1, MIB) : roundedDown(bytes, 10, bytes < TIB ? GIB : TIB)),
+);
 
 export const duration = known((seconds) => {
   if (seconds < 90) return `${whole(Math.max(0, seconds))} s`;
@@ -40,6 +53,7 @@ export const clockSecond = timeFormat({ ...TIME, second: "2-digit" });
 export const clockMinute = timeFormat(TIME);
 export const day = timeFormat(DATE);
 export const month = timeFormat({ month: "short", year: "numeric" });
+export const dayAndMinute = timeFormat({ ...DATE, year: "numeric", ...TIME });
 export const moment = timeFormat({ ...DATE, year: "numeric", ...TIME, second: "2-digit" });
 
 export const model = (name) => (name ?? "unknown model").replace(/^NVIDIA /, "").replace(/^GeForce /, "");
@@ -55,4 +69,10 @@ export function total(items, read) {
     if (value != null) sum += value;
   }
   return sum;
+}
+
+/** The server sends hours with four decimals. Rounding to those removes the error of the sum, as the command does. */
+export function totalHours(items, read) {
+  const sum = total(items, read);
+  return sum && Number(sum.toFixed(4));
 }

@@ -1,56 +1,65 @@
 // One GPU: its state, its history, and its running and ended processes.
 
-import { gpuAddress, jobAddress, nodeAddress, noteInAddress } from "./address.js";
+import { addressOf, gpuAddress, jobAddress, nodeAddress } from "./address.js";
 import { alertCard } from "./alert-list.js";
 import { html, show } from "./dom.js";
-import { MINUTE_S, UNKNOWN, duration, percent, size, userName, whole } from "./format.js";
+import { MINUTE_S, UNKNOWN, duration, percent, room, size, userName, whole } from "./format.js";
 import { historyPanel } from "./history-panel.js";
 import { memoryBar } from "./memory-bar.js";
-import { roomBytes } from "./node-cards.js";
+import { MANAGED } from "./node-cards.js";
 import { processTable } from "./process-table.js";
 import { Refusal, get } from "./server.js";
 import { bullets, figureRow, note, panel } from "./widgets.js";
 
 const MAX_ENDED = 25;
+const UUID = /^(GPU|MIG)-/;
 
 /** `name` is the GPU's label or its UUID. */
-export function gpuView(query, refresh, node, name) {
-  const history = historyPanel("Memory used", query, (span) => (noteInAddress(span), refresh()));
+export function gpuView([node, name]) {
+  const history = historyPanel("Memory used");
   const [head, foot] = [html("div", { class: "stack" }), html("div", { class: "stack" })];
+  const processes = async (query) => (await get("processes", { node, ...query })).processes;
+  const endedOn = (uuid) => (uuid ? processes({ uuid, state: "ended", limit: MAX_ENDED }) : []);
 
   async function load() {
-    const [{ gpus }, { alerts }, { processes: ended }] = await Promise.all([
-      get("gpus", { node }),
-      get("alerts", { node }),
-      get("processes", { node, state: "ended", limit: 200 }),
-    ]);
+    const [{ gpus }, { alerts }] = await Promise.all([get("gpus", { node }), get("alerts", { node })]);
     // If a missing GPU and a present one share a label, show the present one.
     const named = gpus.filter((each) => [each.label, each.uuid].includes(name));
     const gpu = named.find((each) => each.used_bytes != null) ?? named[0];
-    if (!gpu)
-      throw new Refusal(404, {
-        error: `There is no GPU '${name}' on a node called '${node}'. The cluster view lists them.`,
-      });
-    const own = alerts.filter((alert) => concerns(alert, gpu));
-    show(
-      head,
-      heading(gpu, gpus),
-      state(gpu),
-      own.length > 0 &&
-        panel(
-          null,
-          own.map((alert) => alertCard(alert)),
-        ),
-    );
-    show(foot, runningPanel(gpu), endedPanel(gpu, ended));
+    if (gpu) return loadListed(gpu, gpus, alerts);
+    if (UUID.test(name)) return loadUnlisted(gpus);
+    throw new Refusal(404, {
+      error: `There is no GPU '${name}' on a node called '${node}'. The cluster view lists them.`,
+    });
+  }
+
+  async function loadListed(gpu, gpus, alerts) {
+    const isSilent = gpu.stale && gpu.uuid;
+    const [running, ended] = await Promise.all([
+      isSilent ? processes({ uuid: gpu.uuid, state: "living", with_silent: true }) : gpu.processes,
+      endedOn(gpu.uuid),
+    ]);
+    const cards = alerts.filter((alert) => concerns(alert, gpu)).map((alert) => alertCard(alert));
+    show(head, heading(gpu, gpus), state(gpu), cards.length > 0 && panel(null, cards));
+    show(foot, runningPanel(gpu, running), endedPanel(gpu, ended));
     await history.load(node, gpu.uuid ?? gpu.label, gpu.reserved_bytes);
   }
 
-  return {
-    title: `${node} GPU ${name}`,
-    element: html("div", { class: "page stack" }, head, history.element, foot),
-    load,
-  };
+  /** A card can be replaced, and a MIG instance removed. Its history and its jobs stay under its UUID. */
+  async function loadUnlisted(gpus) {
+    const [ended] = await Promise.all([endedOn(name), history.load(node, name)]);
+    const gpu = { node, uuid: name, label: ended[0]?.gpu_label ?? "" };
+    const gone = html(
+      "p",
+      { class: "problem warning" },
+      `${node} does not list this GPU now. This is what is on record.`,
+    );
+    show(head, heading(gpu, gpus), panel(null, gone));
+    show(foot, endedPanel(gpu, ended));
+  }
+
+  const element = html("div", { class: "page stack" }, head, history.element, foot);
+  return { title: `${node} GPU ${name}`, element, load, draw: history.draw };
 }
 
 /** An alert without a GPU is about the whole node, or about all GPUs of one job. */
@@ -78,22 +87,23 @@ function heading(gpu, gpus) {
 
 function state(gpu) {
   const unusedPart = (claim) => ({ user: claim.user, claimed_bytes: claim.claimed_bytes - claim.used_bytes });
-  const heldBackBytes = gpu.held_back.reduce((sum, share) => sum + share.held_back_bytes, 0);
+  const jobs = gpu.processes_known ? [] : gpu.allocations.map((allocation) => allocation.job);
   const measured = (value, unit) => (value == null ? UNKNOWN : `${whole(value)} ${unit}`);
   return panel(
     null,
     gpu.unavailable &&
       html("p", { class: ["problem", gpu.healthy ? "warning" : "critical"] }, `Not advised: ${gpu.unavailable}`),
+    gpu.managed && note(`${MANAGED}.`),
     gpu.allocations.map(allocationLine),
     figureRow([
-      ["Room", size(roomBytes(gpu) && gpu.room_bytes - heldBackBytes), "for a new job", "good"],
+      ["Room", room(gpu.offered_bytes), "for a new job", gpu.offered_bytes > 0 && "good"],
       ["Used", size(gpu.used_bytes), `of ${size(gpu.total_bytes)}`],
       ["Peak", size(gpu.peak_bytes), gpu.exporter ? `unknown to ${gpu.exporter}` : "in the last minute"],
       ["Utilisation", percent(gpu.utilization_ratio)],
       ["Temperature", measured(gpu.temperature_celsius, "°C")],
       ["Power", measured(gpu.power_watts, "W")],
     ]),
-    html("div", { class: "large" }, memoryBar(gpu, [...gpu.processes, ...gpu.claims.map(unusedPart)])),
+    html("div", { class: "large" }, memoryBar(gpu, [...gpu.processes, ...gpu.claims.map(unusedPart)], { jobs })),
   );
 }
 
@@ -105,8 +115,8 @@ function allocationLine({ job, slurm_job: slurmJob, user, idle_seconds: idleS })
   return html("p", { class: "allocation" }, given, idle && html("span", { class: "problem warning" }, idle));
 }
 
-function runningPanel(gpu) {
-  const processes = [...gpu.processes].sort((a, b) => b.used_bytes - a.used_bytes);
+function runningPanel(gpu, running) {
+  const processes = running.toSorted((a, b) => b.used_bytes - a.used_bytes);
   const cause = gpu.stale ? "the node is silent" : `${gpu.exporter ?? "the driver"} gives no list of processes`;
   const none = gpu.processes_known ? "No process is listed." : `Unknown, since ${cause}.`;
   const use = (claim) => (claim.used_bytes == null ? "" : `, and uses ${size(claim.used_bytes)} of it`);
@@ -118,18 +128,17 @@ function runningPanel(gpu) {
     ),
   ];
   return panel(
-    "Running",
+    gpu.stale ? "Last known to run" : "Running",
     processes.length ? processTable(processes, { ended: false }) : note(none),
     claims.length > 0 && bullets(claims),
   );
 }
 
 function endedPanel(gpu, ended) {
-  const own = ended.filter((process) => (gpu.uuid ? process.uuid === gpu.uuid : process.gpu === gpu.index));
-  const more = html("a", { href: `#/jobs?${new URLSearchParams({ node: gpu.node })}` }, "All of this node's jobs");
+  const more = html("a", { href: addressOf("jobs", { node: gpu.node }) }, "All of this node's jobs");
   return panel(
     "Ended lately",
-    own.length ? processTable(own.slice(0, MAX_ENDED), { ended: true }) : note(gpu.exporter ? "Unknown." : "None."),
+    ended.length ? processTable(ended, { ended: true }) : note(gpu.exporter ? "Unknown." : "None."),
     note(more),
   );
 }

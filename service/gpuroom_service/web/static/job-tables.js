@@ -39,7 +39,7 @@ export function taskTable() {
   ];
   const wentWrong = (task) => !["finished", "running", "ended"].includes(task.state) || task.cause != null;
   const selections = [ALL, ["Went wrong", (tasks) => tasks.filter(wentWrong)], BY_PEAK];
-  return pagedTable("Tasks", columns, { selections });
+  return pagedTable("Tasks", columns, selections);
 }
 
 export function gpuTable() {
@@ -53,7 +53,7 @@ export function gpuTable() {
     ["Utilisation", use, "use"],
   ];
   const selections = [ALL, ["Unused", (gpus) => gpus.filter((gpu) => gpu.worked === false)], BY_PEAK];
-  return pagedTable("GPUs", columns, { selections });
+  return pagedTable("GPUs", columns, selections, (gpu) => `${gpu.node} ${gpu.label}`);
 }
 
 function use({ opened, worked, utilization: ratios }) {
@@ -78,5 +78,5 @@ export function rankTable() {
     ["Peak", (process) => size(process.peak_bytes), "number"],
     ["Ran for", (process) => duration(ranS(process)), "number wide-only"],
   ];
-  return pagedTable("Processes", columns, { selections: [ALL, BY_PEAK] });
+  return pagedTable("Processes", columns, [ALL, BY_PEAK]);
 }

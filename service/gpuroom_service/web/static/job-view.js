@@ -17,7 +17,7 @@ const RELOAD_S = 30;
 const SETTLED_S = 5 * MINUTE_S;
 const MAX_NAMED_GPUS = 8;
 
-export function jobView(query, refresh, id) {
+export function jobView([id]) {
   const [head, curveCaption] = [html("div", { class: "stack" }), note()];
   const [curve, tasks, gpus, ranks] = [chart(), taskTable(), gpuTable(), rankTable()];
   const curvePanel = panel("Utilisation", curve.element, curveCaption);
@@ -33,9 +33,14 @@ export function jobView(query, refresh, id) {
     show(head, heading(report), summary(report), remarks);
     curvePanel.hidden = !report.utilization.length;
     if (report.utilization.length) drawCurve(report);
-    tasks.draw(report.tasks);
-    gpus.draw(report.gpus);
-    ranks.draw(report.processes.map((process) => ({ ...process, seen_at: report.seen_at })));
+    drawTables();
+  }
+
+  function drawTables() {
+    if (!drawn) return;
+    tasks.draw(drawn.tasks);
+    gpus.draw(drawn.gpus);
+    ranks.draw(drawn.processes.map((process) => ({ ...process, seen_at: drawn.seen_at })));
   }
 
   function drawCurve({ started_at: startedAt, duration_seconds: durationS, utilization: ratios }) {
@@ -51,7 +56,12 @@ export function jobView(query, refresh, id) {
   }
 
   const parts = [head, curvePanel, tasks.element, gpus.element, ranks.element];
-  return { title: `Job ${id}`, element: html("div", { class: "page stack job-report" }, parts), load };
+  return {
+    title: `Job ${id}`,
+    element: html("div", { class: "page stack job-report" }, parts),
+    load,
+    draw: drawTables,
+  };
 }
 
 function keepS({ kind, state, ended_at: endedAt }) {
@@ -99,7 +109,7 @@ function unusedGpus(report) {
   const gpus = report.gpus.filter((gpu) => gpu.worked === false);
   const names = gpus.slice(0, MAX_NAMED_GPUS).map((gpu) => `${gpu.node} GPU ${gpu.label}`);
   const more = gpus.length > names.length ? `, and ${whole(gpus.length - names.length)} more` : "";
-  const sentence = `It ${report.ended_at ? "did" : "has done"} no work on ${names.join(", ")}${more}.`;
+  const sentence = `It ${report.state === "running" ? "has done" : "did"} no work on ${names.join(", ")}${more}.`;
   return gpus.length > 0 && html("p", { class: "problem warning" }, sentence);
 }
 

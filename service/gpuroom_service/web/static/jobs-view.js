@@ -1,86 +1,69 @@
 // Find a job, to see its state or why it ended.
 
-import { noteInAddress } from "./address.js";
+import { changeSettings, countSetting, settings } from "./address.js";
 import { html, show } from "./dom.js";
 import { endedJobTable } from "./ended-job-table.js";
 import { processTable } from "./process-table.js";
 import { jobOpener, recentJobs } from "./scheduled-jobs.js";
 import { get } from "./server.js";
-import { choice, note } from "./widgets.js";
+import { choice, note, pager } from "./widgets.js";
 
-const PAGE = 50;
+const PAGE_ROWS = 50;
+const STATES = [
+  ["ended", "Ended"],
+  ["living", "Running"],
+  ["all", "Both"],
+];
+const FIRST_PAGES = { living_from: null, ended_from: null, scheduled_from: null };
 
-export function jobsView(query, refresh) {
-  const filter = {
-    state: query.state === "living" ? "living" : "ended",
-    user: query.user ?? "",
-    node: query.node ?? "",
-  };
-  let [offset, latestRequestId] = [0, 0];
-  const [states, list] = [html("div"), html("section", { class: "panel" })];
-  const recent = recentJobs();
+const isSearch = () => Boolean(settings().user || settings().node);
 
-  function setFilter(change, nextOffset = 0) {
-    noteInAddress(Object.assign(filter, change));
-    offset = nextOffset;
-    refresh();
-  }
+/** Unless the reader has chosen one list, a search covers both, because the job may or may not still run. */
+function chosenState() {
+  const { state } = settings();
+  return STATES.some(([each]) => each === state) ? state : isSearch() ? "all" : "ended";
+}
 
-  const input = (name, placeholder) => {
-    const oninput = (event) => setFilter({ [name]: event.target.value.trim() });
-    return html("input", {
-      type: "search",
-      placeholder,
-      "aria-label": placeholder,
-      maxlength: 253,
-      value: filter[name],
-      oninput,
-    });
-  };
-
-  async function loadList() {
-    const [requestId, ended] = [++latestRequestId, filter.state === "ended"];
-    show(
-      states,
-      choice(
-        "State",
-        [
-          ["ended", "Ended"],
-          ["living", "Running"],
-        ],
-        filter.state,
-        (state) => setFilter({ state }),
-      ),
-    );
-    const names = { user: filter.user, node: filter.node };
-    const answer = await get(ended ? "jobs" : "processes", { ...(ended ? names : filter), offset, limit: PAGE });
-    const [rows, next] = [answer.jobs ?? answer.processes, answer.next_offset];
-    if (requestId !== latestRequestId) return;
-    const pageButton = (text, to) =>
-      html("button", { type: "button", disabled: to == null, onclick: () => setFilter({}, to) }, text);
-    const pages = html(
-      "div",
-      { class: "spread" },
-      pageButton("Previous", offset ? offset - PAGE : null),
-      pageButton("Next", next),
-    );
-    const none =
-      filter.user || filter.node
-        ? "No job matches. Names must be whole."
-        : `No job ${ended ? "has ended yet" : "is running"}.`;
-    show(
-      list,
-      rows.length ? (ended ? endedJobTable(rows) : processTable(rows, { withGpu: true })) : note(none),
-      (offset > 0 || next != null) && pages,
-    );
-  }
+export function jobsView() {
+  const [states, recent] = [html("div"), recentJobs()];
+  const running = jobList("living", "Running", "No job is running.", async (query) => {
+    const { processes, next_offset: next } = await get("processes", { ...query, state: "living", with_silent: true });
+    return [processes.length > 0 && processTable(processes, { withGpu: true }), next];
+  });
+  const ended = jobList("ended", "Ended", "No job has ended yet.", async (query) => {
+    const { jobs, next_offset: next } = await get("jobs", query);
+    return [jobs.length > 0 && endedJobTable(jobs), next];
+  });
+  const choose = (state) => changeSettings({ state, ...FIRST_PAGES });
+  const draw = () => show(states, choice("State", STATES, chosenState(), choose));
 
   const title = html("div", {}, html("h1", {}, "Jobs"), note("Open one that has ended to see why."));
-  const controls = html("div", { class: "controls" }, input("user", "User"), input("node", "Node"), states);
+  const controls = html("div", { class: "controls" }, searchField("user", "User"), searchField("node", "Node"), states);
   const header = html("header", { class: "spread" }, title, jobOpener(), controls);
-  return {
-    title: "Jobs",
-    element: html("div", { class: "page stack" }, header, recent.element, list),
-    load: () => Promise.all([loadList(), recent.load(filter)]),
-  };
+  const lists = [recent, running, ended];
+  const element = html("div", { class: "page stack" }, header, ...lists.map((list) => list.element));
+  return { title: "Jobs", element, load: () => Promise.all(lists.map((list) => list.load())).then(draw), draw };
+}
+
+function searchField(name, placeholder) {
+  const oninput = (event) => changeSettings({ [name]: event.target.value.trim(), ...FIRST_PAGES });
+  const value = settings()[name];
+  return html("input", { type: "search", placeholder, "aria-label": placeholder, maxlength: 253, value, oninput });
+}
+
+/** `fetchPage` gives the table, or false if it has no rows, and the offset of the next page. */
+function jobList(state, title, nothing, fetchPage) {
+  const element = html("section", { class: "panel", "aria-label": title, hidden: true });
+  const offsetName = `${state}_from`;
+
+  async function load() {
+    if (![state, "all"].includes(chosenState())) return void (element.hidden = true);
+    const [{ user, node }, offset] = [settings(), countSetting(offsetName)];
+    const [rows, next] = await fetchPage({ user_like: user, node_like: node, offset, limit: PAGE_ROWS });
+    const none = offset ? "There are no more rows." : isSearch() ? "None matches this search." : nothing;
+    element.hidden = false;
+    show(element, html("h2", {}, title), rows || note(none), pager(offsetName, PAGE_ROWS, next));
+  }
+
+  return { element, load };
 }

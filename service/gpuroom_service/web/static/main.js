@@ -1,26 +1,30 @@
-// Open the view that the address names, refresh it regularly, and show a warning when its data is stale.
+// Open the view that the address names, and load it again and again.
 //
-// A view is a function of (query, refresh, ...the parts of its address). It returns {title, element, load}: `load`
-// fetches and draws, and `refresh` requests an immediate `load`.
+// A view is a function of (the parts of its address, refresh). It returns {title, element, load, draw}:
+// - `load` fetches and draws. It runs every few seconds, and `refresh` runs it at once.
+// - `draw` is optional. It runs as soon as a setting has changed, and shows what needs no new answer.
+//
+// The reader's choices belong to address.js, the token to token.js, and requests to server.js and actions.js.
 
-import { readAddress } from "./address.js";
+import { withdrawOutageComplaints } from "./actions.js";
+import { pathParts } from "./address.js";
 import { alertsView } from "./alerts-view.js";
 import { clusterView } from "./cluster-view.js";
-import { show } from "./dom.js";
-import { clockSecond, duration } from "./format.js";
 import { gpuView } from "./gpu-view.js";
+import { drawHeader, markTab } from "./header.js";
 import { jobView } from "./job-view.js";
 import { jobsView } from "./jobs-view.js";
+import { placeToRestore, startNotingPlace } from "./place.js";
 import { processView } from "./process-view.js";
 import { runView } from "./run-view.js";
-import { Outage, Refusal, keepToken, loadServerInfo, nowS, session } from "./server.js";
-import { signInView } from "./sign-in-view.js";
+import { Outage, Outdated, Refusal, loadServerInfo, nowS, session } from "./server.js";
+import { lockedView, signInView } from "./sign-in-view.js";
 import { startTheme } from "./theme.js";
+import { forgetToken, onTokenChangedElsewhere, token } from "./token.js";
 import { usageView } from "./usage-view.js";
-import { prose } from "./widgets.js";
 
 const REFRESH_MS = 2500;
-const STALE_MS = 10_000;
+const TYPING_PAUSE_MS = 120;
 // Each view, the tab that it belongs to, and how many parts follow its name in the address.
 const VIEWS = new Map([
   ["", [clusterView, "cluster", 0]],
@@ -35,81 +39,91 @@ const VIEWS = new Map([
 ]);
 
 const main = document.querySelector("main");
-const byId = (id) => document.getElementById(id);
-let [view, locked, latestRequestId, timer] = [null, false, 0, null];
-let [answered, outage, refusal] = [null, null, null];
+const status = { answered: null, outage: null, refusal: null, locked: false };
+// `restorePlace` is null once the view has been drawn. `loading` is the load that runs for the present address.
+let [view, restorePlace, loading, timer] = [null, null, null, null];
 
 function open() {
-  const { parts, query } = readAddress();
-  const [name, ...rest] = parts;
-  const [make, tab] = VIEWS.get(VIEWS.get(name)?.[2] === rest.length ? name : "");
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.view === tab ? "page" : null;
-  locked = false;
-  mount(make(query, refresh, ...rest));
+  const [name, ...parts] = pathParts();
+  const [make, tab] = VIEWS.get(VIEWS.get(name)?.[2] === parts.length ? name : "");
+  markTab(tab);
+  status.locked = false;
+  mount(make(parts, refresh));
   refresh();
 }
 
 function mount(next) {
   const first = !view;
-  [view, refusal] = [next, null];
+  [view, restorePlace, loading, status.refusal] = [next, placeToRestore(main), null, null];
   document.title = `${view.title} · gpuroom`;
   main.replaceChildren(view.element);
+  main.hidden = false;
   scrollTo(0, 0);
+  view.draw?.();
   if (!first) (main.querySelector("input[type=password]") ?? main).focus({ preventScroll: true });
 }
 
-async function refresh() {
-  const [requestId, version] = [++latestRequestId, session.version];
+function refreshIn(delayMs) {
   clearTimeout(timer);
-  let failure = null;
-  try {
-    await loadServerInfo();
-    if (requestId !== latestRequestId) return;
-    if (version && version !== session.version) return location.reload(); // Nobody reloads a wall screen.
-    if (locked) return open();
-    drawStatus();
-    await view.load();
-  } catch (error) {
-    failure = error;
-  }
-  if (requestId !== latestRequestId) return;
-  timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
-  handleResult(failure);
+  timer = setTimeout(() => document.hidden || refresh(), delayMs);
 }
 
-function handleResult(failure) {
+/** Loads for one address run one after the other, so that an older answer cannot replace a newer one. */
+async function refresh() {
+  if (loading) return void (loading.again = true);
+  clearTimeout(timer);
+  const own = (loading = { again: false });
+  const failure = await load().catch((error) => error);
+  if (loading !== own) return;
+  loading = null;
+  refreshIn(own.again ? 0 : REFRESH_MS);
+  if (!(failure instanceof Outdated)) settle(failure);
+}
+
+async function load() {
+  const { version } = session;
+  await loadServerInfo();
+  if (version && version !== session.version) return location.reload(); // Nobody reloads a wall screen.
+  if (status.locked) return open();
+  drawHeader(status);
+  await view.load();
+}
+
+function settle(failure) {
   const refused = failure instanceof Refusal;
-  outage = failure && !refused ? failure.message : null;
-  refusal = refused && failure.status !== 401 ? failure.message : null;
-  if (!outage) answered = { atS: nowS(), ms: Date.now() };
-  if (refused && failure.status === 401 && !locked) {
-    const hadToken = Boolean(session.token);
-    keepToken(null);
-    locked = true;
-    mount(signInView({ because: hadToken ? "lapsed" : "needed" }, refresh));
-    view.load();
+  const needsToken = refused && failure.status === 401;
+  // A view that has figures keeps them, as old ones. A view that has none gives way to the refusal.
+  status.refusal = refused && !needsToken && restorePlace ? failure.message : null;
+  status.outage = failure && !needsToken && !status.refusal ? failure.message : null;
+  main.hidden = Boolean(status.refusal);
+  if (!status.outage) {
+    status.answered = { atS: nowS(), ms: Date.now() };
+    withdrawOutageComplaints();
   }
-  main.hidden = Boolean(refusal) && !main.querySelector("input");
-  drawStatus();
+  if (needsToken) lock(failure.secret);
+  if (!failure) {
+    restorePlace?.();
+    restorePlace = null;
+  }
+  drawHeader(status);
   if (failure && !refused && !(failure instanceof Outage)) throw failure;
 }
 
-function drawStatus() {
-  const ageMs = answered ? Date.now() - answered.ms : 0;
-  const cause = outage ?? (ageMs > STALE_MS ? "The server has not answered yet." : null);
-  const shown = answered ? ` What you see is from ${clockSecond(answered.atS)}.` : "";
-  document.body.classList.toggle("stale", Boolean(cause));
-  byId("outage").hidden = !cause;
-  show(byId("outage"), cause && `${cause}${shown} Trying again.`);
-  byId("refusal").hidden = !refusal;
-  show(byId("refusal"), refusal && prose(refusal));
-  byId("simulated").hidden = !session.simulated;
-  if (answered) show(byId("pulse"), cause ? `${duration(ageMs / 1000)} old` : `Live ${clockSecond(answered.atS)}`);
-  byId("pulse").hidden = locked;
-  show(byId("account"), { admin: "Admin", user: "Signed in" }[session.role] ?? "Sign in");
+function lock(refusedToken) {
+  if (refusedToken) forgetToken(refusedToken);
+  session.role = null;
+  if (token()) return refreshIn(0); // Another tab has stored a newer one.
+  if (status.locked) return;
+  status.locked = true;
+  mount(lockedView(Boolean(refusedToken), refresh));
 }
 
 addEventListener("hashchange", open);
+addEventListener("settingschange", () => {
+  loading = null;
+  view.draw?.();
+  refreshIn(TYPING_PAUSE_MS);
+});
 addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");
   if (event.key !== "/" || !search || event.target.matches("input, select")) return;
@@ -117,6 +131,9 @@ addEventListener("keydown", (event) => {
   search.focus();
 });
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-setInterval(() => document.hidden || drawStatus(), 1000);
-startTheme(byId("theme"));
+document.getElementById("sign-out").onclick = () => (forgetToken(), refresh());
+onTokenChangedElsewhere(refresh);
+setInterval(() => document.hidden || drawHeader(status), 1000);
+startTheme(document.getElementById("theme"));
+startNotingPlace();
 open();

@@ -20,8 +20,11 @@ export function userColour(user) {
 
 export const swatch = (user) => html("i", { class: "swatch", style: `background: ${userColour(user)}` });
 
-/** `holders` are {user, used_bytes, claimed_bytes}. With `onlyUser`, the others' pieces are faint. */
-export function memoryBar(gpu, holders, onlyUser) {
+/**
+ * `holders` are {user, used_bytes, claimed_bytes}. With `onlyUser`, the others' pieces are faint.
+ * `jobs` are the Slurm jobs or pods that have a GPU whose processes are unknown, as with an exporter.
+ */
+export function memoryBar(gpu, holders, { onlyUser, jobs = [] }) {
   if (gpu.used_bytes == null || !gpu.total_bytes) return html("span", { class: "bar unknown" }, "no reading");
   const usableBytes = gpu.total_bytes - (gpu.reserved_bytes ?? 0);
   const listedBytes = total(holders, (holder) => holder.used_bytes) ?? 0;
@@ -45,14 +48,20 @@ export function memoryBar(gpu, holders, onlyUser) {
 
   const claimed = ({ user, claimed_bytes: bytes }) =>
     piece("claimed", bytes, `${size(bytes)} more is claimed by ${userName(user)}`, { user, text: userName(user) });
-  const unlistedBytes = gpu.used_bytes - listedBytes;
+
+  function rest(bytes) {
+    const names = jobs.join(", ");
+    if (gpu.partitioned) return piece("held", bytes, `Its MIG instances hold ${size(bytes)}`);
+    if (names)
+      return piece("held", bytes, `${size(bytes)} is in use, and the GPU is given to ${names}`, { text: names });
+    return piece("held", bytes, `No listed process explains ${size(bytes)}`, { text: "unlisted" });
+  }
+
   return html(
     "span",
     { class: "bar" },
     holders.map(held),
-    gpu.partitioned
-      ? piece("held", unlistedBytes, `Its MIG instances hold ${size(unlistedBytes)}`)
-      : piece("held", unlistedBytes, `No listed process explains ${size(unlistedBytes)}`, { text: "unlisted" }),
+    rest(gpu.used_bytes - listedBytes),
     piece("peak", gpu.peak_bytes - gpu.used_bytes, `The last minute's peak is ${size(gpu.peak_bytes)}`),
     holders.map(claimed),
   );
@@ -60,6 +69,6 @@ export function memoryBar(gpu, holders, onlyUser) {
 
 export function barLegend() {
   const entry = (kind, text) => html("li", {}, html("i", { class: ["swatch", kind] }), text);
-  const entries = [entry("peak", "peak of the last minute"), entry("claimed", "claimed"), entry("held", "unlisted")];
-  return html("ul", { class: "legend" }, entries);
+  const entries = [entry("peak", "peak of the last minute"), entry("claimed", "claimed")];
+  return html("ul", { class: "legend" }, entries, entry("held", "no known user"));
 }

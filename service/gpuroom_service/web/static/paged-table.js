@@ -1,38 +1,37 @@
 // A long table, one page at a time, because a browser needs seconds to draw thousands of rows.
 
+import { changeSettings, countSetting } from "./address.js";
 import { html, show } from "./dom.js";
 import { whole } from "./format.js";
-import { choice, note, table } from "./widgets.js";
+import { choice, note, pager, table } from "./widgets.js";
+
+const PAGE_ROWS = 32;
 
 /**
  * `selections` are [text, a function from all rows to those to show], and the reader chooses one of them.
- * `draw` takes the rows. The reader's selection and page stay as they are.
+ * `draw` takes the rows. The selection and the page are settings whose names begin with the title.
  */
-export function pagedTable(title, columns, { pageRows = 32, selections = [], remark } = {}) {
+export function pagedTable(title, columns, selections, keyOf) {
   const element = html("section", { class: "panel", "aria-label": title, hidden: true });
-  let [rows, selected, offset] = [[], 0, 0];
+  const [selectionName, offsetName] = [title.toLowerCase(), `${title.toLowerCase()}_from`];
+  const options = selections.map(([text], position) => [position, text]);
+  const choose = (next) => changeSettings({ [selectionName]: next, [offsetName]: null });
 
-  function go(nextSelected, nextOffset) {
-    const chosen = selections[nextSelected]?.[1](rows) ?? rows;
-    [selected, offset] = [nextSelected, nextOffset < chosen.length ? nextOffset : 0];
-    const page = chosen.slice(offset, offset + pageRows);
-    const button = (text, to) =>
-      html("button", { type: "button", disabled: !chosen[to], onclick: () => go(selected, to) }, text);
-    const options = selections.map(([text], position) => [position, text]);
-    const chooser = options.length > 0 && rows.length > 1 && choice("Show", options, selected, (next) => go(next, 0));
-    const pager = [
-      button("Previous", offset - pageRows),
-      note(`${whole(offset + 1)} to ${whole(offset + page.length)} of ${whole(chosen.length)}`),
-      button("Next", offset + pageRows),
-    ];
+  function draw(rows) {
+    const [selected, offset] = [countSetting(selectionName), countSetting(offsetName)];
+    const chosen = selections[selected]?.[1](rows) ?? rows;
+    const page = chosen.slice(offset, offset + PAGE_ROWS);
+    const end = offset + page.length;
+    const position = page.length > 0 && `${whole(offset + 1)} to ${whole(end)} of ${whole(chosen.length)}`;
+    const chooser = rows.length > 1 && choice("Show", options, selected, choose);
     element.hidden = !rows.length;
     show(
       element,
-      html("header", { class: "spread" }, html("h2", {}, title), remark && note(remark), chooser),
-      page.length ? table(columns, page) : note("None."),
-      chosen.length > pageRows && html("div", { class: "spread" }, pager),
+      html("header", { class: "spread" }, html("h2", {}, title), chooser),
+      page.length ? table(columns, page, keyOf) : note(chosen.length ? "There are no more rows." : "None."),
+      pager(offsetName, PAGE_ROWS, end < chosen.length ? end : null, position),
     );
   }
 
-  return { element, draw: (next) => ((rows = next), go(selected, offset)) };
+  return { element, draw };
 }

@@ -30,10 +30,10 @@ const CAUSES = {
 };
 
 /** The ending never changes. All else can, because the outcome of a run can arrive after it, so `draw` updates that. */
-export function postmortem(process, ending) {
+export function postmortem({ process, ending, short_commands: commands }) {
   const [findings, inside, evidence] = [html("div", { class: "stack" }), html("div", {}), html("div", {})];
   const recorded = ending.recording
-    ? [recordingPanels(process, ending), neighboursPanel(ending)]
+    ? [recordingPanels(process, ending), neighboursPanel(ending, commands)]
     : panel(null, note("No recording of this job was kept."));
   let drawnAllocator = null;
 
@@ -42,7 +42,12 @@ export function postmortem(process, ending) {
     const hasHolders = why.holders.length > 0;
     const life = `${ending.recording?.unobserved_s ? "at least " : ""}${duration(lifeS(process))}`;
     const figures = [`peak ${size(process.peak_bytes)}`, `ran for ${life}`];
-    show(findings, verdictPanel(why, figures, hasHolders ? [] : why.evidence), failingLinePanel(why), holdersPanel(why));
+    show(
+      findings,
+      verdictPanel(why, figures, hasHolders ? [] : why.evidence),
+      failingLinePanel(why),
+      holdersPanel(why),
+    );
     show(evidence, hasHolders && panel("Evidence", bullets(why.evidence)));
     // A chart keeps its own state, so it is replaced as a whole, and only when its curves change.
     const allocator = JSON.stringify(why.allocator);
@@ -76,7 +81,7 @@ export function verdictPanel({ verdict, cause, confidence, summary, suggestions,
   );
 }
 
-function neighboursPanel({ process, recording }) {
+function neighboursPanel({ process, recording }, commands) {
   const { neighbours, unlisted_bytes: unlistedBytes, unobserved_s: unobservedS } = recording;
   const isShort = process.age_s < MINUTE_S;
   const end = unobservedS ? "this job was last seen" : "the end";
@@ -84,7 +89,7 @@ function neighboursPanel({ process, recording }) {
     html(
       "div",
       {},
-      html("span", {}, identity.command ?? identity.name ?? `PID ${identity.pid}`),
+      html("span", { title: identity.command }, commands[identity.pid] ?? identity.name ?? `PID ${identity.pid}`),
       leftAgoS != null && pill(`left ${duration(leftAgoS)} before ${end}`),
     );
   const columns = [

@@ -1,13 +1,21 @@
 // Processes as a table. Each row links to the process's page.
 
 import { gpuAddress, jobAddress, processAddress } from "./address.js";
+import { age, clock } from "./dated.js";
 import { html } from "./dom.js";
-import { MINUTE_S, UNKNOWN, duration, epochS, ownerName, size } from "./format.js";
+import { MINUTE_S, duration, epochS, ownerName, size } from "./format.js";
 import { swatch } from "./memory-bar.js";
 import { nowS } from "./server.js";
 import { pill, table } from "./widgets.js";
 
-export const lifeS = (process) => (process.ended_at ? epochS(process.ended_at) : nowS()) - epochS(process.started_at);
+/** Nothing says that a process on a silent node has run for longer than it was seen. */
+export function lifeS(process) {
+  const end = process.ended_at ?? process.last_seen_at;
+  return (end ? epochS(end) : nowS()) - epochS(process.started_at);
+}
+
+/** A clock time with its age below it. */
+export const timeCell = (time) => [clock(time), html("small", { class: "age" }, `${age(time)} ago`)];
 
 // By UUID, since a MIG instance shares its index with its parent.
 export const gpuLink = (process) =>
@@ -27,6 +35,7 @@ export function owner(job) {
 export const jobPill = (kind, id) => html("a", { class: "pill", href: jobAddress(id) }, `${kind} ${id}`);
 
 export const tags = (process) => [
+  process.last_seen_at && pill(`unknown since ${clock(process.last_seen_at)}`, "warning"),
   process.slurm_job && jobPill("Slurm", process.slurm_alias ?? process.slurm_job),
   process.pod
     ? jobPill("pod", [process.namespace, process.pod].filter(Boolean).join("/"))
@@ -38,11 +47,14 @@ export const tags = (process) => [
 ];
 
 export function commandLink(process) {
-  const text = process.command ?? process.name ?? `PID ${process.pid}`;
-  return html("a", { href: processAddress(process.id), title: text }, text);
+  const text = process.short_command ?? process.name ?? `PID ${process.pid}`;
+  return html("a", { href: processAddress(process.id), title: process.command ?? text }, text);
 }
 
-const ago = (process) => (process.ended_at ? `${duration(nowS() - epochS(process.ended_at))} ago` : UNKNOWN);
+function held(process) {
+  const text = size(process.used_bytes);
+  return process.last_seen_at ? html("span", { class: "note" }, `was ${text}`) : text;
+}
 
 export function processTable(processes, { ended = false, withGpu = false }) {
   const columns = [
@@ -50,10 +62,11 @@ export function processTable(processes, { ended = false, withGpu = false }) {
     ["User", owner],
     withGpu && ["Where", gpuLink, "wide-only"],
     ["PID", (process) => process.pid, "number wide-only"],
-    !ended && ["Holds", (process) => size(process.used_bytes), "number"],
+    !ended && ["Holds", held, "number"],
     ["Peak", (process) => size(process.peak_bytes), "number wide-only"],
-    [ended ? "Ran for" : "Running", (process) => duration(lifeS(process)), "number wide-only"],
-    ended && ["Ended", ago, "number"],
+    [ended ? "Ran for" : "Seen for", (process) => duration(lifeS(process)), "number wide-only"],
+    !ended && ["Started", (process) => clock(process.started_at), "number wide-only"],
+    ended && ["Ended", (process) => timeCell(process.ended_at), "number"],
   ];
   return table(columns.filter(Boolean), processes);
 }

@@ -10,7 +10,7 @@ import { owner } from "./process-table.js";
 import { get } from "./server.js";
 import { note, panel, pill } from "./widgets.js";
 
-export function runView(query, refresh, id) {
+export function runView([id]) {
   const element = html("div", { class: "page stack" });
 
   async function load() {
@@ -20,7 +20,7 @@ export function runView(query, refresh, id) {
     if (job.process) return location.replace(processAddress(job.process.id));
     const ended = `ended ${moment(epochS(job.ended_at))}`;
     const facts = [owner(job), place(job), ended].map((fact) => html("span", {}, fact));
-    const title = html("h1", { class: "command-line" }, jobName(job));
+    const title = html("h1", { class: "command-line" }, job.command ?? jobName(job));
     const peak = job.peak_bytes == null ? "unknown" : size(job.peak_bytes);
     const figures = [`peak ${peak}`, `ran for ${duration(job.duration_seconds)}`];
     show(

@@ -1,13 +1,18 @@
 // The ways from the Jobs view to the report on a Slurm job or a pod.
 
-import { jobAddress } from "./address.js";
+import { countSetting, jobAddress, settings } from "./address.js";
 import { HOUR_COLUMNS, JOB_COLUMNS } from "./allocation-usage.js";
-import { html } from "./dom.js";
-import { MINUTE_S } from "./format.js";
+import { clock } from "./dated.js";
+import { html, show } from "./dom.js";
+import { UNKNOWN } from "./format.js";
+import { jobState } from "./job-tables.js";
 import { keptAnswer } from "./kept-answer.js";
-import { pagedTable } from "./paged-table.js";
+import { note, pager, table } from "./widgets.js";
 
-const MAX_JOBS = 1000;
+const PAGE_ROWS = 8;
+// Agents send their totals once a minute, and summing them is expensive.
+const RELOAD_S = 30;
+const TITLE = "Slurm jobs and pods";
 
 export function jobOpener() {
   const label = "Slurm job or pod";
@@ -23,18 +28,31 @@ export function jobOpener() {
 }
 
 export function recentJobs() {
-  const remark = "Those of the last day, with the largest first.";
-  const list = pagedTable("Slurm jobs and pods", [...JOB_COLUMNS, ...HOUR_COLUMNS], { pageRows: 8, remark });
-  // Agents send their totals once a minute, and summing them is expensive.
-  const ask = keptAnswer(() => MINUTE_S);
-  let latestRequestId = 0;
+  const element = html("section", { class: "panel", "aria-label": TITLE, hidden: true });
+  const ask = keptAnswer(() => RELOAD_S);
+  const [name, ...details] = JOB_COLUMNS;
+  const state = ["State", (job) => (job.state ? jobState(job) : UNKNOWN), "outcome"];
+  const hours = HOUR_COLUMNS.map(([heading, cell, kind]) => [
+    heading,
+    cell,
+    heading === "Idle" ? kind : "number wide-only",
+  ]);
 
-  async function load({ user, node }) {
-    const requestId = ++latestRequestId;
+  async function load() {
+    const [{ user, node }, offset] = [settings(), countSetting("scheduled_from")];
     // The server cannot choose them by node, and a list of all nodes' jobs would pass for that node's.
-    const lines = node ? [] : (await ask("usage", { by: "job", since: "1d", user, limit: MAX_JOBS })).usage;
-    if (requestId === latestRequestId) list.draw(lines);
+    if (node) return void (element.hidden = true);
+    const answer = await ask("usage/jobs", { since: "1d", user_like: user, offset, limit: PAGE_ROWS });
+    const rows = answer.jobs.map(({ usage, ...job }) => ({ ...usage, ...job }));
+    const remark = note(`Those of the last day, with the largest first, as of ${clock(answer.time)}.`);
+    element.hidden = !rows.length && !offset;
+    show(
+      element,
+      html("header", { class: "spread" }, html("h2", {}, TITLE), remark),
+      table([name, state, ...details, ...hours], rows, (row) => row.name),
+      pager("scheduled_from", PAGE_ROWS, answer.next_offset),
+    );
   }
 
-  return { element: list.element, load };
+  return { element, load };
 }

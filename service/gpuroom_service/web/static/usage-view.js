@@ -1,12 +1,23 @@
 // GPU usage by user, node, account, namespace or job.
 
-import { noteInAddress } from "./address.js";
+import { changeSettings, settings } from "./address.js";
 import { HEADINGS, allocationBreakdown, allocationTotals } from "./allocation-usage.js";
 import { html, show } from "./dom.js";
-import { shellWord } from "./finder.js";
-import { GIB, MINUTE_S, gibibytes, percent, tenths, total, userName, whole } from "./format.js";
-import { get, nowS } from "./server.js";
+import {
+  MINUTE_S,
+  dayAndMinute,
+  epochS,
+  gibibytes,
+  percent,
+  tenths,
+  total,
+  totalHours,
+  userName,
+  whole,
+} from "./format.js";
+import { keptAnswer } from "./kept-answer.js";
 import { shareBar, shareLegend } from "./share-bar.js";
+import { shellWord } from "./shell.js";
 import { choice, commandBox, figureRow, note, panel, table } from "./widgets.js";
 
 const SPANS = [
@@ -27,48 +38,55 @@ const NOTHING = { account: "Slurm job had a GPU", namespace: "pod had a GPU", jo
 const NO_FILTERS = { account: null, namespace: null };
 const [MAX_ROWS, MAX_LINES] = [500, 10_000];
 
-export function usageView(query, refresh) {
+function question() {
   const among = (options, value, otherwise) => (options.some(([each]) => each === value) ? value : otherwise);
-  const asked = { since: among(SPANS, query.since, "7d"), by: among(GROUPS, query.by, "user") };
-  if (asked.by === "job") Object.assign(asked, { account: query.account, namespace: query.namespace });
-  const [controls, body] = [html("div", { class: "controls" }), html("div", { class: "stack" })];
-  let [latestRequestId, drawnAtS] = [0, 0];
+  const { since, by, account, namespace } = settings();
+  const asked = { since: among(SPANS, since, "7d"), by: among(GROUPS, by, "user") };
+  return asked.by === "job" ? { ...asked, account, namespace } : asked;
+}
 
-  function ask(change) {
-    noteInAddress(Object.assign(asked, change));
-    drawnAtS = 0;
-    refresh();
+export function usageView() {
+  const [controls, body] = [html("div", { class: "controls" }), html("div", { class: "stack" })];
+  // Agents send their totals once a minute, and summing them is expensive.
+  const ask = keptAnswer(() => MINUTE_S);
+  let drawn = null;
+
+  /** The figures go at once, so that those of one span never stand under the name of another. */
+  function draw() {
+    const asked = question();
+    drawn = null;
+    show(
+      controls,
+      choice("Span", SPANS, asked.since, (since) => changeSettings({ since })),
+      choice("Group", GROUPS, asked.by, (by) => changeSettings({ by, ...NO_FILTERS })),
+    );
+    show(body, panel(null, note("Asking the server…")));
   }
 
   async function load() {
-    // Agents send their totals once a minute, and summing them is expensive.
-    if (Math.abs(nowS() - drawnAtS) < MINUTE_S) return;
-    const requestId = ++latestRequestId;
-    show(
-      controls,
-      choice("Span", SPANS, asked.since, (since) => ask({ since })),
-      choice("Group", GROUPS, asked.by, (by) => ask({ by, ...NO_FILTERS })),
-    );
-    const { by, usage: lines, next_offset: more } = await get("usage", { ...asked, limit: MAX_LINES });
-    if (requestId !== latestRequestId) return;
-    const filters = Object.keys(NO_FILTERS).filter((name) => asked[name]);
-    const flags = filters.map((name) => ` --${name} ${shellWord(asked[name])}`).join("");
-    const command = commandBox(`gpuroom usage --since ${asked.since} --by ${by}${flags} --csv`);
-    const showAll = html("button", { type: "button", onclick: () => ask(NO_FILTERS) }, "Show all jobs");
-    const scope = filters.map((name) => `${name} ${asked[name]}`).join(" and ");
-    show(
-      body,
-      scope && html("div", { class: "controls" }, `Only the jobs of ${scope} are counted.`, showAll),
-      more != null && note(`The totals count only the ${whole(MAX_LINES)} largest. Choose a shorter span for all.`),
-      lines.length
-        ? [figures(asked, lines), panel("For a spreadsheet", command)]
-        : panel(null, note(`No ${NOTHING[by] ?? "process held GPU memory"} in this span.`)),
-    );
-    drawnAtS = nowS();
+    const usage = await ask("usage", { ...question(), limit: MAX_LINES });
+    if (usage !== drawn) show(body, report(question(), usage));
+    drawn = usage;
   }
 
   const header = html("header", { class: "spread" }, html("h1", {}, "Usage"), controls);
-  return { title: "Usage", element: html("div", { class: "page stack" }, header, body), load };
+  return { title: "Usage", element: html("div", { class: "page stack" }, header, body), load, draw };
+}
+
+function report(asked, { by, since, until, usage: lines, next_offset: more }) {
+  const filters = Object.keys(NO_FILTERS).filter((name) => asked[name]);
+  const flags = filters.map((name) => ` --${name} ${shellWord(asked[name])}`).join("");
+  const command = commandBox(`gpuroom usage --since ${asked.since} --by ${by}${flags} --csv`);
+  const showAll = html("button", { type: "button", onclick: () => changeSettings(NO_FILTERS) }, "Show all jobs");
+  const scope = filters.map((name) => `${name} ${asked[name]}`).join(" and ");
+  return [
+    html("p", { class: "note dates" }, `From ${dayAndMinute(epochS(since))} to ${dayAndMinute(epochS(until))}`),
+    scope && html("div", { class: "controls" }, `Only the jobs of ${scope} are counted.`, showAll),
+    more != null && note(`The totals count only the ${whole(MAX_LINES)} largest. Choose a shorter span for all.`),
+    lines.length
+      ? [figures(asked, lines), panel("For a spreadsheet", command)]
+      : panel(null, note(`No ${NOTHING[by] ?? "process held GPU memory"} in this span.`)),
+  ];
 }
 
 function figures(asked, lines) {
@@ -87,14 +105,13 @@ function split({ held_byte_hours: held, used_byte_hours: used, idle_byte_hours: 
 function totals(lines) {
   const parts = lines.map(split);
   const [held, used, idle] = ["held", "used", "idle"].map((name) => total(parts, (part) => part[name]));
-  const amount = (byteHours) => whole(byteHours && byteHours / GIB);
   return panel(
     null,
     figureRow([
-      ["GPU-hours", tenths(total(lines, (line) => line.gpu_hours)), "a shared GPU is split by memory"],
-      ["Held", amount(held), "GiB-hours"],
-      ["Used", amount(used), "GiB-hours, held while working"],
-      ["Idle", amount(idle), idle == null ? "GiB-hours" : `GiB-hours, ${percent(idle / held)} of all held`],
+      ["GPU-hours", tenths(totalHours(lines, (line) => line.gpu_hours)), "a shared GPU is split by memory"],
+      ["Held", gibibytes(held), "GiB-hours"],
+      ["Used", gibibytes(used), "GiB-hours, held while working"],
+      ["Idle", gibibytes(idle), idle == null ? "GiB-hours" : `GiB-hours, ${percent(idle / held)} of all held`],
     ]),
   );
 }

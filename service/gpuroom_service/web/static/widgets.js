@@ -1,5 +1,6 @@
 // The small parts that several views share.
 
+import { changeSettings, countSetting } from "./address.js";
 import { html, show } from "./dom.js";
 
 export const panel = (title, ...body) => html("section", { class: "panel" }, title && html("h2", {}, title), body);
@@ -24,13 +25,26 @@ export function figureRow(figures) {
   return html("dl", { class: "figures" }, entries);
 }
 
-/** `columns` are [heading, a function from a row to its cell, class]. */
-export function table(columns, rows) {
+/** `columns` are [heading, a function from a row to its cell, class]. A row's `id` keeps the focus with that row. */
+export function table(columns, rows, keyOf = (row) => row.id) {
   const headings = columns.map(([heading, , kind]) => html("th", { scope: "col", class: kind }, heading));
-  const cells = (row) => columns.map(([, cell, kind]) => html("td", { class: kind }, cell(row)));
-  const body = rows.map((row) => html("tr", {}, cells(row)));
+  // On a phone, two columns of sentences would each be a few letters wide, so the cells go below each other.
+  const stacks = columns.filter(([, , kind]) => kind === "wrapped").length > 1;
+  const cells = (row) =>
+    columns.map(([heading, cell, kind]) => html("td", { class: kind, "data-heading": stacks && heading }, cell(row)));
+  const body = rows.map((row) => html("tr", { "data-key": keyOf(row) }, cells(row)));
   const whole = html("table", {}, html("thead", {}, html("tr", {}, headings)), html("tbody", {}, body));
-  return html("div", { class: "scroller" }, whole);
+  return html("div", { class: ["scroller", stacks && "stacks"] }, whole);
+}
+
+/** Previous and Next. The setting `name` holds the number of rows to skip. `nextOffset` is null on the last page. */
+export function pager(name, pageRows, nextOffset, position) {
+  const offset = countSetting(name);
+  const button = (text, to) =>
+    html("button", { type: "button", disabled: to == null, onclick: () => changeSettings({ [name]: to }) }, text);
+  const previous = button("Previous", offset ? Math.max(0, offset - pageRows) : null);
+  const parts = [previous, position && note(position), button("Next", nextOffset)];
+  return (offset > 0 || nextOffset != null) && html("div", { class: "spread", "data-key": "pager" }, parts);
 }
 
 /** A row of buttons, of which at most one is pressed. `options` are [value, text]. */

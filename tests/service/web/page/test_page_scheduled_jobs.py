@@ -12,6 +12,7 @@ from gpuroom_core.wire.alert_api import AlertView
 from gpuroom_core.wire.api import to_datetime
 from gpuroom_core.wire.report import JobExit, ScheduledJob
 from gpuroom_service.notify.notification import link
+from support.page_steps import figure, rows
 from support.story import card, job
 
 # One worker for all of these, so that they share a browser.
@@ -31,14 +32,6 @@ def refresh(page, story):
     """Returns when the page has loaded at the story's time, which must have moved by a multiple of 10 s."""
     page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     expect(page.locator("#pulse")).to_contain_text(f"Live {to_datetime(story.now):%H:%M:%S}"[:-1])
-
-
-def rows(page, title):
-    return page.get_by_role("region", name=title, exact=True).locator("tbody tr")
-
-
-def figure(page, label):
-    return page.locator(".figures > div", has=page.get_by_text(label, exact=True)).locator(".value")
 
 
 @pytest.fixture

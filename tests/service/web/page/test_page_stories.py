@@ -13,6 +13,7 @@ from gpuroom_core.wire.alert_api import AlertView
 from gpuroom_core.wire.report import Device, Gpu, Reading, Report
 from gpuroom_service.notify.notification import link
 from support.lab import TOKENS
+from support.page_steps import refresh
 from support.story import START, card, job
 
 # One worker for all of these, so that they share a browser and a server.
@@ -23,11 +24,6 @@ HOSTILE = [
     "a'b\"c\\'; echo $(id) `id` !! #/?%2F",
     "=cmd|\x1b[2J\x1b]0;x\x07\nnext",
 ]
-
-
-def refresh(page):
-    """Refresh as when the tab becomes visible again, so that no test waits for the next poll."""
-    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 def test_an_empty_cluster_shows_how_to_add_a_node_and_fills_in_by_itself(tell, visit):
