@@ -64,7 +64,7 @@ export function processTable(processes, { ended = false, withGpu = false }) {
     ["PID", (process) => process.pid, "number wide-only"],
     !ended && ["Holds", held, "number"],
     ["Peak", (process) => size(process.peak_bytes), "number wide-only"],
-    [ended ? "Ran for" : "Seen for", (process) => duration(lifeS(process)), "number wide-only"],
+    [ended ? "Ran for" : "Run time", (process) => duration(lifeS(process)), "number wide-only"],
     !ended && ["Started", (process) => clock(process.started_at), "number wide-only"],
     ended && ["Ended", (process) => timeCell(process.ended_at), "number"],
   ];

@@ -65,7 +65,8 @@ export function setOptions(select, anything, names, chosen = select.value) {
 
 export function commandBox(command) {
   const button = html("button", { type: "button", onclick: (event) => copy(event.currentTarget) }, "Copy");
-  return html("div", { class: "command" }, html("code", {}, command), button);
+  const words = command.split(" ").map((word, position) => [position > 0 && " ", html("span", {}, word)]);
+  return html("div", { class: "command" }, html("code", {}, words), button);
 }
 
 async function copy(button) {
