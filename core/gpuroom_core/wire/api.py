@@ -364,7 +364,7 @@ class Why(Postmortem, kw_only=True):
     ending: Ending | None  # with the recordings; null while the process lives
     facts: RunFacts | None = None  # null unless `gpuroom run` started it
     gpu_reserved_bytes: int | None = None  # the part of its GPU that the driver keeps
-    short_commands: dict[int, str] = {}  # of the neighbours in the recording, by PID
+    short_commands: list[str | None] = []  # one for each neighbour in the recording
 
 
 class RunWhy(Postmortem, kw_only=True):

@@ -40,6 +40,7 @@ ALLOWED = {
     "GET runs/x/why": READERS,
     "GET jobs/x": READERS,
     "GET usage": READERS,
+    "GET usage/jobs": READERS,
     "GET usage/report": READERS,
     "GET alerts": READERS,
     "POST alerts/test": ADMINS,

@@ -77,8 +77,8 @@ def add_job_routes(routes: Routes, service: Service) -> None:
             raise RequestError(404, "No process has this id. Its node may be silent, or its record past retention.")
         fields, process, ending = msgspec.structs.asdict(end.postmortem()), view_of_ended(end.ended), end.ended.ending
         why = api.Why(**fields, process=process, exit_status=end.exit_status, ending=ending, facts=end.facts)
-        others = [neighbour.identity for neighbour in ending.recording.neighbours] if ending.recording else []
-        why.short_commands = {other.pid: command for other in others if (command := short_command(other))}
+        neighbours = ending.recording.neighbours if ending.recording else []
+        why.short_commands = [short_command(neighbour.identity) for neighbour in neighbours]
         why.gpu_reserved_bytes = ending.device.reserved_bytes
         return answer(why)
 

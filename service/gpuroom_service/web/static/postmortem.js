@@ -82,14 +82,15 @@ export function verdictPanel({ verdict, cause, confidence, summary, suggestions,
 }
 
 function neighboursPanel({ process, recording }, commands) {
-  const { neighbours, unlisted_bytes: unlistedBytes, unobserved_s: unobservedS } = recording;
+  const { unlisted_bytes: unlistedBytes, unobserved_s: unobservedS } = recording;
+  const neighbours = recording.neighbours.map((other, position) => ({ ...other, shortCommand: commands[position] }));
   const isShort = process.age_s < MINUTE_S;
   const end = unobservedS ? "this job was last seen" : "the end";
-  const command = ({ identity, left_ago_s: leftAgoS }) =>
+  const command = ({ identity, shortCommand, left_ago_s: leftAgoS }) =>
     html(
       "div",
       {},
-      html("span", { title: identity.command }, commands[identity.pid] ?? identity.name ?? `PID ${identity.pid}`),
+      html("span", { title: identity.command }, shortCommand ?? identity.name ?? `PID ${identity.pid}`),
       leftAgoS != null && pill(`left ${duration(leftAgoS)} before ${end}`),
     );
   const columns = [

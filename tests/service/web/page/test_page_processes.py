@@ -45,6 +45,7 @@ def test_a_search_finds_running_and_ended_jobs_by_a_part_of_a_name_and_the_rows_
     expect(rows(page, "Ended").locator("td").last).to_contain_text("08:00:0")
     rows(page, "Ended").locator("td.job a").click()
     expect(page.locator("main header code")).to_have_text(f"{python} first.py")
+    expect(page.locator("td.job", has_text="second.py")).not_to_contain_text("/opt/conda")
 
 
 def test_slurm_jobs_are_listed_with_their_state(tell, visit):
