@@ -9,7 +9,7 @@ from gpuroom_core.wire.report import Curve, Gaps
 Shape = Literal["idle", "flat", "warmup", "steps", "climb", "spike", "swings", "sequence"]
 SHAPE_WORDS: dict[Shape, str] = {
     "idle": "next to nothing held",
-    "flat": "level throughout",
+    "flat": "level in all readings",
     "warmup": "a rise at the start, then level",
     "steps": "level stretches with steps between them",
     "climb": "a rise that goes on to the end",

@@ -1,5 +1,6 @@
 """The alerts that are firing."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -39,11 +40,11 @@ def firing_alerts(nodes: Iterable[Node], silences: Sequence[Silence], now: float
     found = [FiringAlert(node, alert) for node in nodes for alert in node.state.alerts.values()]
     for each in found if silences else ():
         each.silences = matching_silences(silences, each.node.name, each.id, each.alert.finding)
-    return sorted(
-        found,
-        key=lambda each: (
-            not each.needs_attention,
-            -severity_rank(each.alert.finding.severity),
-            is_stale(each.alert, now),
-        ),
-    )
+    return sorted(found, key=lambda each: _urgency(each, now))
+
+
+def _urgency(firing: FiringAlert, now: float) -> tuple[bool, int, bool, float]:
+    """Lower is more urgent."""
+    finding = firing.alert.finding
+    oom_in_s = math.inf if finding.oom_in_s is None else finding.oom_in_s
+    return not firing.needs_attention, -severity_rank(finding.severity), is_stale(firing.alert, now), oom_in_s

@@ -33,12 +33,14 @@ def add_alert_routes(routes: Routes, service: Service) -> None:
     book = service.outbox.address_book
 
     @routes.add("GET", "alerts", "user", {200: alert_api.Alerts})
-    def list_alerts(page: Page, node: OptionalWord = None) -> Response:
+    def list_alerts(page: Page, node: OptionalWord = None, user: OptionalWord = None) -> Response:
         """The alerts that are firing, most severe first. Those that are silenced or only `info` are last."""
         now = service.clock()
         with service.database.read() as connection:
             nodes, silences = service.nodes.some(connection, node or None), active_silences(connection, now)
-        firing, next_offset = page.cut(firing_alerts(nodes, silences, now))
+        firing, next_offset = page.cut(
+            each for each in firing_alerts(nodes, silences, now) if not user or user in each.alert.finding.users
+        )
         return answer(alert_api.Alerts([each.view(now) for each in firing], next_offset))
 
     @routes.add("GET", "alerts/history", "user", {200: alert_api.AlertHistory})

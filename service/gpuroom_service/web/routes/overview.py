@@ -21,6 +21,7 @@ from gpuroom_core.wire.faults import sentence_of
 from gpuroom_core.wire.values import AnySeverity
 from gpuroom_service.cluster.alerts import firing_alerts
 from gpuroom_service.cluster.queries import node_view
+from gpuroom_service.notify.failures import delivery_failures
 from gpuroom_service.service import Service
 from gpuroom_service.store.claims import waiting_claims
 from gpuroom_service.store.nodes import Node
@@ -84,6 +85,7 @@ class Overview(Struct):
     alert_count: int
     waiting: list[api.ClaimView]  # the head of the queue
     waiting_count: int
+    failing_recipients: int  # that do not get their alerts
 
 
 def add_overview_route(routes: Routes, service: Service) -> None:
@@ -111,6 +113,7 @@ def add_overview_route(routes: Routes, service: Service) -> None:
 def _overview(service: Service, now: float) -> Overview:
     with service.database.read() as connection:
         nodes, silences = service.nodes.all(connection), active_silences(connection, now)
+        failures = delivery_failures(connection, service.outbox.address_book.routes, now)
         waiting = waiting_claims(connection, now, None, nodes)
     alerts = [each for each in firing_alerts(nodes, silences, now) if each.needs_attention]
     worst = {(each.node.name, each.alert.finding.gpu_label): str(each.alert.finding.severity) for each in alerts[::-1]}
@@ -123,6 +126,7 @@ def _overview(service: Service, now: float) -> Overview:
         len(alerts),
         [claim_view(claim) for claim in waiting[:_MAX_WAITING]],
         len(waiting),
+        len(failures),
     )
 
 

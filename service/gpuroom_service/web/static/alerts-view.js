@@ -1,125 +1,97 @@
-// The firing alerts, and the silences.
+// The firing alerts or those of a past span, the recipients that fail, and the silences.
 
-import { KINDS, alertCard } from "./alert-list.js";
+import { complaint, once } from "./actions.js";
+import { changeSettings, countSetting, settings } from "./address.js";
+import { pastAlertCard } from "./alert-history.js";
+import { HARDWARE_KINDS, alertCard } from "./alert-list.js";
+import { failurePanel } from "./delivery.js";
 import { html, show } from "./dom.js";
-import { duration, epochS } from "./format.js";
-import { call, get, nowS, session } from "./server.js";
-import { field, note, panel, prose, table } from "./widgets.js";
+import { dayAndMinute, epochS } from "./format.js";
+import { call, get, session } from "./server.js";
+import { silencePanel } from "./silences.js";
+import { choice, note, pager, panel, searchField } from "./widgets.js";
 
-const MAX_ALERTS = 200;
+const PAGE_ROWS = 50;
+const SPANS = [
+  ["", "Firing"],
+  ["1d", "Day"],
+  ["7d", "Week"],
+  ["30d", "30 days"],
+];
 
-export function alertsView(query, refresh) {
-  const [firing, listed, hint] = [html("div", { class: "stack" }), html("div"), html("div")];
-  const errorText = html("p", { class: "complaint", role: "alert" });
+const chosenSpan = () => (SPANS.some(([span]) => span === settings().since) ? settings().since : "");
 
-  async function change(method, route, body) {
-    try {
-      await call(method, route, body);
-      show(errorText);
-      return true;
-    } catch (error) {
-      show(errorText, prose(error.message));
-      return false;
-    } finally {
-      refresh();
-    }
+export function alertsView(_, refresh) {
+  const [spans, failures, list] = [html("div"), html("div"), html("div", { class: "stack" })];
+  const [user, node] = ["user", "node"].map((name) => searchField(name, `Whole ${name} name`, { from: null }));
+  const [errorText, silences] = [complaint(), silencePanel(refresh)];
+
+  function draw() {
+    show(
+      spans,
+      choice("Span", SPANS, chosenSpan(), (since) => changeSettings({ since, from: null })),
+    );
+    show(list, panel(null, note("Asking the server…")));
+    silences.element.hidden = Boolean(chosenSpan());
   }
-
-  const form = silenceForm((silence) => change("POST", "silences", silence));
 
   async function load() {
-    const [{ alerts, next_offset: more }, { silences }] = await Promise.all([
-      get("alerts", { limit: MAX_ALERTS }),
-      get("silences"),
+    const query = { user: settings().user, node: settings().node, offset: countSetting("from"), limit: PAGE_ROWS };
+    const [delivery, shown] = await Promise.all([get("alerts/delivery"), chosenSpan() ? past(query) : firing(query)]);
+    show(failures, failurePanel(delivery));
+    show(list, shown);
+  }
+
+  async function firing(query) {
+    const [{ alerts, next_offset: next }, viewer] = await Promise.all([
+      get("alerts", query),
+      get("viewer"),
+      silences.load(),
     ]);
-    const admin = session.role === "admin";
-    const button = (text, onclick) => admin && html("button", { type: "button", onclick }, text);
-    const card = (alert) => alertCard(alert, !alert.silenced && button("Silence…", () => form.fillFrom(alert)));
-    const [sent, quiet] = [true, false].map((important) =>
-      alerts.filter((alert) => important === (alert.severity !== "info" && !alert.silenced)),
+    const card = (alert) => alertCard(alert, controls(alert, viewer.users));
+    const isSent = (alert) => alert.severity !== "info" && !alert.silenced;
+    const [sent, quiet] = [alerts.filter(isSent), alerts.filter((alert) => !isSent(alert))];
+    const scope = query.user || query.node ? " for this search" : "";
+    const nothing = html(
+      "p",
+      { class: "good" },
+      `${alerts.length ? "Nothing needs attention" : "No alert is firing"}${scope}.`,
     );
-    show(
-      firing,
-      panel(
-        null,
-        sent.length
-          ? sent.map(card)
-          : html("p", { class: "good" }, alerts.length ? "Nothing needs attention." : "No alert is firing."),
-      ),
+    return [
+      (sent.length > 0 || !query.offset) && panel(null, sent.length ? sent.map(card) : nothing),
       quiet.length > 0 && panel("Listed, but not sent", quiet.map(card)),
-      more != null && note(prose(`These are the ${MAX_ALERTS} most severe. \`gpuroom alerts\` lists them all.`)),
-    );
-    const columns = [
-      ["Matches", scope, "wrapped"],
-      ["Comment", (silence) => silence.comment, "wrapped"],
-      ["By", (silence) => silence.created_by, "wide-only"],
-      ["Ends in", (silence) => duration(epochS(silence.expires_at) - nowS()), "number"],
-      [
-        "",
-        (silence) => button("Remove", () => change("DELETE", `silences/${encodeURIComponent(silence.id)}`)),
-        "number",
-      ],
+      pager("from", PAGE_ROWS, next),
     ];
-    show(
-      listed,
-      silences.length ? table(columns, silences) : note("None. A silenced alert is still listed, but not sent."),
-    );
-    show(
-      hint,
-      !admin && note(html("a", { href: "#/sign-in?for=alerts" }, "Sign in as an admin"), " to add or remove one."),
-    );
-    form.element.hidden = !admin;
   }
 
-  const parts = [html("h1", {}, "Alerts"), firing, panel("Silences", listed, hint, form.element, errorText)];
-  return { title: "Alerts", element: html("div", { class: "page stack" }, parts), load };
+  function controls(alert, ownNames) {
+    const button = (text, onclick) => html("button", { type: "button", "data-key": text, onclick }, text);
+    const snoozeBy = (method, body) =>
+      once(() => call(method, `alerts/${encodeURIComponent(alert.id)}/snooze`, body).finally(refresh), errorText);
+    const isOwn = !HARDWARE_KINDS.includes(alert.kind) && ownNames.some((name) => alert.users.includes(name));
+    return [
+      ownNames.some((name) => alert.snoozed_by.includes(name))
+        ? button("End snooze", snoozeBy("DELETE"))
+        : isOwn && !alert.silenced && button("Snooze for 2 h", snoozeBy("POST", { duration: "2h" })),
+      session.role === "admin" && !alert.silenced && button("Silence…", () => silences.fillFrom(alert)),
+    ];
+  }
+
+  const header = html(
+    "header",
+    { class: "spread" },
+    html("h1", {}, "Alerts"),
+    html("div", { class: "controls" }, user, node, spans),
+  );
+  const parts = [header, failures, errorText.element, list, silences.element];
+  return { title: "Alerts", element: html("div", { class: "page stack" }, parts), load, draw };
 }
 
-function scope({ kind, node, gpu, user }) {
-  const parts = [
-    kind && (KINDS[kind] ?? kind),
-    node && `node ${node}`,
-    gpu != null && `GPU ${gpu}`,
-    user && `user ${user}`,
+async function past(query) {
+  const { alerts, since, until, next_offset: next } = await get("alerts/history", { ...query, since: chosenSpan() });
+  return [
+    html("p", { class: "note dates" }, `From ${dayAndMinute(epochS(since))} to ${dayAndMinute(epochS(until))}`),
+    panel(null, alerts.length ? alerts.map(pastAlertCard) : note("No alert fired in this span.")),
+    pager("from", PAGE_ROWS, next),
   ];
-  return parts.filter(Boolean).join(", ") || "Every alert";
-}
-
-function silenceForm(create) {
-  const input = (attributes) => html("input", { maxlength: 253, placeholder: "any", ...attributes });
-  const kinds = [["", "any"], ...Object.entries(KINDS)].map(([value, text]) => html("option", { value }, text));
-  const [kind, node, gpu, user] = [html("select", {}, kinds), input(), input({ type: "number", min: 0 }), input()];
-  const [length, comment] = [input({ value: "2h", required: true, placeholder: "2h" }), input({ placeholder: "why" })];
-
-  async function submit(event) {
-    event.preventDefault();
-    const matches = {
-      kind: kind.value || null,
-      node: node.value || null,
-      gpu: gpu.value ? gpu.valueAsNumber : null,
-      user: user.value || null,
-    };
-    if (Object.values(matches).every((value) => value == null) && !confirm("Silence every alert in the cluster?"))
-      return;
-    if (await create({ ...matches, duration: length.value, comment: comment.value })) element.reset();
-  }
-
-  function fillFrom(alert) {
-    // The server reads the node name as a pattern, so escape its wildcard characters.
-    [kind.value, node.value, gpu.value, user.value] = [
-      alert.kind,
-      alert.node.replace(/[*?[]/g, "[$&]"),
-      alert.gpu ?? "",
-      "",
-    ];
-    comment.focus();
-  }
-
-  const fields = Object.entries({ Kind: kind, Node: node, GPU: gpu, User: user, Duration: length, Comment: comment });
-  const controls = [
-    fields.map(([label, control]) => field(label, control)),
-    html("button", { class: "primary" }, "Add silence"),
-  ];
-  const element = html("form", { class: "silence-form", hidden: true, onsubmit: submit }, controls);
-  return { element, fillFrom };
 }

@@ -6,7 +6,7 @@ import { endedJobTable } from "./ended-job-table.js";
 import { processTable } from "./process-table.js";
 import { jobOpener, recentJobs } from "./scheduled-jobs.js";
 import { get } from "./server.js";
-import { choice, note, pager } from "./widgets.js";
+import { choice, note, pager, searchField } from "./widgets.js";
 
 const PAGE_ROWS = 50;
 const STATES = [
@@ -38,17 +38,12 @@ export function jobsView() {
   const draw = () => show(states, choice("State", STATES, chosenState(), choose));
 
   const title = html("div", {}, html("h1", {}, "Jobs"), note("Open one that has ended to see why."));
-  const controls = html("div", { class: "controls" }, searchField("user", "User"), searchField("node", "Node"), states);
+  const searches = [searchField("user", "User", FIRST_PAGES), searchField("node", "Node", FIRST_PAGES)];
+  const controls = html("div", { class: "controls" }, searches, states);
   const header = html("header", { class: "spread" }, title, jobOpener(), controls);
   const lists = [recent, running, ended];
   const element = html("div", { class: "page stack" }, header, ...lists.map((list) => list.element));
   return { title: "Jobs", element, load: () => Promise.all(lists.map((list) => list.load())).then(draw), draw };
-}
-
-function searchField(name, placeholder) {
-  const oninput = (event) => changeSettings({ [name]: event.target.value.trim(), ...FIRST_PAGES });
-  const value = settings()[name];
-  return html("input", { type: "search", placeholder, "aria-label": placeholder, maxlength: 253, value, oninput });
 }
 
 /** `fetchPage` gives the table, or false if it has no rows, and the offset of the next page. */

@@ -1,6 +1,6 @@
 // The small parts that several views share.
 
-import { changeSettings, countSetting } from "./address.js";
+import { changeSettings, countSetting, settings } from "./address.js";
 import { html, show } from "./dom.js";
 
 export const panel = (title, ...body) => html("section", { class: "panel" }, title && html("h2", {}, title), body);
@@ -45,6 +45,13 @@ export function pager(name, pageRows, nextOffset, position) {
   const previous = button("Previous", offset ? Math.max(0, offset - pageRows) : null);
   const parts = [previous, position && note(position), button("Next", nextOffset)];
   return (offset > 0 || nextOffset != null) && html("div", { class: "spread", "data-key": "pager" }, parts);
+}
+
+/** It edits the setting `name`. `firstPages` are the settings that each change also makes. */
+export function searchField(name, placeholder, firstPages) {
+  const oninput = (event) => changeSettings({ [name]: event.target.value.trim(), ...firstPages });
+  const value = settings()[name];
+  return html("input", { type: "search", placeholder, "aria-label": placeholder, maxlength: 253, value, oninput });
 }
 
 /** A row of buttons, of which at most one is pressed. `options` are [value, text]. */

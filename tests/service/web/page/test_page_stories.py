@@ -248,7 +248,7 @@ def test_only_an_admin_adds_and_removes_silences(tell, visit):
     story.run(70)
     page = visit(story.settings.own_url, "/#/alerts")
     expect(page.locator(".alert")).to_contain_text("Nearly full")
-    expect(page.locator("main button:visible")).to_have_count(0)
+    expect(page.locator("main .panel button:visible")).to_have_count(0)
 
     page.get_by_text("Sign in as an admin").click()
     page.get_by_label("Token").fill(TOKENS["admin"])
@@ -256,7 +256,7 @@ def test_only_an_admin_adds_and_removes_silences(tell, visit):
     page.get_by_role("button", name="Silence…").click()
     page.get_by_label("Duration").fill("soon")
     page.keyboard.press("Enter")
-    expect(page.locator(".complaint")).to_contain_text("'soon' is not a duration")
+    expect(page.locator(".complaint:visible")).to_contain_text("'soon' is not a duration")
     page.get_by_label("Duration").fill("3h")
     page.keyboard.press("Enter")
 
