@@ -58,7 +58,7 @@ def measure(gpus: int) -> tuple[float, float, str]:
         try:
             url = serve_blocks(lab, folder / "blocks", "--storage.tsdb.max-block-duration=2h")
             started = time.perf_counter()
-            span = ("--since", "2026-03-02", "--until", "2026-04-01", "--step", "5m")
+            span = ("--since", "2026-03-02", "--until", "2026-03-31", "--step", "5m")
             process = lab.start("analyze", "--prometheus", url, *span, "--json")
             _, status, usage = os.wait4(process.pid, 0)
             wall_s = time.perf_counter() - started

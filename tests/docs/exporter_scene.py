@@ -31,5 +31,5 @@ class ExportedCluster(Scene):
         server.gpus(2)
 
     def prepare(self, command):
-        command = command.replace("--since 7d", "--since 2026-03-02 --until 2026-03-09")
+        command = command.replace("--since 7d", "--since 2026-03-02 --until 2026-03-08")
         return command.replace("http://prometheus:9090", self._prometheus_url)

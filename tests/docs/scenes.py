@@ -4,12 +4,15 @@ import os
 import re
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 
+from gpuroom_service.settings import AlertRoute
 from support.fakecuda import build_torch_command, enable_cuda, install_cuda_driver_and_nvidia_smi
 from support.fakenvml import GPU_IS_LOST, Fault, Gpu, Proc
 from support.http import Receiver
 from support.job_list import wait_for_all
+from support.lab import TOKENS
 from support.programs import eventually
 from support.story import card, job
 
@@ -186,6 +189,14 @@ class Cluster(Scene):
         assert story.call("POST", "claims", {"mem": "20G", "node": "node1", "user": "trainer"}).status == 201
         (lab.folder / "train.log").write_text(OOM_LOG)
         lab.env["GPUROOM_URL"] = story.settings.own_url
+
+
+class AlertedCluster(Cluster):
+    """Its alerts go to a webhook."""
+
+    def __init__(self, lab, tell):
+        super().__init__(lab, partial(tell, routes=(AlertRoute("webhook", Receiver().url, "lab-chat"),)))
+        lab.env["GPUROOM_TOKEN"] = TOKENS["admin"]
 
 
 class LargeWaiter(Scene):

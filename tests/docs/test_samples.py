@@ -7,18 +7,30 @@ import pytest
 
 from docs.exporter_scene import ExportedCluster
 from docs.pages import MANUAL, PAGES, ROOT, Sample, samples
-from docs.scenes import Cluster, CudaMachine, Inbox, LargeWaiter, LeakLog, LostGpu, PyTorchJobs, Sweep, Workstation
+from docs.scenes import (
+    AlertedCluster,
+    Cluster,
+    CudaMachine,
+    Inbox,
+    LargeWaiter,
+    LeakLog,
+    LostGpu,
+    PyTorchJobs,
+    Sweep,
+    Workstation,
+)
 from docs.slurm_scene import SlurmCluster
 from support.programs import eventually, need
 
 SHOWN_URL = "http://127.0.0.1:9478"
 SCENES = {
     "README.md": Workstation,
-    "docs/alerts.md": Cluster,
+    "docs/alerts.md": AlertedCluster,
     "docs/analyze.md": LeakLog,
     "docs/api.md": Cluster,
     "docs/claims.md": LargeWaiter,
     "docs/configuration.md": LeakLog,
+    "docs/delivery.md": AlertedCluster,
     "docs/deployment.md": Workstation,
     "docs/exporters.md": ExportedCluster,
     "docs/forecast.md": Cluster,

@@ -1,11 +1,12 @@
 """The demo: simulated nodes that report to a real server with a temporary data folder."""
 
 import contextlib
+import http.server
 import tempfile
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -21,27 +22,27 @@ from gpuroom_agent.sources.simulation.node import SimulatedNode
 from gpuroom_agent.sources.simulation.player import play_past, play_present
 from gpuroom_agent.sources.simulation.probe_facts import simulated_facts
 from gpuroom_core.errors import RequestError
-from gpuroom_core.units import HOUR_S
+from gpuroom_core.units import HOUR_S, MIB
 from gpuroom_core.wire.api import Outcome
 from gpuroom_core.wire.report import FORMAT_VERSION, Batch, Report
 from gpuroom_service.server import listen
 from gpuroom_service.service import Service
-from gpuroom_service.settings import Settings
+from gpuroom_service.settings import AlertRoute, Settings
 from gpuroom_service.store.endings import record_run
 
 _HISTORY_S = 2 * HOUR_S
 
 
 def run_demo(**flags: Any) -> None:
-    with tempfile.TemporaryDirectory(prefix="gpuroom-demo-") as folder:
+    with tempfile.TemporaryDirectory(prefix="gpuroom-demo-") as folder, _simulated_chat() as route:
         settings = build_settings(ConfigFile(data=folder), (), None, **flags)
         # Ignore the environment: simulated data must not reach a real database or send real alerts.
-        settings.database_url, settings.routes = None, ()
+        settings.database_url, settings.routes = None, (route,)
         listener = listen(settings)
         click.echo("Everything in this demo is simulated. Filling in two hours of history...", err=True)
         zero_at = int(time.time())
         nodes = [SimulatedNode(name, cards(), zero_at) for name, cards in CLUSTER.items()]
-        _generate_history(settings.data_folder, nodes, zero_at - _HISTORY_S)
+        _generate_history(Settings(settings.data_folder, routes=(route,)), nodes, zero_at - _HISTORY_S)
         with open_service(settings) as service:
 
             def deliver(report: Report) -> None:
@@ -52,15 +53,37 @@ def run_demo(**flags: Any) -> None:
             serve(service, listener, lambda stop: play_present(nodes, deliver, stop))
 
 
-def _generate_history(folder: Path, nodes: Sequence[SimulatedNode], since: int) -> None:
+@contextlib.contextmanager
+def _simulated_chat() -> Iterator[AlertRoute]:
+    """A route to a receiver in this process, so that the history of alerts has messages. It discards them."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            self.rfile.read(min(MIB, int(self.headers.get("Content-Length", 0))))
+            self.send_response(204)
+            self.end_headers()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as receiver:
+        threading.Thread(target=receiver.serve_forever, name="simulated chat", daemon=True).start()
+        try:
+            yield AlertRoute("webhook", f"http://127.0.0.1:{receiver.server_port}/", "simulated-chat")
+        finally:
+            receiver.shutdown()
+
+
+def _generate_history(settings: Settings, nodes: Sequence[SimulatedNode], since: int) -> None:
     """Generate history by running the real server code with a clock that is set to past times."""
     now = float(since)
-    service = Service(Settings(folder), lambda: now)
+    service = Service(settings, lambda: now, lambda: now)
 
     def deliver(at: float, reports: list[Report]) -> None:
         nonlocal now
         now = at
         _deliver(service, reports)
+        service.dispatchers[0].deliver_due()
 
     try:
         play_past(nodes, since, deliver)
@@ -87,8 +110,11 @@ def _getting_started_text(settings: Settings) -> str:
     return (
         f"\nOpen {settings.own_url}, or try in another terminal:\n\n{address}"
         "  gpuroom status\n"
+        "  gpuroom top --sort memory\n"
         "  gpuroom pick --any-node --mem 20G\n"
         "  gpuroom alerts\n"
+        "  gpuroom alerts --since 1h\n"
+        "  gpuroom silence --node 'sim-slow*' --dry-run\n"
         "  gpuroom why --user sim-detect\n"
         "  gpuroom why --user sim-vision --node sim-slow-climb\n"
         "  gpuroom job 4821\n"

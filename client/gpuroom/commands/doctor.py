@@ -146,14 +146,10 @@ def _server(config: ConfigFile, reading: Reading) -> Iterator[Check]:
     except GpuroomError as error:
         if isinstance(error, Unreachable) and not config.url:
             yield "note", "server", "none is set up. `run`, `pick` and `status` work without; `gpuroom up` starts one."
-            if config.routes:
-                yield (
-                    "FAIL",
-                    "alerts",
-                    "the config has [[routes]], but only a server sends on them. Start `gpuroom up`.",
-                )
         else:
             yield "FAIL", "server", str(error)
+        if isinstance(error, Unreachable) and config.routes:
+            yield "FAIL", "alerts", "the config has [[routes]], but only a server sends on them. Start `gpuroom up`."
         return
     yield "ok", "server", f"{client.url}, version {server.version}{', simulated data' if server.simulated else ''}."
     if abs(error_s) > WRONG_CLOCK_S:

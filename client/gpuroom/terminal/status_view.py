@@ -51,6 +51,8 @@ def _node_lines(name: str, node: api.NodeView | None, now: float) -> Iterator[Te
     line = Text.assemble((printable(name), "bold"))
     if node and node.simulated:
         line.append("  simulated", "magenta")
+    if node and node.managed:
+        line.append("  the scheduler hands out these GPUs", "dim")
     if node and not node.up:
         line.append(f"  {down_label(node, now)}, last seen {node.last_seen.astimezone():%Y-%m-%d %H:%M:%S}", "bold red")
     yield line

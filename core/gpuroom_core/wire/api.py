@@ -165,7 +165,9 @@ class GpuView(Struct):
 
     @property
     def room_left_bytes(self) -> int | None:
-        """What a new request can get."""
+        """What a new request can get. For a GPU that is not offered to all, what one that names it could get."""
+        if self.offered_bytes is not None:
+            return self.offered_bytes
         return self.room_bytes and self.room_bytes - sum(share.held_back_bytes for share in self.held_back)
 
 

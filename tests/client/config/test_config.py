@@ -3,10 +3,12 @@ import os
 import pytest
 
 from gpuroom.config import loading
+from gpuroom.config.schema import ConfigFile, RouteSection
 from gpuroom.config.server import build_settings
 from gpuroom_core.alerts.finding import Finding
 from gpuroom_core.errors import GpuroomError
 from gpuroom_core.units import GIB
+from support.fakenvml import Gpu
 
 
 @pytest.fixture
@@ -94,4 +96,35 @@ def test_an_unknown_key_gets_one_warning_that_names_it_and_the_rest_is_used(writ
 def test_a_route_for_only_an_unknown_kind_gets_no_alerts_of_known_kinds(write):
     config = loading.load_config(write("c.toml", "[[routes]]\nwebhook = 'http://a'\nkinds = ['too_hot']"))
     (route,) = build_settings(config, (), None).routes
-    assert not route.takes("node", Finding("leak", "critical", "", ""))
+    assert not route.recipients_of("node", Finding("leak", "critical", "", ""))
+
+
+@pytest.mark.parametrize(
+    ("url", "channel"),
+    [
+        ("https://hooks.slack.com/services/T0/B0/abc", "apprise"),
+        ("https://discord.com/api/webhooks/1/abc", "apprise"),
+        ("ntfys://example.org/topic", "apprise"),
+        ("https://hooks.slack.com.example.org/hook", "webhook"),
+    ],
+)
+def test_a_chat_url_that_is_given_as_a_webhook_goes_through_apprise(url, channel):
+    assert [route.channel for route in build_settings(ConfigFile(), [url], None).routes] == [channel]
+
+
+def test_a_routes_timeout_has_limits():
+    def timeout_s(text):
+        routes = (RouteSection(webhook="https://example.org", timeout=text),)
+        return build_settings(ConfigFile(routes=routes), [], None).routes[0].timeout_s
+
+    assert (timeout_s(None), timeout_s("2m")) == (30, 120)
+    with pytest.raises(GpuroomError, match='between "1s" and "5m"'):
+        timeout_s("1h")
+
+
+def test_routes_without_a_server_are_named_by_run_and_by_doctor(lab):
+    lab.driver.set([Gpu(10000)])
+    (lab.folder / "routes.toml").write_text('[[routes]]\nwebhook = "http://127.0.0.1:1/hook"\n')
+    env = {"GPUROOM_CONFIG": "routes.toml"}
+    assert "No alert is sent on the config's [[routes]]" in lab.run("run", "--", "true", env=env).stderr
+    assert "FAIL  alerts       the config has [[routes]]" in lab.run("doctor", env=env).stdout

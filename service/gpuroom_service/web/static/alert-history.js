@@ -16,7 +16,7 @@ export function pastAlertCard(alert) {
     alertHeading({ ...alert, severity: alert.highest_severity }),
     html("span", { class: "note" }, `${alert.highest_severity}, ${span}`),
     !alert.ended_at && pill("still firing", alert.severity),
-    alert.crash && !isDeath && pill("crashed", "critical"),
+    alert.crash && !isDeath && pill(`verdict: ${alert.crash}`, "critical"),
   );
   const messages = alert.messages.length
     ? html("ul", { class: "bullets note" }, alert.messages.map(messageLine))

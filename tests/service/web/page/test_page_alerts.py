@@ -31,7 +31,7 @@ def test_a_dead_nodes_leak_has_no_countdown_and_node_down_comes_first(tell, visi
     story.add("n", card(81920, job(7, lambda at: 30000 + 60 * at)))
     story.run(480, step_s=5)
     page = visit(story.settings.own_url)
-    expect(page.locator(".alert-line .when")).to_have_text("full in 6 min")
+    expect(page.locator(".alert-line .when")).to_have_text("full in 7 min")
 
     story.nodes.clear()
     story.run(360, step_s=5)

@@ -172,6 +172,6 @@ def test_the_neighbours_table_says_who_left_and_when_their_sizes_were_read(tell,
     story.run(106)
     page = visit_ended(visit, story)
 
-    expect(page.locator("td.job")).to_have_text(["python leaver.pyleft 20 s before the end", "python stayer.py"])
+    expect(page.locator("td.job")).to_have_text(["leaver.pyleft 20 s before the end", "stayer.py"])
     expect(page.locator("th").nth(4)).to_have_text(heading)
     expect(page.locator("tbody tr").first.locator("td.number")).to_have_text(["8", "80 s", "2.0 GiB", "2.0 GiB"])

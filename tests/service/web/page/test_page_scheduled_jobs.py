@@ -116,7 +116,7 @@ def test_a_thousand_gpus_are_shown_in_pages_and_the_unused_one_is_found(tell, vi
         ranks = [job(rank + 1, 8192, slurm_job="77", local_rank=rank) for rank in range(32)]
         gpus = [given(FINETUNE, rank) for rank in ranks]
         story.add(f"n{number:02}", *gpus[:-1], given(FINETUNE) if number == 20 else gpus[-1])
-    story.run(120, step_s=30)
+    story.run(180, step_s=60)
     page = visit(story.settings.own_url, "/#/job/77")
     gpus = page.get_by_role("region", name="GPUs")
 
@@ -125,7 +125,7 @@ def test_a_thousand_gpus_are_shown_in_pages_and_the_unused_one_is_found(tell, vi
     gpus.get_by_role("button", name="Next").click()
     story.run(60, step_s=60)
     refresh(page, story)
-    expect(figure(page, "Has run for")).to_have_text("3 min")
+    expect(figure(page, "Has run for")).to_have_text("4 min")
     expect(rows(page, "GPUs").first).to_contain_text("n01 GPU 0")
     gpus.get_by_role("button", name="Unused").click()
     expect(rows(page, "GPUs").locator("a")).to_have_text(["n20 GPU 31"])

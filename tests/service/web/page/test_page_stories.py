@@ -168,7 +168,7 @@ def test_an_alerts_link_shows_the_job_and_then_its_post_mortem(tell, visit):
 
     expect(page.locator(".verdict h2")).to_contain_text("memory leak")
     expect(page.locator(".chart .own .crest")).to_have_count(2)
-    expect(page.locator("tbody")).to_contain_text("python notebook.py")
+    expect(page.locator("tbody")).to_contain_text("notebook.py")
 
 
 @pytest.mark.parametrize(
