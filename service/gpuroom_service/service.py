@@ -19,9 +19,10 @@ from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.address_book import AddressBook
 from gpuroom_service.notify.deaths import Deaths
 from gpuroom_service.notify.dispatcher import Dispatcher
-from gpuroom_service.notify.outbox import Outbox
+from gpuroom_service.notify.recording import AlertRecorder
 from gpuroom_service.notify.verdicts import Verdicts
 from gpuroom_service.settings import Settings
+from gpuroom_service.store.alert_history import records_to_judge
 from gpuroom_service.store.database import UNAVAILABLE, Database, cause_of, fix_for
 from gpuroom_service.store.facts import read_fact
 from gpuroom_service.store.history import journal_age_s
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 
 # After a failure to store reports, the server is not ready for this long. Then the load balancer may try it again.
 _NOT_READY_AFTER_FAILURE_S = 10.0
+_FINISH_SENDING_S = 4.0
 # If the last heartbeat is older than this, the database is not responding.
 _HEARTBEAT_LATE_S = 10.0
 
@@ -51,8 +53,8 @@ class Service:
         steady_clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.settings, self.clock = settings, clock
-        book = AddressBook(settings.routes, settings.owners)
-        self.outbox = Outbox(book)
+        self.address_book = book = AddressBook(settings)
+        self.recorder = AlertRecorder(book)
         self.database = Database.open(settings.database_url, settings.data_folder, upgrade=True)
         if self.database.network_file_system:
             log.warning(
@@ -64,7 +66,7 @@ class Service:
             )
         self.writer, self.nodes, self.metrics = Writer(self.database), NodeStore(), ServerMetrics()
         deaths = Deaths(settings.policy)
-        self.ingest = Ingest(settings, self.database, self.nodes, self.outbox, deaths, self.metrics, clock)
+        self.ingest = Ingest(settings, self.database, self.nodes, self.recorder, deaths, self.metrics, clock)
         self.reports = ReportBatcher(self.ingest, self.writer, self.metrics)
         self.claims = ClaimService(
             self.database, self.writer, self.nodes, deaths, clock, hide_commands=settings.hide_commands
@@ -73,7 +75,7 @@ class Service:
         self.token_cache = TokenCache(self.database, fixed)
         self._verdicts = Verdicts(self.writer, book, clock, hide_commands=settings.hide_commands)
         self.dispatchers = [
-            Dispatcher(route, book, settings.external_url, self.writer, self.nodes, self._verdicts, self.metrics, clock)
+            Dispatcher(route, book, self.writer, self.nodes, self._verdicts, self.metrics, clock)
             for route in settings.routes
         ]
         self._housekeeping = Housekeeping(self.writer, settings.retention, clock, steady_clock)
@@ -82,7 +84,7 @@ class Service:
         self._threads: list[threading.Thread] = []
         try:
             self._write_heartbeat()
-            self.writer.commit(lambda connection: self.outbox.catch_up(connection, self.nodes, clock()))
+            self.writer.commit(lambda connection: self.recorder.catch_up(connection, self.nodes, clock()))
         except UNAVAILABLE as error:
             raise unavailable(error) from None
 
@@ -90,13 +92,16 @@ class Service:
         """Start the periodic tasks and the dispatchers in threads. Without this, the caller must run them."""
         self._spawn("periodic tasks", self.tick, threading.Event(), TICK_S)
         for dispatcher in self.dispatchers:
-            self._spawn(dispatcher.route.label, dispatcher.start_due, self.outbox.new_wake_event(), 1.0)
+            self._spawn(dispatcher.route.label, dispatcher.start_due, self.recorder.new_wake_event(), 1.0)
 
     def close(self) -> None:
         self._stopping.set()
-        self.outbox.wake()
+        self.recorder.wake()
         for thread in self._threads[1:]:
             thread.join(2)
+        deadline = time.monotonic() + _FINISH_SENDING_S
+        for dispatcher in self.dispatchers:
+            dispatcher.close(max(0.0, deadline - time.monotonic()))
         self.writer.close()
         self.database.close()
 
@@ -135,7 +140,7 @@ class Service:
         with self.database.read() as connection:
             cluster, ooms_are_due = self.nodes.all(connection), has_due_ooms(connection, self.clock())
             oldest_age_s = journal_age_s(connection, self.clock())
-            verdicts_are_due = self._verdicts.are_due(connection)
+            verdicts_are_due = bool(records_to_judge(connection, self.clock(), 1))
         if ooms_are_due:
             self.writer.commit(lambda connection: judge_due_ooms(connection, self.clock()))
         self._mark_down_nodes(cluster, serving_since)
@@ -170,7 +175,7 @@ class Service:
             ahead = [node for node in locked if liveness.is_in_the_future(node, self.clock())]
             self.nodes.save(connection, [liveness.moved_to_now(node, now) for node in ahead])
             down = [node for node in locked if liveness.newly_down(node, policy, serving_since, now)]
-            liveness.mark_down(connection, self.nodes, self.outbox, down, now)
+            liveness.mark_down(connection, self.nodes, self.recorder, down, now)
 
         if names:
             self.writer.commit(change)

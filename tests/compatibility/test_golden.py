@@ -14,8 +14,8 @@ from gpuroom_agent.analysis.result import Analysis
 from gpuroom_agent.saved_state import SavedState
 from gpuroom_core.wire.claim import Claim
 from gpuroom_core.wire.report import Batch, Receipt, Xid
-from gpuroom_service.notify.notification import Notification
 from gpuroom_service.settings import AlertRoute
+from gpuroom_service.store.migrations.versions.v6_alert_history import Notification
 from gpuroom_service.store.nodes import NodeState
 from support.public_surface import help_lines, metric_lines, schema_lines, type_schemas
 from support.story import card, job

@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 from gpuroom_agent.schedulers.slurm_notes import SlurmNotes
+from gpuroom_core.alerts.finding import Alert, Finding
+from gpuroom_core.alerts.view import alert_view
 from gpuroom_core.wire.report import JobExit
 from support.story import START, card, job
 
@@ -52,3 +54,8 @@ def test_slurms_notes(tmp_path):
 
     assert (ended.job.id, ended.exit) == ("6_1", JobExit(None, 15, "TimeLimit"))
     assert (running.job.account, running.gpu_names, running.ended_s) == ("physics", {"0", "1"}, None)
+
+
+def test_an_older_alert_loses_its_countdown_when_its_figures_are_old():
+    found = Finding("leak", "warning", "It has grown. At that rate the GPU is full in about 7 min.", "Save.")
+    assert alert_view("n", Alert(found, 0, 0, 0), 600, simulated=False).summary == "Last seen 10 min ago: It has grown."

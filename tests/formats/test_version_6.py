@@ -18,4 +18,6 @@ def test_the_database(tell, tmp_path, webhook):
 
     assert (firing["snoozed_by"], "python (PID 2, user bo) holds 4.4 GiB" in firing["summary"]) == (["ada"], True)
     assert (death["crash"], [message["result"] for message in death["messages"]]) == ("leak", ["sent"])
-    assert [(alert["labels"]["user"], alert["status"]) for alert in webhook.alerts()] == [("gil", "resolved")]
+    # The route has another URL than when the sample was made, so it is also told what fires.
+    told = [(alert["labels"]["user"], alert["status"]) for alert in webhook.alerts()]
+    assert told == [("gil", "resolved"), ("ada", "firing")]

@@ -28,7 +28,9 @@ def alert_lines(alerts: Sequence[alert_api.AlertView], *, with_actions: bool) ->
 def history_lines(history: alert_api.AlertHistory) -> Iterator[Text]:
     """The newest is last, where the terminal shows it."""
     for alert in reversed(history.alerts):
-        state = "still firing" if alert.ended_at is None else f"ended, verdict {alert.crash}" if alert.crash else "ended"
+        state = (
+            "still firing" if alert.ended_at is None else f"ended, verdict {alert.crash}" if alert.crash else "ended"
+        )
         head = f"{alert.highest_severity} {alert.kind}{f' ({state})' * (alert.kind != 'job_died')}: "
         style = severity_style(alert.highest_severity)
         yield Text.assemble(f"{_minute(alert.started_at)} ", (printable(head), style), printable(alert.summary))

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct, structs
 
 from gpuroom_core.alerts.claims import has_lost_its_claim, over_claim, overbooked, wrong_gpu
-from gpuroom_core.alerts.facts import NearOom
+from gpuroom_core.alerts.facts import WasNearOom
 from gpuroom_core.alerts.finding import Alert, EndCause, Finding, RuleInput
 from gpuroom_core.alerts.health import driver_unhealthy, gpu_unhealthy
 from gpuroom_core.alerts.idle_allocation import idle_allocation
 from gpuroom_core.alerts.leak import leak
-from gpuroom_core.alerts.near_oom import large_holder_ids, near_oom
+from gpuroom_core.alerts.near_oom import after_a_job_left, has_lost_a_holder, near_oom
 from gpuroom_core.alerts.waste import idle_holder, keep_if_data_missing, stray_context
 from gpuroom_core.wire.report import Gpu
 from gpuroom_core.wire.values import Severity, severity_rank
@@ -18,6 +18,8 @@ from gpuroom_core.wire.values import Severity, severity_rank
 _MEMORY_RULES = (near_oom, leak, idle_holder, stray_context)
 _CLAIM_RULES = (over_claim, wrong_gpu)
 _WASTE_KINDS = ("idle_holder", "stray_context")
+# When one of the jobs on a full GPU leaves, the next job of its sweep usually comes within this time.
+_NEXT_JOB_S = 60.0
 
 
 class AlertChange(Struct):
@@ -63,13 +65,7 @@ def evaluate_alerts(
                 changes.append(AlertChange(old, new))
         elif has_lost_its_claim(old.finding, inputs):
             changes.append(AlertChange(old, None, "claim_ended"))
-        elif gpu is not None and (_is_data_missing(old.finding, gpu, inputs) or _lingers(old, gpu, now)):
-            alerts[key] = old
-        elif (
-            gpu is not None
-            and old.finding.kind in _WASTE_KINDS
-            and (kept := keep_if_data_missing(old, inputs, gpu, now))
-        ):
+        elif gpu is not None and (kept := _kept_alert(old, gpu, inputs, now)):
             alerts[key] = kept
         else:
             changes.append(AlertChange(old, None, _end_cause(old.finding, gpu, inputs)))
@@ -126,7 +122,8 @@ def _updated_alert(old: Alert, finding: Finding, gpu: Gpu | None, now: float) ->
         )
         finding.jobs = finding.jobs or previous.jobs
     severity_change = severity_rank(finding.severity) - severity_rank(previous.severity)
-    if severity_change > 0 or (severity_change < 0 and _may_lower_severity(old, finding, gpu, now)):
+    job_left_at = _job_left_at(old, gpu, now) if severity_change < 0 else None
+    if severity_change > 0 or (severity_change < 0 and _may_lower_severity(old, finding, job_left_at, now)):
         return Alert(finding, old.started_at, seen_at=now, severe_at=now)
     # Severity, user and job are labels, so keep the values that were sent. The PID must then be one of that user's.
     updated = structs.replace(finding, severity=previous.severity, user=previous.user, job=previous.job)
@@ -134,14 +131,40 @@ def _updated_alert(old: Alert, finding: Finding, gpu: Gpu | None, now: float) ->
         own = (process for process in gpu.processes or () if process.identity.certain_user == previous.user)
         if largest := max(own, key=lambda process: process.peak_bytes or 0, default=None):
             updated.pid, updated.process_id = largest.identity.pid, largest.id
-    return Alert(updated, old.started_at, seen_at=now, severe_at=old.severe_at if severity_change else now)
-
-
-def _may_lower_severity(old: Alert, finding: Finding, gpu: Gpu | None, now: float) -> bool:
-    # A rise becomes `info` only after ten flat minutes, which is longer than any swing, so it needs no further delay.
-    return (
-        finding.severity == "info" or now - old.severe_at >= finding.linger_s or _has_lost_a_process(old.finding, gpu)
+    return Alert(
+        updated,
+        old.started_at,
+        seen_at=now,
+        severe_at=old.severe_at if severity_change else now,
+        job_left_at=job_left_at,
     )
+
+
+def _job_left_at(old: Alert, gpu: Gpu | None, now: float) -> float | None:
+    return old.job_left_at or (now if has_lost_a_holder(old.finding, gpu) else None)
+
+
+def _may_lower_severity(old: Alert, finding: Finding, job_left_at: float | None, now: float) -> bool:
+    if job_left_at:
+        return now - job_left_at >= _NEXT_JOB_S
+    # A rise becomes `info` only after ten flat minutes, which is longer than any swing, so it needs no further delay.
+    return finding.severity == "info" or now - old.severe_at >= finding.linger_s
+
+
+def _kept_alert(old: Alert, gpu: Gpu, inputs: RuleInput, now: float) -> Alert | None:
+    """For an alert that its rule no longer finds. It continues through a short drop, but ends with its own process."""
+    finding = old.finding
+    if _is_data_missing(finding, gpu, inputs):
+        return old
+    if finding.kind in _WASTE_KINDS:
+        return keep_if_data_missing(old, inputs, gpu, now)
+    if now - old.seen_at >= finding.linger_s or _has_lost_its_process(finding, gpu):
+        return None
+    if left_at := _job_left_at(old, gpu, now):
+        eased = structs.replace(old, finding=after_a_job_left(finding, gpu), seen_at=now, job_left_at=left_at)
+        return eased if now - left_at < _NEXT_JOB_S else None
+    is_the_same = finding.process_id or finding.kind == "gpu_unhealthy" or gpu.unlisted_age_s >= now - old.seen_at
+    return old if is_the_same else None
 
 
 def _is_data_missing(finding: Finding, gpu: Gpu, inputs: RuleInput) -> bool:
@@ -155,20 +178,10 @@ def _is_data_missing(finding: Finding, gpu: Gpu, inputs: RuleInput) -> bool:
     return gpu.used_bytes is None or (gpu.processes is None and finding.kind != "near_oom" and bool(finding.process_id))
 
 
-def _lingers(alert: Alert, gpu: Gpu, now: float) -> bool:
-    """An alert continues through a short drop in memory, but ends as soon as its job ends."""
-    finding = alert.finding
-    if now - alert.seen_at >= finding.linger_s or _has_lost_a_process(finding, gpu):
+def _has_lost_its_process(finding: Finding, gpu: Gpu | None) -> bool:
+    if finding.process_id is None or gpu is None or gpu.processes is None:
         return False
-    return bool(finding.process_id) or finding.kind == "gpu_unhealthy" or gpu.unlisted_age_s >= now - alert.seen_at
-
-
-def _has_lost_a_process(finding: Finding, gpu: Gpu | None) -> bool:
-    """Whether the process that it is about, or one of the jobs that fill the GPU, has left."""
-    if gpu is None or gpu.processes is None:
-        return False
-    named_ids = {finding.process_id, *(large_holder_ids(finding.facts) if isinstance(finding.facts, NearOom) else ())}
-    return bool(named_ids - {None, *(process.id for process in gpu.processes)})
+    return all(process.id != finding.process_id for process in gpu.processes)
 
 
 def _end_cause(finding: Finding, gpu: Gpu | None, inputs: RuleInput) -> EndCause:
@@ -177,4 +190,5 @@ def _end_cause(finding: Finding, gpu: Gpu | None, inputs: RuleInput) -> EndCause
     if finding.kind == "idle_allocation" and finding.job:
         job_keys = {allocation.job.key for each in inputs.reading.gpus for allocation in each.allocations}
         return "recovered" if finding.job.key in job_keys else "job_left"
-    return "process_left" if _has_lost_a_process(finding, gpu) else "recovered"
+    has_lost_one = isinstance(finding.facts, WasNearOom) or _has_lost_its_process(finding, gpu)
+    return "process_left" if has_lost_one else "recovered"

@@ -39,6 +39,15 @@ class NearOom(Record, tag=True):
     is_shared: bool
 
 
+class WasNearOom(Record, tag=True):
+    """The GPU has room again because a job has left. The next job of a sweep may fill it in a moment."""
+
+    peak_bytes: int
+    usable_bytes: int
+    used_bytes: int
+    holders: tuple[Holding, ...]  # those that are left
+
+
 class Leak(Record, tag=True):
     holder: Holding | None
     unlisted_bytes: int | None  # what grows, if there is no holder
@@ -87,4 +96,6 @@ class HardwareFault(Record, tag=True):
     vendor: str | None = None
 
 
-Facts = NearOom | Leak | IdleHolder | StrayContext | IdleAllocation | BrokenClaim | Overbooked | HardwareFault
+Facts = (
+    NearOom | WasNearOom | Leak | IdleHolder | StrayContext | IdleAllocation | BrokenClaim | Overbooked | HardwareFault
+)

@@ -44,6 +44,7 @@ class Finding(Record):
     job: ScheduledJob | None = None  # the one that it names
     jobs: tuple[ScheduledJob, ...] = ()  # all that are affected
     facts: Facts | None = None
+    affects_unknown_user: bool = False
 
     @property
     def key(self) -> str:
@@ -67,6 +68,11 @@ class Alert(Record):
     seen_at: float  # when its rule last found it; for `node_down`, when the node last reported
     severe_at: float  # when its rule last found it at this severity
     unknown_at: float | None = None  # the last time after `seen_at` at which its process's activity was unknown
+    job_left_at: float | None = None  # when a job that helped to fill the GPU left, if that has eased the fault
+
+    @property
+    def last_found_at(self) -> float:
+        return self.job_left_at or self.seen_at
 
 
 class RuleInput(Struct):
@@ -110,6 +116,7 @@ def gpu_finding(
         linger_s=linger_s,
         job=job,
         jobs=jobs,
+        affects_unknown_user=None in others,
     )
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from gpuroom_core.alerts.facts import NearOom, holding_of
+from msgspec import structs
+
+from gpuroom_core.alerts.facts import NearOom, WasNearOom, holding_of
 from gpuroom_core.alerts.finding import Finding, RuleInput, alert_key, claimed_job, gpu_finding
 from gpuroom_core.alerts.planned_sharing import find_outgrowing, is_shared_as_planned
 from gpuroom_core.alerts.thresholds import Thresholds
@@ -65,8 +67,20 @@ def near_oom(inputs: RuleInput, gpu: Gpu) -> Iterator[Finding]:
     )
 
 
-def large_holder_ids(facts: NearOom) -> list[str]:
-    return [holder.process_id for holder in facts.holders if (holder.used_bytes or 0) > _LARGE_JOB_BYTES]
+def has_lost_a_holder(finding: Finding, gpu: Gpu | None) -> bool:
+    """Whether one of the large jobs that it names has left."""
+    if not isinstance(finding.facts, NearOom) or gpu is None or gpu.processes is None:
+        return False
+    large_ids = {each.process_id for each in finding.facts.holders if (each.used_bytes or 0) > _LARGE_JOB_BYTES}
+    return not large_ids <= {process.id for process in gpu.processes}
+
+
+def after_a_job_left(finding: Finding, gpu: Gpu) -> Finding:
+    assert isinstance(finding.facts, NearOom | WasNearOom)
+    largest = sorted(gpu.processes or (), key=lambda process: -(process.used_bytes or 0))[:_NAMED_HOLDERS]
+    before = finding.facts
+    facts = WasNearOom(before.peak_bytes, before.usable_bytes, gpu.used_bytes or 0, tuple(map(holding_of, largest)))
+    return structs.replace(finding, facts=facts, oom_in_s=None)
 
 
 def _main_process(processes_by_peak: list[Process], gpu: Gpu) -> Process | None:

@@ -1,5 +1,6 @@
 """Word an alert from its facts. Figures that are no longer current are in the past tense, and have no countdown."""
 
+import re
 from typing import NamedTuple
 
 from gpuroom_core.alerts import facts
@@ -13,6 +14,8 @@ LEAK_ACTION = (
     "Save a checkpoint. Then look for something kept from every step, such as a loss summed without .item(); "
     "a smaller batch only delays the end."
 )
+# An alert of database format 5 or older has only its sentences.
+_OLD_COUNTDOWN = re.compile(r" (At that rate the GPU is full|It is climbing) .*")
 _NAMED_CLAIMS = 4
 _NAMED_GPUS = 16
 
@@ -56,6 +59,8 @@ def _word_facts(finding: Finding, at: _Context) -> Words:
     match finding.facts:
         case facts.NearOom() as found:
             return _near_oom(found, at)
+        case facts.WasNearOom() as found:
+            return _was_near_oom(found, at)
         case facts.Leak() as found:
             return _leak(found, at)
         case facts.IdleHolder() as found:
@@ -70,7 +75,7 @@ def _word_facts(finding: Finding, at: _Context) -> Words:
             return _overbooked(found, at)
         case facts.HardwareFault() as found:
             return _hardware_fault(found, at)
-    return Words(finding.summary, finding.action)
+    return Words(_OLD_COUNTDOWN.sub("", finding.summary) if at.is_past else finding.summary, finding.action)
 
 
 def _near_oom(found: facts.NearOom, at: _Context) -> Words:
@@ -100,6 +105,15 @@ def _near_oom(found: facts.NearOom, at: _Context) -> Words:
         else "Save a checkpoint, and start nothing else on this GPU. A smaller batch makes room."
     )
     return Words(". ".join(parts) + ".", action)
+
+
+def _was_near_oom(found: facts.WasNearOom, at: _Context) -> Words:
+    parts = [
+        f"{at.place} was {found.peak_bytes / found.usable_bytes:.0%} full until a job left it",
+        f"It {at.verb('is now', 'was then')} {found.used_bytes / found.usable_bytes:.0%} full",
+        "; ".join(at.holds(holder) for holder in found.holders if holder.used_bytes is not None),
+    ]
+    return Words(". ".join(filter(None, parts)) + ".", "Nothing needs doing, unless another job fills it again.")
 
 
 def _leak(found: facts.Leak, at: _Context) -> Words:

@@ -17,7 +17,7 @@ _NODE_DOWN_ACTION = (
 )
 _END_CAUSES: dict[EndCause, str] = {
     "recovered": "the fault is no longer found",
-    "process_left": "a process that it names has ended or left the GPU",
+    "process_left": "a process has ended or left the GPU",
     "claim_ended": "a claim that it names has ended",
     "job_left": "the job has ended",
     "gpu_removed": "the node no longer lists the GPU",
@@ -42,7 +42,11 @@ def alert_view(node: str, alert: Alert, now: float, *, simulated: bool) -> Alert
         words = Words(f"{node} has sent no report for {format_duration(age_s)}.", _NODE_DOWN_ACTION)
         return view_with_words(node, alert, words, simulated=simulated)
     if is_stale(alert, now):
-        return past_view(node, alert, now, simulated=simulated)
+        summary, action = word_in_past(node, alert)
+        words = Words(
+            f"Last seen {format_duration(age_s)} ago: {summary}", f"Check first whether this is still so. {action}"
+        )
+        return structs.replace(view_with_words(node, alert, words, simulated=simulated), stale=True)
     if finding.oom_in_s is not None:
         finding = structs.replace(finding, oom_in_s=max(0.0, finding.oom_in_s - age_s))
     view = view_with_words(node, alert, word_finding(finding, node), simulated=simulated)
@@ -50,21 +54,12 @@ def alert_view(node: str, alert: Alert, now: float, *, simulated: bool) -> Alert
     return view
 
 
-def past_view(node: str, alert: Alert, now: float, *, simulated: bool) -> AlertView:
-    """For figures that are no longer current."""
-    summary, action = _word_in_past(node, alert)
-    since = alert.started_at if alert.finding.kind == "node_down" else alert.seen_at
-    summary = f"Last seen {format_duration(max(0.0, now - since))} ago: {summary}"
-    words = Words(summary, f"Check first whether this is still so. {action}")
-    return structs.replace(view_with_words(node, alert, words, simulated=simulated), stale=True)
-
-
 def word_end(node: str, alert: Alert, ended_at: float, cause: EndCause) -> str:
     if alert.finding.kind == "node_down" and cause == "recovered":
         return f"{node} has reported again, after {format_duration(max(0.0, ended_at - alert.seen_at))} with no report."
     reason = f", because {_END_CAUSES[cause]}" if _END_CAUSES[cause] else ""
     duration = format_duration(max(0.0, ended_at - alert.started_at))
-    return f"Over after {duration}{reason}. Before that: {_word_in_past(node, alert).summary}"
+    return f"Over after {duration}{reason}. Before that: {word_in_past(node, alert).summary}"
 
 
 def view_with_words(node: str, alert: Alert, words: Words, *, simulated: bool) -> AlertView:
@@ -95,7 +90,7 @@ def view_with_words(node: str, alert: Alert, words: Words, *, simulated: bool) -
     )
 
 
-def _word_in_past(node: str, alert: Alert) -> Words:
+def word_in_past(node: str, alert: Alert) -> Words:
     if alert.finding.kind == "node_down":
         return Words(f"{node} had stopped reporting.", _NODE_DOWN_ACTION)
     return word_finding(alert.finding, node, is_past=True)

@@ -16,7 +16,7 @@ from gpuroom_service.cluster.claim_checks import add_claims_to_endings, claims_f
 from gpuroom_service.cluster.claim_tracking import follow_claims, server_claims
 from gpuroom_service.metrics.server import ServerMetrics
 from gpuroom_service.notify.deaths import Deaths
-from gpuroom_service.notify.outbox import Outbox
+from gpuroom_service.notify.recording import AlertRecorder
 from gpuroom_service.settings import Settings
 from gpuroom_service.store import history
 from gpuroom_service.store.database import UNAVAILABLE, Database
@@ -40,14 +40,14 @@ class Ingest:
         settings: Settings,
         database: Database,
         nodes: NodeStore,
-        outbox: Outbox,
+        recorder: AlertRecorder,
         deaths: Deaths,
         metrics: ServerMetrics,
         clock: Callable[[], float],
     ) -> None:
         self.failed_at: float | None = None  # when storing reports last failed; None after a success
         self._settings, self._database, self._nodes = settings, database, nodes
-        self._outbox, self._deaths, self._metrics, self._clock = outbox, deaths, metrics, clock
+        self._recorder, self._deaths, self._metrics, self._clock = recorder, deaths, metrics, clock
 
     def commit(self, batches: Sequence[Batch], *, may_retry: bool = True) -> Sequence[Receipt | Exception]:
         """Returns a receipt or an error for each batch. Call this on the writer's thread."""
@@ -62,7 +62,7 @@ class Ingest:
                 return [self.commit([batch], may_retry=False)[0] for batch in batches]
             return [error] * len(batches)
         if alerts_changed:
-            self._outbox.wake()
+            self._recorder.wake()
         for batch, answer in zip(batches, answers, strict=True):
             if batch.reports and isinstance(answer, Receipt):
                 self.failed_at = None
@@ -107,7 +107,7 @@ class Ingest:
         record_usage(connection, reports, now)
         wrapped_ids = _wrapped_claim_ids(ended, stored, now)
         awaiting = {each.ending.process.id for each in ended if each.ending.process.identity.claim_id in wrapped_ids}
-        self._outbox.add(connection, changes, now, awaiting)
+        self._recorder.add(connection, changes, now, awaiting)
         self._deaths.add_endings(connection, ended, wrapped_ids, now)
         return answers, bool(changes)
 

@@ -8,7 +8,7 @@ from gpuroom_core.alerts.finding import Alert, alert_key, jobs_on_gpus, new_find
 from gpuroom_core.alerts.thresholds import AlertPolicy
 from gpuroom_core.placement.room import WHOLE_NODE
 from gpuroom_core.wire.values import Severity
-from gpuroom_service.notify.outbox import Outbox
+from gpuroom_service.notify.recording import AlertRecorder
 from gpuroom_service.store.claims import prolong_waiting_claims
 from gpuroom_service.store.facts import read_fact, write_fact
 from gpuroom_service.store.nodes import Node, NodeStore
@@ -35,7 +35,9 @@ def newly_down(node: Node, policy: AlertPolicy, serving_since: float, now: float
     return "node_down" not in limits.disabled and now - max(node.state.last_seen, serving_since) > limits.node_down_s
 
 
-def mark_down(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, down: list[Node], now: float) -> None:
+def mark_down(
+    connection: sa.Connection, nodes: NodeStore, recorder: AlertRecorder, down: list[Node], now: float
+) -> None:
     """`down` must be locked. The node's next report resolves the alert."""
     changed, changes = [], []
     for node in down:
@@ -48,7 +50,7 @@ def mark_down(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, down:
         changed.append(node.changed(alerts=node.state.alerts | {_KEY: alert}))
         changes.append((node, AlertChange(None, alert)))
     nodes.save(connection, changed)
-    outbox.add(connection, changes, now)
+    recorder.add(connection, changes, now)
 
 
 def is_in_the_future(node: Node, now: float) -> bool:

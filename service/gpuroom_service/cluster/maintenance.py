@@ -9,11 +9,13 @@ from gpuroom_core.errors import RequestError
 from gpuroom_core.placement.room import WHOLE_NODE
 from gpuroom_core.wire.api import DrainRequest
 from gpuroom_service.cluster.queries import find_device
-from gpuroom_service.notify.outbox import Outbox
+from gpuroom_service.notify.recording import AlertRecorder
 from gpuroom_service.store.nodes import Node, NodeStore
 
 
-def drain(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, request: DrainRequest, now: float) -> Node:
+def drain(
+    connection: sa.Connection, nodes: NodeStore, recorder: AlertRecorder, request: DrainRequest, now: float
+) -> Node:
     node = nodes.lock_one(connection, request.node)
     drains, keys = dict(node.state.drains), [WHOLE_NODE]
     if request.gpu is not None:
@@ -30,15 +32,15 @@ def drain(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, request: 
         drains = {key: reason for key, reason in drains.items() if request.gpu is not None and key not in keys}
     release_driver = request.drained and (request.release_driver or node.state.release_driver)
     old_alerts = node.state.alerts
-    alerts = {key: _under_drains(alert, drains) for key, alert in old_alerts.items()}
+    alerts = {key: _with_drain_severity(alert, drains) for key, alert in old_alerts.items()}
     node = node.changed(drains=drains, release_driver=release_driver, alerts=alerts)
     nodes.save(connection, [node])
     changes = [AlertChange(old_alerts[key], alert) for key, alert in alerts.items() if alert != old_alerts[key]]
-    outbox.add(connection, [(node, change) for change in changes], now)
+    recorder.add(connection, [(node, change) for change in changes], now)
     return node
 
 
-def _under_drains(alert: Alert, drains: dict[str, str]) -> Alert:
+def _with_drain_severity(alert: Alert, drains: dict[str, str]) -> Alert:
     """A node that is down sends no report, so nothing else would change the severity of its faults."""
     finding = alert.finding
     if finding.kind != "node_down" and not (finding.kind == "gpu_unhealthy" and finding.uuid):
@@ -47,12 +49,12 @@ def _under_drains(alert: Alert, drains: dict[str, str]) -> Alert:
     return structs.replace(alert, finding=structs.replace(finding, severity="info" if is_drained else "critical"))
 
 
-def forget(connection: sa.Connection, nodes: NodeStore, outbox: Outbox, name: str, now: float) -> None:
+def forget(connection: sa.Connection, nodes: NodeStore, recorder: AlertRecorder, name: str, now: float) -> None:
     """The node's history stays until retention deletes it."""
     node = nodes.lock_one(connection, name)
     if node.is_up(now):
         raise RequestError(409, f"{name} is still reporting. Stop its agent first.")
-    outbox.add(
+    recorder.add(
         connection, [(node, AlertChange(alert, None, "node_removed")) for alert in node.state.alerts.values()], now
     )
     nodes.delete(connection, name)

@@ -25,9 +25,18 @@ def new_silence(request: SilenceRequest, author: str, nodes: Sequence[Node], now
     gpu = int(request.gpu_label.partition(":")[0]) if request.gpu_label and request.gpu is None else request.gpu
     if request.kind in _KINDS_WITHOUT_GPU and gpu is not None:
         raise RequestError(422, f"A {request.kind} alert has no GPU, so this would match nothing. Leave out the GPU.")
-    expires_at = to_datetime(now + parse_duration_s(request.duration))
-    fields = (request.kind, request.node, gpu, request.user, request.comment, author, expires_at)
-    silence = Silence(secrets.token_hex(4), *fields, request.gpu_label, request.alert_id)
+    silence = Silence(
+        id=secrets.token_hex(4),
+        kind=request.kind,
+        node=request.node,
+        gpu=gpu,
+        user=request.user,
+        comment=request.comment,
+        created_by=author,
+        expires_at=to_datetime(now + parse_duration_s(request.duration)),
+        gpu_label=request.gpu_label,
+        alert_id=request.alert_id,
+    )
     if request.alert_id:  # Lists then show what it is about, also in versions that do not know `alert_id`.
         found = find_alert(nodes, request.alert_id, now)
         finding = found.alert.finding

@@ -75,7 +75,17 @@ class Deaths:
     ) -> None:
         if "job_died" not in self._policy.thresholds(node, finding.user).disabled:
             alert = Alert(finding, died_at, died_at, died_at)
-            record = AlertRecord(id, node, False, alert, "warning", finding.users, died_at, "job_left", judge_at)
+            record = AlertRecord(
+                id,
+                node,
+                simulated=False,
+                alert=alert,
+                highest_severity="warning",
+                users=finding.users,
+                ended_at=died_at,
+                end_cause="job_left",
+                judge_at=judge_at,
+            )
             save_records(connection, [record])
 
 

@@ -31,9 +31,8 @@ def delivery_failures(connection: sa.Connection, routes: Mapping[str, AlertRoute
         counts[Recipient(route, owner, target)] = count
         if error:  # One message can be refused while the others arrive.
             causes[Recipient(route, owner, target)] = error, since
-    is_recent = recipients.c.route.in_(list(routes)) & (recipients.c.saved_at > now - _SHOWN_S)
-    for recipient, state in load_states(connection, is_recent, recipients.c.error.is_not(None)).items():
-        causes[recipient] = state.error or "", state.failing_since or now
+    for state in load_states(connection, recipients.c.route.in_(list(routes)), recipients.c.failed_at > now - _SHOWN_S):
+        causes[state.recipient] = state.error or "", state.failing_since or now
     failures = (
         DeliveryFailure(recipient.route, recipient.name, error, to_datetime(since), counts[recipient])
         for recipient, (error, since) in causes.items()

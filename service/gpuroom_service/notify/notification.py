@@ -17,12 +17,12 @@ _REFUSING_STATUSES = (400, 413, 422)
 
 
 class Notification(Struct):
-    """What one recipient is told about one alert. The outbox of database format 5 and older holds these."""
+    """What one recipient is told about one alert."""
 
     alert: AlertView
     ended_at: datetime | None = None
-    owner: str | None = None  # the user to notify, on a route to owners
     crash: str | None = None  # the verdict, if the job has died
+    still_fires: bool = False  # it has ended only for this recipient
     replaces: AlertView | None = None  # what the recipient was told before
 
     @property
@@ -57,6 +57,8 @@ class DeliveryError(Exception):
 
 def error_for_status(status: int, reason: str = "", retry_after_s: float = 0.0) -> DeliveryError:
     cause = f"the receiver answered HTTP {status}{f' ({reason})' if reason else ''}"
+    if status == 504:  # A gateway has passed the message on, and has got no answer in time.
+        return DeliveryError(cause, "unconfirmed")
     return DeliveryError(cause, "refused" if status in _REFUSING_STATUSES else "failed", retry_after_s)
 
 

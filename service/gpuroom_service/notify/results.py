@@ -1,5 +1,6 @@
 """Apply the result of an attempt to the outbox, to the recipient's state and to the history."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
@@ -11,6 +12,7 @@ from gpuroom_service.notify.next_message import Item, Plan
 from gpuroom_service.notify.notification import DeliveryError
 from gpuroom_service.settings import AlertRoute
 from gpuroom_service.store.outbox import (
+    SILENCE_RECHECK_S,
     Entry,
     Recipient,
     belongs_to,
@@ -23,21 +25,20 @@ from gpuroom_service.store.recipients import RecipientState
 from gpuroom_service.store.schema import outbox
 from gpuroom_service.store.sent_messages import note_attempts
 
-_SILENCE_RECHECK_S = 10.0
 # Discord takes 30 messages a minute in a channel, and Slack one a second. Alerts that come meanwhile are grouped.
 _CHAT_PAUSE_S = 2.0
-_MAX_BACKOFF_S = 15.0
+MAX_BACKOFF_S = 15.0
 # After about an hour of failures, a recipient is tried less often.
 _MANY_FAILURES, _LONG_BACKOFF_S = 240, MINUTE_S
 _QUICK_TRIES_AFTER_REFUSAL, _REFUSED_RETRY_S = 3, 10 * MINUTE_S
-# A receiver that did not answer in time may have the message, so it is sent again only a few times.
+# A message that may have arrived is sent again only a few times.
 _UNCONFIRMED_RETRIES_S = (15.0, 2 * MINUTE_S, 30 * MINUTE_S)
 
 
 class Attempt(Struct):
     items: Sequence[Item]
-    views: Sequence[AlertView]
-    error: DeliveryError | None
+    views: Sequence[AlertView] = ()
+    error: DeliveryError | None = None
 
     @property
     def must_be_split(self) -> bool:
@@ -46,7 +47,7 @@ class Attempt(Struct):
     @property
     def is_last_quick_try(self) -> bool:
         is_refused = self.error is not None and self.error.result == "refused" and not self.must_be_split
-        return is_refused and self.items[0].entry.tries + 1 == _QUICK_TRIES_AFTER_REFUSAL
+        return is_refused and self.items[0].entry.refusals + 1 == _QUICK_TRIES_AFTER_REFUSAL
 
 
 def state_after(state: RecipientState, attempt: Attempt, route: AlertRoute, now: float) -> RecipientState:
@@ -55,10 +56,10 @@ def state_after(state: RecipientState, attempt: Attempt, route: AlertRoute, now:
         # The limit rises again slowly, because the refusal may have had another cause than the size.
         is_full = len(attempt.items) == state.max_alerts
         max_alerts = len(attempt.items) * 5 // 4 + 1 if is_full else state.max_alerts
-        return RecipientState(now + pause_s, state.leased_until, max_alerts=max_alerts)
+        return RecipientState(state.recipient, now + pause_s, lease_id=state.lease_id, max_alerts=max_alerts)
     if attempt.must_be_split:
         return structs.replace(state, next_at=now + pause_s, max_alerts=len(attempt.items) // 2)
-    backoff_s = _LONG_BACKOFF_S if state.failures >= _MANY_FAILURES else min(_MAX_BACKOFF_S, 2.0**state.failures)
+    backoff_s = _LONG_BACKOFF_S if state.failures >= _MANY_FAILURES else min(MAX_BACKOFF_S, 2.0**state.failures)
     # After the other results only that message waits, and new ones can go out.
     wait_s = max(pause_s, backoff_s if error.result == "failed" else 1.0, error.retry_after_s)
     return structs.replace(
@@ -67,6 +68,7 @@ def state_after(state: RecipientState, attempt: Attempt, route: AlertRoute, now:
         failures=state.failures + 1,
         error=str(error),
         failing_since=state.failing_since or now,
+        failed_at=now,
     )
 
 
@@ -79,8 +81,12 @@ def save_attempt(
     views, error = {view.id: view for view in attempt.views}, attempt.error
 
     def update(entry: Entry, item: Item) -> Entry | None:
-        view = views[entry.alert_id]
-        return _failed(entry, item, view, error, route, now) if error else _delivered(entry, item, view, route, now)
+        if error is None:
+            return _next_after(entry, item, views[entry.alert_id], route, now)
+        entry = structs.replace(entry, error=str(error), failing_since=entry.failing_since or now)
+        if error.result == "unconfirmed":
+            return _after_no_answer(entry, item, views[entry.alert_id], route, now)
+        return _after_refusal(entry, item, route, now) if error.result == "refused" else entry
 
     _update_entries(connection, recipient, attempt.items, update, now)
     statuses = {item.record.id: item.status for item in attempt.items}
@@ -90,18 +96,20 @@ def save_attempt(
 
 
 def save_unsent(connection: sa.Connection, recipient: Recipient, plan: Plan, now: float) -> None:
+    # The same time for all, so that many silenced alerts cause one write and not many.
+    recheck_at = (math.floor(now / SILENCE_RECHECK_S) + 1) * SILENCE_RECHECK_S
+    until = {item.record.id: min(recheck_at, ends_at) for item, ends_at in plan.silenced}
+
     def silenced(entry: Entry, item: Item) -> Entry:
         """If the alert ends during a silence, only a recipient that has been told of it hears the end."""
         entry = structs.replace(entry, error=None, failing_since=None)
-        if entry.version != item.entry.version:
-            return entry
-        if item.is_current:
-            return structs.replace(entry, due_at=now + _SILENCE_RECHECK_S)
-        return structs.replace(entry, owed=None, due_at=now)
+        if item.step in ("start", "reminder"):
+            return _due_at(entry, item, max(now + 1, until[entry.alert_id]))
+        return entry if _has_changed(entry, item) else structs.replace(entry, owed=None, due_at=now)
 
-    _update_entries(connection, recipient, plan.silenced, silenced, now)
-    _update_entries(connection, recipient, plan.finished, lambda e, i: None if e.version == i.entry.version else e, now)
-    statuses = {item.record.id: item.status for item in plan.silenced if item.entry.owed}
+    _update_entries(connection, recipient, [item for item, _ in plan.silenced], silenced, now)
+    _update_entries(connection, recipient, plan.finished, lambda e, item: e if _has_changed(e, item) else None, now)
+    statuses = {item.record.id: item.status for item, _ in plan.silenced if item.entry.owed}
     note_attempts(connection, recipient, statuses, "silenced", None, now)
 
 
@@ -121,31 +129,40 @@ def _update_entries(
     delete_entries(connection, (old for old, new in updated if new is None))
 
 
-def _delivered(entry: Entry, item: Item, view: AlertView, route: AlertRoute, now: float) -> Entry | None:
-    has_changed = entry.version != item.entry.version
-    entry = structs.replace(entry, tries=0, error=None, failing_since=None)
-    if item.is_end or item.record.is_death:
-        return structs.replace(entry, told=None) if has_changed and item.is_end else None
-    is_still_owed = has_changed and entry.owed is not None and entry.owed.finding.severity != view.severity
-    due_at = entry.due_at if has_changed else now + route.repeat_s * item.is_current
-    return structs.replace(entry, due_at=due_at, told=view, owed=entry.owed if is_still_owed else None)
+def _next_after(entry: Entry, item: Item, view: AlertView, route: AlertRoute, now: float) -> Entry | None:
+    """The entry for the step after this one."""
+    entry = structs.replace(entry, refusals=0, timeouts=0, error=None, failing_since=None)
+    if item.step in ("end", "death"):
+        return structs.replace(entry, told=None) if item.step == "end" and _has_changed(entry, item) else None
+    is_still_owed = _has_changed(entry, item) and entry.owed and entry.owed.finding.severity != view.severity
+    entry = structs.replace(entry, told=view, owed=entry.owed if is_still_owed else None)
+    return _due_at(entry, item, now if item.step == "late_start" else now + route.repeat_s)
 
 
-def _failed(
-    entry: Entry, item: Item, view: AlertView, error: DeliveryError, route: AlertRoute, now: float
-) -> Entry | None:
-    entry = structs.replace(entry, error=str(error), failing_since=entry.failing_since or now)
-    if error.result == "unconfirmed":
-        if item.is_late_start or entry.tries >= len(_UNCONFIRMED_RETRIES_S):
-            return _delivered(entry, item, view, route, now)
-        entry.told, wait_s = entry.told if item.is_end else view, _UNCONFIRMED_RETRIES_S[entry.tries]
-    elif error.result == "refused":
-        is_set_aside = entry.tries + 1 >= _QUICK_TRIES_AFTER_REFUSAL
-        wait_s = min(route.repeat_s, _REFUSED_RETRY_S) if is_set_aside else 0.0
-        if is_set_aside and item.is_late_start:
-            return structs.replace(entry, owed=None, tries=0)  # The alert is over, so its start is given up.
-    else:
+def _after_no_answer(entry: Entry, item: Item, view: AlertView, route: AlertRoute, now: float) -> Entry | None:
+    """The recipient may have been told, so it must hear the end."""
+    if item.step == "late_start" or item.has_successor or entry.timeouts >= len(_UNCONFIRMED_RETRIES_S):
+        return _next_after(entry, item, view, route, now)
+    retry_at = now + _UNCONFIRMED_RETRIES_S[entry.timeouts]
+    told = entry.told if item.step == "end" else view
+    return _due_at(structs.replace(entry, told=told, timeouts=entry.timeouts + 1), item, retry_at)
+
+
+def _after_refusal(entry: Entry, item: Item, route: AlertRoute, now: float) -> Entry | None:
+    entry = structs.replace(entry, refusals=entry.refusals + 1)
+    if entry.refusals < _QUICK_TRIES_AFTER_REFUSAL:
         return entry
-    if entry.version != item.entry.version:
-        return entry
-    return structs.replace(entry, due_at=now + wait_s, tries=entry.tries + 1)
+    if item.step == "late_start":  # The alert is over, so its start is given up.
+        return structs.replace(entry, owed=None, refusals=0, due_at=now)
+    if item.has_successor:  # The newer alert must not wait, and this end must not come after it.
+        return None
+    return _due_at(entry, item, now + min(route.repeat_s, _REFUSED_RETRY_S))
+
+
+def _due_at(entry: Entry, item: Item, due_at: float) -> Entry:
+    """If the alert has changed meanwhile, the entry stays due."""
+    return entry if _has_changed(entry, item) else structs.replace(entry, due_at=due_at)
+
+
+def _has_changed(entry: Entry, item: Item) -> bool:
+    return entry.version != item.entry.version

@@ -34,6 +34,8 @@ def is_silenced(
     # An admin's silence also goes by the label `user`. A snooze does not, or it would hide the alert from its victims.
     if not is_personal and any(not each.snoozed_severity and _covers(each, finding.user) for each in matching):
         return True
+    if not is_personal and finding.affects_unknown_user:
+        return False
     users = [owner] if owner else [user for user in finding.users if route is None or route.takes_user(user)]
     return all(any(_covers(silence, user) for silence in matching) for user in users)
 

@@ -1,6 +1,5 @@
 """Find out whether an alert has ended in a crash. That is done late, because the two reports of an end come apart."""
 
-import math
 from collections.abc import Callable
 
 import sqlalchemy as sa
@@ -9,31 +8,27 @@ from msgspec import structs
 from gpuroom_core.postmortem.outcome import is_gpu_oom
 from gpuroom_core.process_names import name_process
 from gpuroom_core.text import printable
-from gpuroom_core.units import MINUTE_S
 from gpuroom_core.wire import api
 from gpuroom_service.cluster.job_ends import JobEnd, end_of_process, end_of_run
 from gpuroom_service.notify.address_book import AddressBook
-from gpuroom_service.settings import AlertRoute
+from gpuroom_service.notify.death_batches import queue_death
 from gpuroom_service.store.alert_history import (
     AlertRecord,
     Crash,
     delete_record,
-    has_user,
     records_to_judge,
     save_records,
 )
 from gpuroom_service.store.endings import find_endings
-from gpuroom_service.store.outbox import Entry, lock_outbox, save_entries
-from gpuroom_service.store.schema import alerts, outbox, sent_messages
+from gpuroom_service.store.outbox import lock_outbox
 from gpuroom_service.store.writer import Writer
 
 _MAX_CANDIDATES = 16
 # A post-mortem takes milliseconds, and claims must not wait long for the writer.
 _RECORDS_PER_COMMIT = 8
 _MAX_COMMITS = 64
-# If a route has had this many deaths of one user within its `repeat`, further ones wait for the next batch.
-_SENT_AT_ONCE = 3
-BATCH_EVERY_S = 30 * MINUTE_S
+# A job that has ended longer than this before the fault was last found has nothing to do with the alert's end.
+_BEFORE_THE_END_S = 15.0
 
 
 class Verdicts:
@@ -42,11 +37,10 @@ class Verdicts:
     ) -> None:
         self._writer, self._address_book, self._clock, self._hide_commands = writer, address_book, clock, hide_commands
 
-    def are_due(self, connection: sa.Connection) -> bool:
-        return bool(records_to_judge(connection, self._clock(), 1))
-
     def judge_due(self) -> None:
-        for _ in range(_MAX_COMMITS):
+        with self._writer.database.read() as connection:
+            is_due = bool(records_to_judge(connection, self._clock(), 1))
+        for _ in range(_MAX_COMMITS if is_due else 0):
             if not self._writer.commit(self._judge_some):
                 break
 
@@ -62,7 +56,7 @@ class Verdicts:
                 delete_record(connection, record.id)
                 continue
             if record.is_death:
-                self._send_death(connection, record, now)
+                queue_death(connection, self._address_book, record, now)
             save_records(connection, [record])
         return len(records) == _RECORDS_PER_COMMIT
 
@@ -71,20 +65,12 @@ class Verdicts:
         ids = [finding.process_id] if finding.process_id else []
         if finding.kind == "near_oom":  # It names the largest process, but any job on a full GPU can be the one to die.
             endings = (each.ending for each in find_endings(connection, {"node": record.node}, 0, _MAX_CANDIDATES))
-            since = record.alert.started_at - 2  # The node's clock, even when corrected, can be a little behind.
+            since = max(record.alert.started_at - 2, record.alert.last_found_at - _BEFORE_THE_END_S)
             ids += [each.process.id for each in endings if each.device.uuid == finding.uuid and each.ended_at >= since]
         ends = [end_of_process(connection, id, hide_commands=hide) for id in dict.fromkeys(ids)]
         if record.is_death and not ids:
             ends = [end_of_run(connection, id, hide_commands=hide) for id in finding.claimed_bytes]
         return list(filter(None, ends))
-
-    def _send_death(self, connection: sa.Connection, record: AlertRecord, now: float) -> None:
-        entries = []
-        for recipient in self._address_book.recipients_of(record.node, record.alert.finding):
-            has_had_many = _has_had_many(connection, self._address_book.routes[recipient.route], record, now)
-            due_at = math.ceil(now / BATCH_EVERY_S) * BATCH_EVERY_S if has_had_many else now
-            entries.append(Entry(recipient, record.id, due_at, record.alert))
-        save_entries(connection, entries, now)
 
 
 def _add_verdict(record: AlertRecord, candidates: list[JobEnd]) -> None:
@@ -117,20 +103,3 @@ def _add_crash(record: AlertRecord, end: JobEnd, job: api.EndedJob) -> None:
     if record.is_death and (process := job.process):
         where = {"uuid": process.uuid, "gpu": process.gpu, "gpu_label": process.gpu_label}
         record.alert.finding = structs.replace(record.alert.finding, pid=process.pid, process_id=process.id, **where)
-
-
-def _has_had_many(connection: sa.Connection, route: AlertRoute, record: AlertRecord, now: float) -> bool:
-    if route.channel == "alertmanager":  # It groups alerts by itself.
-        return False
-    user = record.alert.finding.user
-    is_routed = (
-        sa.exists().where(table.c.alert_id == alerts.c.id, table.c.route == route.label)
-        for table in (outbox, sent_messages)
-    )
-    query = sa.select(alerts.c.id).where(
-        alerts.c.ended_at > now - route.repeat_s,
-        alerts.c.kind == "job_died",
-        has_user(user) if user else alerts.c.users == "",
-        sa.or_(*is_routed),
-    )
-    return len(connection.execute(query.limit(_SENT_AT_ONCE)).all()) == _SENT_AT_ONCE

@@ -1,6 +1,6 @@
 """Every alert from its start to its end: one row each, which changes only when the alert's severity or users do."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 import sqlalchemy as sa
@@ -9,6 +9,7 @@ from gpuroom_core.alerts.finding import Alert, EndCause
 from gpuroom_core.wire.report import Record
 from gpuroom_core.wire.values import Severity
 from gpuroom_service.store.database import in_chunks, upsert, write_rows
+from gpuroom_service.store.nodes import NodeStore
 from gpuroom_service.store.schema import alerts
 
 # No alert waits longer than this for its verdict. A later time was set by a wrong clock.
@@ -67,6 +68,18 @@ def load_records(connection: sa.Connection, ids: Collection[str]) -> dict[str, A
     return {record.id: record for records in found for record in records}
 
 
+def refresh_figures(connection: sa.Connection, nodes: NodeStore, records: Iterable[AlertRecord]) -> None:
+    """A record is saved only at a change, so the latest figures of a firing alert are in its node's state."""
+    firing = [record for record in records if record.ended_at is None]
+    names = {record.node for record in firing}
+    found = nodes.some(connection, names.pop() if len(names) == 1 else None) if names else []
+    by_node = {node.name: node.state.alerts for node in found}
+    for record in firing:
+        latest = by_node.get(record.node, {}).get(record.alert.finding.key)
+        if latest and latest.started_at == record.alert.started_at:
+            record.alert = latest
+
+
 def delete_record(connection: sa.Connection, alert_id: str) -> None:
     connection.execute(sa.delete(alerts).where(alerts.c.id == alert_id))
 
@@ -101,7 +114,7 @@ def find_records(
 
 
 def has_user(user: str) -> sa.ColumnElement[bool]:
-    """`LIKE` is not used, because SQLite's ignores the case of letters."""
+    """The list holds the name if removing it changes the list. SQLite's `LIKE` would ignore the case of letters."""
     return sa.func.replace(alerts.c.users, _listed([user]), "") != alerts.c.users
 
 

@@ -7,7 +7,9 @@ import sqlalchemy as sa
 from gpuroom_service.store.database import upsert, write_rows
 from gpuroom_service.store.schema import facts
 
-Fact = Literal["heartbeat_at", "serving_since", "simulated", "jobs_counted_since", "retention_time"]
+Fact = Literal[
+    "heartbeat_at", "serving_since", "simulated", "jobs_counted_since", "retention_time", "clock_reading", "clock_run_s"
+]
 _VALUE = sa.select(facts.c.value).where(facts.c.name == sa.bindparam("name"))
 
 

@@ -14,6 +14,8 @@ from gpuroom_service.store.schema import alerts, outbox
 
 # Replicas' clocks can differ a little. A time further ahead than this was set before the clock was corrected.
 CLOCK_SLACK_S = 10.0
+# A silenced entry is looked at again within this time, because its alert can get a user who is not covered.
+SILENCE_RECHECK_S = 60.0
 
 
 class Recipient(NamedTuple):
@@ -31,13 +33,19 @@ class Entry(msgspec.Struct):
 
     recipient: Recipient
     alert_id: str
+    address: str  # a hash of where the recipient was, so that a change of the URL is noticed
     due_at: float
     owed: Alert | None = None  # the alert as it was when it began or became more severe, until that is delivered
-    told: AlertView | None = None  # the last message that said "firing"
+    told: AlertView | None = None  # the last message that said "firing", if it has arrived or may have
     version: int = 0  # rises when the alert changes, so that the result of an older message cannot hide the change
-    tries: int = 0  # of the next message, that were refused or not confirmed
+    refusals: int = 0  # of the next message
+    timeouts: int = 0
     error: str | None = None
     failing_since: float | None = None
+    saved_at: float = 0.0
+
+    def is_due(self, now: float) -> bool:
+        return self.due_at <= now or self.saved_at > now + CLOCK_SLACK_S
 
 
 _KEY = ("route", "owner", "target", "alert_id")
@@ -78,7 +86,7 @@ def find_entries(
 def save_entries(connection: sa.Connection, entries: Iterable[Entry], now: float) -> None:
     rows = [
         _key(entry)
-        | {name: getattr(entry, name) for name in ("due_at", "version", "tries", "error", "failing_since")}
+        | {name: getattr(entry, name) for name in _CHANGING}
         | {"saved_at": now, "owed": _packed(entry.owed), "told": _packed(entry.told)}
         for entry in entries
     ]
@@ -90,6 +98,13 @@ def delete_entries(connection: sa.Connection, entries: Iterable[Entry]) -> None:
         connection.execute(_DELETE, keys)
 
 
+def recheck_silenced(connection: sa.Connection, now: float) -> None:
+    """For when a silence is removed. A reminder that is nearly due goes a little early too."""
+    lock_outbox(connection)
+    is_soon = outbox.c.due_at.between(now, now + SILENCE_RECHECK_S) & outbox.c.error.is_(None)
+    connection.execute(sa.update(outbox).where(is_soon).values(due_at=now))
+
+
 def _key(entry: Entry) -> dict[str, Any]:
     return entry.recipient._asdict() | {"alert_id": entry.alert_id}
 
@@ -99,14 +114,9 @@ def _packed(value: Alert | AlertView | None) -> bytes | None:
 
 
 def _entry(row: "sa.Row[Any]") -> Entry:
-    return Entry(
-        Recipient(row.route, row.owner, row.target),
-        row.alert_id,
-        row.due_at,
-        msgspec.msgpack.decode(row.owed, type=Alert) if row.owed else None,
-        msgspec.msgpack.decode(row.told, type=AlertView) if row.told else None,
-        row.version,
-        row.tries,
-        row.error,
-        row.failing_since,
+    entry = Entry(
+        Recipient(row.route, row.owner, row.target), row.alert_id, **{name: getattr(row, name) for name in _CHANGING}
     )
+    entry.owed = msgspec.msgpack.decode(row.owed, type=Alert) if row.owed else None
+    entry.told = msgspec.msgpack.decode(row.told, type=AlertView) if row.told else None
+    return entry

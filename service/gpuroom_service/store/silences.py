@@ -6,6 +6,7 @@ from msgspec import structs
 from gpuroom_core.errors import RequestError
 from gpuroom_core.wire.alert_api import Silence
 from gpuroom_core.wire.api import to_datetime
+from gpuroom_service.store.outbox import recheck_silenced
 from gpuroom_service.store.schema import silences
 
 MAX_SILENCES = 1000
@@ -16,7 +17,7 @@ def add_silence(connection: sa.Connection, silence: Silence, now: float) -> Sile
     """Snoozes have their own limit, so that users cannot use up the silences of the admins."""
     is_snooze = silences.c.snoozed_severity.is_not(None)
     if silence.snoozed_severity:
-        remove_snooze(connection, silence.alert_id or "", silence.user or "")
+        remove_snooze(connection, silence.alert_id or "", silence.user or "", now)
     counted = is_snooze & (silences.c.user == silence.user) if silence.snoozed_severity else ~is_snooze
     limit, noun = (
         (MAX_SNOOZES_OF_A_USER, "snoozes of yours") if silence.snoozed_severity else (MAX_SILENCES, "silences")
@@ -27,14 +28,17 @@ def add_silence(connection: sa.Connection, silence: Silence, now: float) -> Sile
     return silence
 
 
-def remove_silence(connection: sa.Connection, silence_id: str) -> None:
+def remove_silence(connection: sa.Connection, silence_id: str, now: float) -> None:
     if not connection.execute(sa.delete(silences).where(silences.c.id == silence_id)).rowcount:
         raise RequestError(404, "No silence has this id. `gpuroom silence list` shows them.")
+    recheck_silenced(connection, now)
 
 
-def remove_snooze(connection: sa.Connection, alert_id: str, user: str) -> bool:
+def remove_snooze(connection: sa.Connection, alert_id: str, user: str, now: float) -> bool:
     own = (silences.c.alert_id == alert_id, silences.c.user == user, silences.c.snoozed_severity.is_not(None))
-    return bool(connection.execute(sa.delete(silences).where(*own)).rowcount)
+    if was_there := bool(connection.execute(sa.delete(silences).where(*own)).rowcount):
+        recheck_silenced(connection, now)
+    return was_there
 
 
 def active_silences(connection: sa.Connection, now: float) -> list[Silence]:

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from gpuroom_core.addresses import is_loopback
 from gpuroom_core.errors import RequestError
 from gpuroom_service.service import Service
+from gpuroom_service.settings import Settings
 from gpuroom_service.store.tokens import TokenInfo
 from gpuroom_service.web.local_user import local_user
 from gpuroom_service.web.rate_limit import RateLimit
@@ -31,10 +32,11 @@ def presented_token(request: Request) -> str | None:
     return secret.strip() or None if scheme.lower() == "bearer" else None
 
 
-def proven_users(request: Request, token_info: TokenInfo) -> list[str]:
+def proven_users(request: Request, token_info: TokenInfo, settings: Settings) -> list[str]:
     """Who a request comes from: the name of a stored user token, and the owner of a socket on this machine."""
     client, server = request.scope.get("client"), request.scope.get("server")
-    is_direct = not any(name in request.headers for name in _PROXY_HEADERS)
+    # Behind a proxy, every socket is the proxy's.
+    is_direct = not (settings.public_url or any(name in request.headers for name in _PROXY_HEADERS))
     by_token = token_info.name if token_info.role == "user" and token_info.is_stored else None
     by_socket = local_user(client, server) if is_direct and client and server else None
     return list(dict.fromkeys(filter(None, (by_token, by_socket))))

@@ -96,3 +96,14 @@ def test_it_is_kept_without_any_route_and_holds_no_command_line(tell, lab):
         assert b"secret_project" not in b"".join(row.record for row in connection.execute(schema.alerts.select()))
     assert "No alert fired between" in lab.run("alerts", "--since", "5s", env=env).stdout
     assert "is not a duration" in lab.run("alerts", "--since", "lately", env=env).stderr
+
+
+def test_an_alert_that_began_under_a_wrong_clock_is_in_the_history(tell, webhook):
+    story = tell(routes=(AlertRoute("webhook", webhook.url),))
+    story.step_clock(7 * 3600)
+    story.add("n", shared())
+    story.run(2)
+    story.step_clock(-7 * 3600)
+    story.nodes.clear()
+    story.run(8)
+    assert (len(story.firing()), len(story.get("alerts/history")["alerts"])) == (1, 1)

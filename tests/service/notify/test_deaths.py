@@ -167,3 +167,25 @@ def test_ended_jobs_are_listed_once_each_with_their_outcomes_and_in_pages(story)
         [2, None],
     )
     assert story.get("jobs?user=other")["jobs"] == story.get("jobs?node=m&user=other")["jobs"] == [listed[1]]
+
+
+def chat(webhook, **more):
+    return AlertRoute("apprise", f"json://127.0.0.1:{webhook.port}", **more)
+
+
+def test_an_old_crash_is_not_the_end_of_an_alert(tell, webhook):
+    story = tell(routes=(chat(webhook, kinds=("near_oom",)),))
+    small = job(7, lambda at: 100 + 4 * int(at), end=200, user="bo")
+    story.add("n", card(10000, job(1, 4600, end=400), job(2, 4450, end=400, user="cy"), small))
+    story.run(210)
+    story.run(200, step_s=5)
+    assert (webhook.bodies[-1]["title"], "PID 7" in webhook.bodies[-1]["message"]) == ("[resolved] near_oom: n", False)
+
+
+def test_a_crash_beside_a_large_job_is_no_good_news(tell, webhook):
+    url = f"json://127.0.0.1:{webhook.port}"
+    story = tell(routes=(AlertRoute("apprise", url, to_owner=True),), owners={"bo": url + "/bo"})
+    story.add("n", card(10000, job(1, 8800), job(7, lambda at: 200 + 5 * int(at), end=200, user="bo")))
+    story.run(290)
+    assert {"[warning] job_died: n", "[no longer sent] near_oom: n"} <= {body["title"] for body in webhook.bodies}
+    assert "success" not in {body["type"] for body in webhook.bodies}

@@ -128,7 +128,7 @@ def test_routes_filter_by_severity_kind_node_and_owner(tell, webhook, filters, n
     story.add("c", card(10000, job(1, 8000), job(2, 1900, user="tuner")))
     story.add("d", card(10000, job(1, 9100)))
     story.run(2)
-    assert [alert["labels"]["node"] for alert in webhook.alerts()] == nodes
+    assert sorted(alert["labels"]["node"] for alert in webhook.alerts()) == nodes
 
 
 def test_thresholds_differ_by_node_and_user(tell):

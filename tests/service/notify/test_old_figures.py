@@ -43,20 +43,36 @@ def test_a_silent_nodes_alerts_give_their_age_and_no_countdown_in_the_list_and_i
     assert "no report for 4.1 h" in webhook.alerts("node_down")[-1]["annotations"]["summary"]
 
 
-def test_near_oom_ends_when_any_job_that_filled_the_gpu_has_left(story, webhook):
+def test_near_oom_stops_naming_a_job_that_has_left_and_ends_a_minute_later(story, webhook):
     story.add("n", card(81920, job(1, 46000), job(2, 35000, end=60, user="other")))
     story.run(62)
-    assert story.firing() == []
+    alert = by_kind(story)["near_oom"]
+    assert alert["summary"] == (
+        "[simulated] n GPU 0 was 99% full until a job left it. It is now 56% full. "
+        "python (PID 1, user trainer) holds 44.9 GiB."
+    )
+    assert alert["action"].startswith("Nothing needs doing")
+
+    story.run(65)
     assert webhook.story() == [("near_oom", "critical", "firing"), ("near_oom", "critical", "resolved")]
-    assert "Over after 60 s, because a process that it names has ended" in last_summary(webhook)
-    assert " holds " not in last_summary(webhook)
+    assert "because a process has ended" in last_summary(webhook) and " holds " not in last_summary(webhook)
 
 
-def test_a_gpu_that_stays_full_names_only_those_who_are_left_and_is_no_longer_critical(story):
+def test_a_gpu_that_stays_full_names_only_those_who_are_left_and_is_soon_no_longer_critical(story):
     story.add("n", card(81920, job(1, 76000), job(2, 5000, end=60, user="other")))
     story.run(62)
     alert = by_kind(story)["near_oom"]
-    assert (alert["severity"], alert["users"], "PID 2" in alert["summary"]) == ("info", ["trainer"], False)
+    assert (alert["users"], "PID 2" in alert["summary"], "Move" in alert["action"]) == (["trainer"], False, False)
+    story.run(65)
+    assert story.firing() == [("near_oom", "info")]
+
+
+@pytest.mark.parametrize("steady_mib", [(46000,), (75000,), (40000, 35000)])
+def test_a_sweep_beside_large_jobs_is_one_alert(story, webhook, steady_mib):
+    trials = [job(10 + n, 81000 - sum(steady_mib), 60 * n, 60 * n + 50, user="bo") for n in range(8)]
+    story.add("n", card(81920, *(job(pid, mib) for pid, mib in enumerate(steady_mib, 1)), *trials))
+    story.run(480, step_s=2)
+    assert webhook.story("near_oom") == [("near_oom", "critical", "firing")]
 
 
 def test_an_alert_that_waits_out_a_drop_in_memory_is_in_the_past_tense(story):
@@ -72,7 +88,7 @@ def test_messages_that_come_late_say_so(story, webhook):
     webhook.status = 200
     story.run(20, step_s=20)
     start, end = (alert["annotations"]["summary"] for alert in webhook.alerts())
-    assert start.startswith("[simulated] Last seen 20 min ago: n GPU 0 was 91% full")
+    assert start.startswith("[simulated] 20 min ago: n GPU 0 was 91% full")
     assert end.startswith("[simulated] 19 min ago: Over after 60 s")
 
 

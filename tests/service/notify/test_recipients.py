@@ -2,11 +2,17 @@
 
 import json
 import random
+import threading
 from collections import defaultdict
 
 import pytest
 
+from gpuroom_service.notify import dispatcher as dispatcher_module
+from gpuroom_service.notify import results
 from gpuroom_service.settings import AlertRoute
+from gpuroom_service.store.outbox import Recipient
+from gpuroom_service.store.recipients import release_lease, take_lease
+from gpuroom_service.store.writer import too_slow
 from support.programs import eventually
 from support.story import card, full, job, shared
 
@@ -88,13 +94,13 @@ def test_whoever_was_told_firing_hears_the_end_also_during_a_silence(tell, webho
 
 @pytest.mark.parametrize("restart", [True, False])
 def test_a_refused_alert_is_shown_and_is_sent_after_the_route_is_mended(tell, webhook, restart):
-    webhook.status, webhook.reply = 400, b"invalid_payload at /hook/T0secret"
-    story = tell(routes=(AlertRoute("webhook", f"{webhook.url}/T0secret", "lab"),))
+    webhook.status, webhook.reply = 400, b"invalid_payload at /hook/T0secret key"
+    story = tell(routes=(AlertRoute("webhook", f"{webhook.url}/T0secret+key", "lab"),))
     story.add("n", shared())
     story.run(60)
     assert (webhook.arrivals, failures(story)) == (
         3,
-        [(None, "the receiver answered HTTP 400 (invalid_payload at /…/…)", 1)],
+        [(None, "the receiver answered HTTP 400 (invalid_payload at /…/… key)", 1)],
     )
 
     webhook.status = 200
@@ -182,3 +188,109 @@ def test_with_random_faults_each_firing_is_followed_by_one_end(tell, webhook, se
         statuses = "".join(alert["status"][0] for alert in alerts)
         assert statuses[0] + statuses[-1] == "fr" and "rr" not in statuses, statuses
         assert alerts[-1]["labels"] == alerts[-2]["labels"]
+
+
+def test_a_failure_ends_a_day_after_the_last_attempt(tell, webhook):
+    webhook.status = 503
+    story = tell(routes=(AlertRoute("webhook", webhook.url),))
+    story.add("n", shared())
+    story.run(1)
+    story.admin("POST", "silences", {"node": "n", "duration": "7d"})
+    webhook.status = 200
+    story.run(3 * 86400, step_s=7200)
+    assert (webhook.arrivals, failures(story)) == (1, [])
+
+
+def test_hanging_owners_do_not_delay_one_that_has_failed_before(tell, webhook, other):
+    owners = {f"s{n}": f"json://127.0.0.1:{other.port}/{n}" for n in range(4)}
+    owners["trainer"] = f"json://127.0.0.1:{webhook.port}"
+    story = tell(routes=(AlertRoute("apprise", "json://127.0.0.1:1", to_owner=True),), owners=owners)
+    webhook.status = 503
+    story.add("b", full())
+    story.run(1)
+    webhook.status = 200
+    other.answering.clear()
+    for n in range(4):
+        story.add(f"a{n}", full(user=f"s{n}"))
+    (dispatcher,) = story.service.dispatchers
+    stuck = dispatcher.start_due()
+    eventually(lambda: other.arrivals == 4)
+    story.now += 25
+    dispatcher.deliver_due()
+    got = len(webhook.bodies)
+    other.answering.set()
+    for each in stuck.values():
+        each.result()
+    assert got == 1
+
+
+def test_an_old_end_does_not_follow_a_new_start(tell, webhook):
+    story = tell(routes=(AlertRoute("webhook", webhook.url),))
+    story.add("n", card(10000, job(1, 4600), job(2, 4500, end=20), job(3, 4500, start=100)))
+    story.run(10)
+    webhook.status = 400
+    story.run(80, step_s=2)
+    webhook.status = 200
+    story.run(700, step_s=5)
+    assert story.firing() and webhook.story()[-1][2] == "firing", webhook.story()
+
+
+def test_a_bug_in_a_channel_is_shown_and_backs_off(tell, webhook, monkeypatch):
+    calls = []
+    monkeypatch.setattr(dispatcher_module, "compose", lambda *_: calls.append(None) or 1 / 0)
+    story = tell(routes=(AlertRoute("webhook", webhook.url),))
+    story.add("n", shared())
+    story.run(60)
+    assert (len(calls), "ZeroDivisionError" in failures(story)[0][1]) == (7, True)
+
+
+def test_a_successful_test_message_clears_a_failure(tell, webhook):
+    webhook.status = 400
+    story = tell(routes=(AlertRoute("webhook", webhook.url),))
+    story.add("n", shared(end=5))
+    story.run(20)
+    webhook.status, shown = 200, failures(story)
+    story.admin("POST", "alerts/test")
+    assert (len(shown), failures(story)) == (1, [])
+
+
+def test_a_url_whose_targets_cannot_be_told_apart_causes_four_copies_at_most(tell, webhook):
+    webhook.judge = lambda content: 404 if b"gone" in content else 200
+    story = tell(routes=(AlertRoute("apprise", f"rocket://web/token@127.0.0.1:{webhook.port}/#gpus/@gone"),))
+    story.add("n", shared())
+    story.run(6000, step_s=200)
+    assert (len(webhook.bodies), "give each a route of its own" in failures(story)[0][1]) == (4, True)
+
+
+def test_a_stop_waits_for_the_message_that_is_on_its_way(tell, webhook):
+    story = tell(routes=(AlertRoute("webhook", webhook.url),))
+    story.add("n", shared())
+    webhook.answering.clear()
+    story.service.dispatchers[0].start_due()
+    eventually(lambda: webhook.arrivals)
+    threading.Timer(0.6, webhook.answering.set).start()
+    story.restart()
+    story.run(30, step_s=5)
+    assert webhook.arrivals == 1
+
+
+def test_a_message_is_not_repeated_if_the_database_was_away_just_after_it(tell, webhook, monkeypatch):
+    story, faults = tell(routes=(AlertRoute("webhook", webhook.url),)), [too_slow()]
+
+    def save_attempt(*arguments):
+        if faults:
+            raise faults.pop()
+        results.save_attempt(*arguments)
+
+    monkeypatch.setattr(dispatcher_module, "save_attempt", save_attempt)
+    story.add("n", shared())
+    story.run(30, step_s=5)
+    assert (faults, webhook.arrivals) == ([], 1)
+
+
+def test_a_replica_that_has_stalled_does_not_end_the_lease_of_the_one_that_took_over(story):
+    recipient, commit = Recipient("route"), story.service.writer.commit
+    stalled = commit(lambda connection: take_lease(connection, recipient, 100))
+    assert commit(lambda connection: take_lease(connection, recipient, 121))
+    commit(lambda connection: release_lease(connection, stalled, 122))
+    assert commit(lambda connection: take_lease(connection, recipient, 123)) is None

@@ -151,3 +151,30 @@ def test_on_the_servers_own_machine_an_owner_needs_no_token_and_no_id(story, lab
     assert f"warning near_oom (snoozed by {ME}): " in lab.run("alerts", "--user", ME, env=env).stdout
     assert "again" in lab.run("alerts", "snooze", "--undo", env=env).stdout
     assert story.get("silences")["silences"] == []
+
+
+def test_a_snooze_does_not_hide_an_unknown_users_job(tell, webhook):
+    story = tell(routes=(AlertRoute("webhook", webhook.url, repeat_s=60),))
+    story.add("n", card(10000, job(1, 4600, user="ada"), job(2, 4500, user="root", user_is_uncertain=True)))
+    story.run(2)
+    (alert,) = story.get("alerts")["alerts"]
+    assert story.admin("POST", f"alerts/{alert['id']}/snooze", {"user": "ada"}).status == 201
+    story.run(130, step_s=5)
+    assert (len(webhook.bodies), story.get("alerts")["alerts"][0]["silenced"]) == (3, False)
+
+
+def test_behind_a_proxy_the_owner_of_the_socket_proves_nothing(tell):
+    story = tell(public_url="http://localhost")
+    assert story.get("viewer") == {"users": []}
+
+
+def test_many_silenced_alerts_are_looked_at_together_once_a_minute(tell, webhook):
+    story, leases = tell(routes=(AlertRoute("webhook", webhook.url),)), 0
+    story.admin("POST", "silences", {"node": "*", "duration": "7d"})
+    for number in range(10):
+        story.add(f"n{number}", shared())
+        story.run(1)
+    for _ in range(120):
+        story.now += 1
+        leases += len([each.result() for each in story.service.dispatchers[0].start_due().values()])
+    assert leases == 2

@@ -133,3 +133,25 @@ def test_a_real_alertmanager_follows_a_storm_through_a_silence_to_its_end(tell, 
     story.admin("POST", "silences", {"node": "*"})
     story.run(5, step_s=5)
     assert active() == {}
+
+
+def test_a_new_critical_alert_goes_before_the_warnings_that_wait(tell, webhook):
+    webhook.status = 503
+    story = tell(routes=(AlertRoute("webhook", webhook.url),))
+    for n in range(50):
+        story.add(f"w{n}", *(shared() for _ in range(8)))
+    story.run(1)
+    story.add("urgent", card(10000, job(1, 5000), job(2, 4900, user="bo")))
+    webhook.status = 200
+    story.run(4)
+    where = [i for i, b in enumerate(webhook.bodies) if any(a["labels"]["node"] == "urgent" for a in b["alerts"])]
+    assert where == [0] and len(webhook.bodies) > 1
+
+
+def test_a_chat_that_asks_for_a_pause_gets_it(tell, webhook, monkeypatch):
+    monkeypatch.setattr(NotifySlack, "webhook_url", webhook.url)
+    webhook.status, webhook.headers = 429, {"Retry-After": "60"}
+    story = tell(routes=(AlertRoute("apprise", "slack://T000/B000/abcdef/#gpus"),))
+    story.add("n", shared())
+    story.run(40)
+    assert webhook.arrivals == 1

@@ -102,7 +102,7 @@ def test_only_a_server_upgrades_an_older_database(tell, database_url, tmp_path, 
     folder = tmp_path / "server"
     database = Database.open(database_url, folder)
     later = shutil.copytree(database_module._MIGRATIONS, tmp_path / "migrations")
-    (later / "versions/later.py").write_text('revision, down_revision = "later", "5"\ndef upgrade(): pass\n')
+    (later / "versions/later.py").write_text('revision, down_revision = "later", "6"\ndef upgrade(): pass\n')
     monkeypatch.setattr(database_module, "_MIGRATIONS", later)
 
     def version():

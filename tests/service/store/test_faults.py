@@ -46,13 +46,24 @@ def test_a_clock_that_steps_forward_and_back_loses_no_data_and_delays_no_message
     assert [status for _, _, status in webhook.story()] == ["firing", "resolved"]
 
 
-def test_a_clock_that_stays_changed_is_trusted_after_a_day(story):
+def test_a_clock_that_stays_changed_is_trusted_within_two_days(story):
     story.nodes.clear()
     story.step_clock(400 * DAY_S)
-    story.run(20 * HOUR_S, step_s=10 * HOUR_S)
+    story.run(DAY_S, step_s=12 * HOUR_S)
     assert counts(story)[1:3] == [2, 1]
-    story.run(20 * HOUR_S, step_s=10 * HOUR_S)
+    story.run(DAY_S, step_s=12 * HOUR_S)
     assert counts(story)[:4] == [0, 0, 0, 0]
+
+
+def test_a_server_that_is_off_at_night_does_not_fall_ever_further_behind_with_deleting(tell):
+    story = tell()
+    story.add("n", shared(end=10))
+    story.run(20, step_s=5)
+    story.nodes.clear()
+    for _ in range(34):
+        story.run(8 * HOUR_S, step_s=4 * HOUR_S)
+        story.restart(away_s=16 * HOUR_S)
+    assert story.get("processes?state=ended")["processes"] == []
 
 
 def test_a_node_that_last_reported_while_the_clock_was_ahead_is_found_down(story):

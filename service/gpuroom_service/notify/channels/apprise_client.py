@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from gpuroom_service.notify.notification import DeliveryError, error_for_status, unconfirmed
 
-Tone = Literal["success", "warning", "failure"]
+Tone = Literal["info", "success", "warning", "failure"]
 
 # The attributes in which Apprise's services keep their addresses.
 _TARGET_LISTS = ("targets", "channels", "topics")
@@ -16,6 +16,8 @@ _TARGET_LISTS = ("targets", "channels", "topics")
 _MAX_CHAT_CHARS = 4000
 # Apprise adds line breaks, and escapes some characters.
 _USABLE_RATIO = 0.9
+# Apprise does not pass on a service's `Retry-After`.
+_RATE_LIMIT_PAUSE_S = 60.0
 
 
 def is_usable(url: str) -> bool:
@@ -23,10 +25,11 @@ def is_usable(url: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def targets_of(url: str) -> tuple[str, ...]:
-    """The name of each address or channel in the URL. With only one, its name is empty."""
-    names = tuple(_targets(_service(url))[1])
-    return names if len(names) > 1 else ("",)
+def targets_of(url: str) -> dict[str, str]:
+    """Each address or channel in the URL by its name, with a text that identifies it. A lone one has no name."""
+    service = _service(url)
+    found = {name: f"{service.url_id()} {target}" for name, target in _targets(service)[1].items()}
+    return found if len(found) > 1 else {"": next(iter(found.values()), url)}
 
 
 @lru_cache(maxsize=4096)
@@ -59,11 +62,15 @@ def send_text(url: str, title: str, body: str, tone: Tone, target: str = "", tim
             return
         log = " ".join(entry.message for entry in result.logs())
     # Only the status is taken from its log, because the rest can hold parts of the URL, which is often a secret.
-    if status := re.search(r"error=([1-5][0-9]{2})\b", log):
-        raise error_for_status(int(status[1]))
-    if timeout_s and time.monotonic() - started >= timeout_s:
+    status = int(found[1]) if (found := re.search(r"error=([1-5][0-9]{2})\b", log)) else None
+    is_unreachable = "onnection error" in log
+    if timeout_s and status is None and time.monotonic() - started >= timeout_s:
         raise unconfirmed(timeout_s)
-    cause = "the service cannot be reached" if "onnection error" in log else "the service does not take the message"
+    if len(service) > 1 and not is_unreachable:
+        raise DeliveryError("some of the URL's targets do not take it; give each a route of its own", "unconfirmed")
+    if status:
+        raise error_for_status(status, retry_after_s=_RATE_LIMIT_PAUSE_S if status == 429 else 0.0)
+    cause = "the service cannot be reached" if is_unreachable else "the service does not take the message"
     raise DeliveryError(f"{cause}; try the URL with `apprise -vv`")
 
 

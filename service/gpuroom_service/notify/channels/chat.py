@@ -12,6 +12,7 @@ from gpuroom_service.notify.notification import Destination, Message, Notificati
 
 _MAX_ALERTS_IN_FULL = 10
 _MAX_DEATHS_IN_FULL = 2  # Each has a whole post-mortem.
+_TONES: dict[str, Tone] = {"critical": "failure", "resolved": "success", "no longer sent": "info"}
 
 
 def compose(destination: Destination, notifications: Sequence[Notification]) -> Message:
@@ -26,14 +27,13 @@ def compose(destination: Destination, notifications: Sequence[Notification]) -> 
     in_full = next((number for number in range(most, 1, -1) if size_bytes(count, number) <= max_bytes), 1)
     title, body = _texts(destination, notifications[:count], in_full)
     status = _status(notifications[:count])
-    is_failure = notifications[0].crash or status == "critical"
-    tone: Tone = "success" if status == "resolved" else "failure" if is_failure else "warning"
+    tone: Tone = "failure" if notifications[0].crash else _TONES.get(status, "warning")
     return Message(count, partial(send_text, url, title, body, tone, destination.target, destination.route.timeout_s))
 
 
 def _status(notifications: Sequence[Notification]) -> str:
     if notifications[0].ended_at:
-        return "crashed" if notifications[0].crash else "resolved"
+        return "crashed" if notifications[0].crash else "no longer sent" if notifications[0].still_fires else "resolved"
     return max((each.alert.severity for each in notifications), key=severity_rank)
 
 

@@ -64,7 +64,7 @@ def post_json(url: str, body: object, timeout_s: float) -> None:
 
 def _without_url(reason: str, url: str) -> str:
     """Every user sees the reason, and a receiver may quote parts of its URL in it."""
-    parts = {part for text in (url, unquote(url)) for part in re.split("[/:@?&=#]", text) if len(part) > 3}
+    parts = {part for text in (url, unquote(url)) for part in re.split(r"[\W_]", text) if len(part) > 3}
     for part in sorted(parts, key=len, reverse=True):
         reason = reason.replace(part, "…")
     return printable(" ".join(reason.split()), _REASON_CHARS)

@@ -1,36 +1,30 @@
 """Routes about alerts, their history and their delivery."""
 
-from concurrent.futures import ThreadPoolExecutor
+import math
 from typing import Annotated
 
 from fastapi import Query, Response
 from msgspec import structs
 
-from gpuroom_core.alerts.finding import Alert, new_finding
-from gpuroom_core.alerts.sentences import Words
-from gpuroom_core.alerts.view import view_with_words
 from gpuroom_core.wire import alert_api
 from gpuroom_core.wire.api import to_datetime
 from gpuroom_core.wire.values import Kind
 from gpuroom_service.cluster.alerts import firing_alerts
-from gpuroom_service.notify.channels import compose
 from gpuroom_service.notify.failures import delivery_failures
-from gpuroom_service.notify.notification import DeliveryError, Destination, Notification
-from gpuroom_service.notify.record_views import record_view, refresh_figures
+from gpuroom_service.notify.route_tests import send_tests
+from gpuroom_service.notify.wording import record_view
 from gpuroom_service.service import Service
-from gpuroom_service.settings import AlertRoute
-from gpuroom_service.store.alert_history import AlertRecord, find_records
+from gpuroom_service.store.alert_history import AlertRecord, find_records, refresh_figures
 from gpuroom_service.store.sent_messages import messages_about
 from gpuroom_service.store.silences import active_silences
 from gpuroom_service.web.bodies import answer
 from gpuroom_service.web.routing import OptionalWord, Page, Routes, Time, parse_span
 
 _MAX_FAILURES = 100
-_TEST_WORDS = Words("This is a test of gpuroom's alerts.", "Nothing needs doing.")
 
 
 def add_alert_routes(routes: Routes, service: Service) -> None:
-    book = service.outbox.address_book
+    book = service.address_book
 
     @routes.add("GET", "alerts", "user", {200: alert_api.Alerts})
     def list_alerts(page: Page, node: OptionalWord = None, user: OptionalWord = None) -> Response:
@@ -55,10 +49,11 @@ def add_alert_routes(routes: Routes, service: Service) -> None:
         """The alerts of a period, newest first, with what was sent to whom. The default is the last day."""
         now = service.clock()
         span = parse_span(since or "1d", until, now)
+        searched = (span[0], span[1] if until else math.inf)  # An alert can have begun while the clock was ahead.
         wanted = {name: value for name, value in (("node", node), ("user", user), ("kind", kind)) if value}
         with service.database.read() as connection:
-            records, next_offset = page.finish(find_records(connection, span, wanted, page.offset, page.limit + 1))
-            refresh_figures(records, service.nodes.some(connection, node or None))
+            records, next_offset = page.finish(find_records(connection, searched, wanted, page.offset, page.limit + 1))
+            refresh_figures(connection, service.nodes, records)
             messages = messages_about(connection, [record.id for record in records])
         alerts = [_past_alert(record, messages[record.id], now) for record in records]
         return answer(alert_api.AlertHistory(alerts, to_datetime(span[0]), to_datetime(span[1]), next_offset))
@@ -73,24 +68,7 @@ def add_alert_routes(routes: Routes, service: Service) -> None:
     @routes.add("POST", "alerts/test", "admin", {200: alert_api.RouteTests})
     def test_routes(user: OptionalWord = None) -> Response:
         """Send a test message on every route, ignoring its filters. A route to owners sends it to `user`."""
-        now = service.clock()
-        alert = Alert(new_finding("test", "warning", user=user), now, now, now)
-        notification = Notification(view_with_words("gpuroom", alert, _TEST_WORDS, simulated=False))
-
-        def attempt(route: AlertRoute) -> alert_api.RouteTest:
-            owner, errors = (user or "") if route.to_owner else "", []
-            if (url := book.url_of(route, owner)) is None:
-                errors.append("it goes to owners; name one with an address, with --user")
-            for recipient in book.recipients(route, owner):
-                destination = Destination(route, url or "", recipient.target, service.settings.external_url)
-                try:
-                    compose(destination, [notification], now).send()
-                except DeliveryError as error:
-                    errors.append(f"{recipient.target}: {error}" if recipient.target else str(error))
-            return alert_api.RouteTest(route.label, not errors, "; ".join(errors) or None)
-
-        with ThreadPoolExecutor(8) as pool:
-            return answer(alert_api.RouteTests(list(pool.map(attempt, book.routes.values()))))
+        return answer(alert_api.RouteTests(send_tests(book, service.writer, user, service.clock())))
 
 
 def _past_alert(record: AlertRecord, messages: list[alert_api.SentMessage], now: float) -> alert_api.PastAlert:

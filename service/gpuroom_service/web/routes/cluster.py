@@ -41,7 +41,7 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
     @routes.add("DELETE", "nodes", "admin", {204: None})
     def forget_node(node: Word) -> Response:
         """Remove a node that is permanently offline, and end its alerts."""
-        service.writer.commit(lambda c: maintenance.forget(c, service.nodes, service.outbox, node, service.clock()))
+        service.writer.commit(lambda c: maintenance.forget(c, service.nodes, service.recorder, node, service.clock()))
         return Response(status_code=204)
 
     @routes.add("POST", "drains", "admin", {200: api.NodeView}, api.DrainRequest)
@@ -49,7 +49,8 @@ def add_cluster_routes(routes: Routes, service: Service) -> None:
         """Send no new jobs to a node or one GPU, or undo that."""
         body = await read_body(request, api.DrainRequest)
         node = await asyncio.to_thread(
-            service.writer.commit, lambda c: maintenance.drain(c, service.nodes, service.outbox, body, service.clock())
+            service.writer.commit,
+            lambda c: maintenance.drain(c, service.nodes, service.recorder, body, service.clock()),
         )
         return answer(node_view(node, service.clock()))
 

@@ -113,7 +113,7 @@ def add_overview_route(routes: Routes, service: Service) -> None:
 def _overview(service: Service, now: float) -> Overview:
     with service.database.read() as connection:
         nodes, silences = service.nodes.all(connection), active_silences(connection, now)
-        failures = delivery_failures(connection, service.outbox.address_book.routes, now)
+        failures = delivery_failures(connection, service.address_book.routes, now)
         waiting = waiting_claims(connection, now, None, nodes)
     alerts = [each for each in firing_alerts(nodes, silences, now) if each.needs_attention]
     worst = {(each.node.name, each.alert.finding.gpu_label): str(each.alert.finding.severity) for each in alerts[::-1]}

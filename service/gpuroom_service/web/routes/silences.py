@@ -8,6 +8,7 @@ from gpuroom_core.errors import RequestError
 from gpuroom_core.wire import alert_api
 from gpuroom_service.cluster.silence_requests import new_silence, new_snooze, preview_silence
 from gpuroom_service.service import Service
+from gpuroom_service.settings import Settings
 from gpuroom_service.store.nodes import Node
 from gpuroom_service.store.silences import active_silences, add_silence, remove_silence, remove_snooze
 from gpuroom_service.web.access import proven_users
@@ -21,6 +22,8 @@ _HOW_TO_PROVE = (
 
 
 def add_silence_routes(routes: Routes, service: Service) -> None:
+    settings = service.settings
+
     def read_nodes() -> list[Node]:
         with service.database.read() as connection:
             return service.nodes.all(connection)
@@ -51,13 +54,13 @@ def add_silence_routes(routes: Routes, service: Service) -> None:
 
     @routes.add("DELETE", "silences/{silence_id}", "admin", {204: None})
     def delete_silence(silence_id: Id) -> Response:
-        service.writer.commit(lambda connection: remove_silence(connection, silence_id))
+        service.writer.commit(lambda connection: remove_silence(connection, silence_id, service.clock()))
         return Response(status_code=204)
 
     @routes.add("GET", "viewer", "user", {200: alert_api.Viewer})
     def get_viewer(request: Request) -> Response:
         """The users whose alerts you may snooze."""
-        return answer(alert_api.Viewer(proven_users(request, caller(request))))
+        return answer(alert_api.Viewer(proven_users(request, caller(request), settings)))
 
     @routes.add("POST", "alerts/{alert_id}/snooze", "user", {201: alert_api.Silence}, alert_api.SnoozeRequest)
     async def snooze(request: Request, alert_id: Id) -> Response:
@@ -65,23 +68,27 @@ def add_silence_routes(routes: Routes, service: Service) -> None:
         body = await read_body(request, alert_api.SnoozeRequest)
         return await asyncio.to_thread(
             lambda: save(
-                new_snooze(alert_id, _owners(request, body.user), body.duration, read_nodes(), service.clock())
+                new_snooze(
+                    alert_id, _owners(request, settings, body.user), body.duration, read_nodes(), service.clock()
+                )
             )
         )
 
     @routes.add("DELETE", "alerts/{alert_id}/snooze", "user", {204: None})
     def end_snooze(request: Request, alert_id: Id, user: OptionalWord = None) -> Response:
-        owners = _owners(request, user)
-        if not service.writer.commit(lambda c: any(remove_snooze(c, alert_id, owner) for owner in owners)):
+        owners = _owners(request, settings, user)
+        if not service.writer.commit(
+            lambda c: any(remove_snooze(c, alert_id, owner, service.clock()) for owner in owners)
+        ):
             raise RequestError(
                 404, f"{owners[0]} has not snoozed this alert. `gpuroom silence list` shows the snoozes."
             )
         return Response(status_code=204)
 
 
-def _owners(request: Request, named: str | None) -> list[str]:
+def _owners(request: Request, settings: Settings, named: str | None) -> list[str]:
     """An admin can act for any user. For anyone else, the name in the request proves nothing."""
-    users = proven_users(request, caller(request))
+    users = proven_users(request, caller(request), settings)
     if named and (named in users or caller(request).role == "admin"):
         return [named]
     if not users:

@@ -23,6 +23,7 @@ from gpuroom_service.store.outbox import (
     lock_outbox,
     save_entries,
 )
+from gpuroom_service.store.recipients import forget_failures
 from gpuroom_service.store.schema import outbox
 
 # Nodes report at different times within a 5 s interval. Wait longer than that, so that a failed rack gives one message.
@@ -34,9 +35,9 @@ _KINDS_BEFORE_A_CRASH = ("near_oom", "leak", "over_claim", "wrong_gpu")
 _Entries = dict[Recipient, Entry]
 
 
-class Outbox:
+class AlertRecorder:
     def __init__(self, address_book: AddressBook) -> None:
-        self.address_book = address_book
+        self._address_book = address_book
         self._wake_events: list[threading.Event] = []
 
     def new_wake_event(self) -> threading.Event:
@@ -65,7 +66,8 @@ class Outbox:
             if change.end_cause:
                 record.ended_at, record.end_cause = now, change.end_cause
                 if change.finding.kind in _KINDS_BEFORE_A_CRASH:
-                    record.judge_at = now + _OUTCOME_WAIT_S * (change.finding.process_id in awaiting_outcome)
+                    is_awaited = change.finding.process_id in awaiting_outcome
+                    record.judge_at = now + _OUTCOME_WAIT_S if is_awaited else now
             self._update_entries(entries[id], record, change, now)
         save_records(connection, records.values())
         save_entries(connection, (entry for own in entries.values() for entry in own.values()), now)
@@ -80,47 +82,62 @@ class Outbox:
             for alert in node.state.alerts.values()
         }
         records, entries = {each.id: each for each in open_records(connection)}, _load_entries(connection, firing)
-        for record in records.values():  # Only the migration from format 5 leaves such a record.
-            record.ended_at = None if record.id in firing else now
-        missing = []
+        for id in records.keys() - firing.keys():  # Only the migration from format 5 leaves such a record.
+            records[id].ended_at = now
+        book, missing = self._address_book, []
         for id, (node, alert) in firing.items():
             records[id] = _updated_record(records.get(id), id, node, alert)
-            recipients = self.address_book.recipients_of(node.name, alert.finding)
-            missing += [Entry(each, id, now + _wait_s(alert), alert) for each in recipients if each not in entries[id]]
+            new = [each for each in book.recipients_of(node.name, alert.finding) if each not in entries[id]]
+            missing += [book.new_entry(each, id, now + _wait_s(alert), alert) for each in new]
         save_records(connection, records.values())
         save_entries(connection, missing, now)
-        connection.execute(sa.update(outbox).where(outbox.c.error.is_not(None)).values(due_at=now, tries=0))
+        connection.execute(sa.update(outbox).where(outbox.c.error.is_not(None)).values(due_at=now, refusals=0))
+        forget_failures(connection, now)
 
     def _update_entries(self, entries: _Entries, record: AlertRecord, change: AlertChange, now: float) -> None:
         """A recipient that knows about an alert is told again at once only if the severity rises."""
         before, after = (
-            set(self.address_book.recipients_of(record.node, alert.finding) if alert else ())
+            set(self._address_book.recipients_of(record.node, alert.finding) if alert else ())
             for alert in (change.before, change.after)
         )
         old_rank, new_rank = (severity_rank(severity or "info") for severity in change.severities)
         due_at = now + _wait_s(record.alert)
         for recipient in after:
             # Alertmanager treats a different severity as a different alert, so it must also hear of a lower one.
-            is_alertmanager = self.address_book.routes[recipient.route].channel == "alertmanager"
+            is_alertmanager = self._address_book.routes[recipient.route].channel == "alertmanager"
             if recipient not in before or new_rank > old_rank or (is_alertmanager and new_rank != old_rank):
-                entry = entries.get(recipient) or Entry(recipient, record.id, due_at)
+                entry = entries.get(recipient) or self._address_book.new_entry(recipient, record.id, due_at, None)
                 entries[recipient] = structs.replace(
-                    entry, due_at=due_at, owed=change.after, version=entry.version + 1, tries=0
+                    entry, due_at=due_at, owed=change.after, version=entry.version + 1, refusals=0, timeouts=0
                 )
         for recipient in entries.keys() - after:
             entry = entries[recipient]
             entries[recipient] = structs.replace(entry, due_at=min(entry.due_at, due_at), version=entry.version + 1)
 
     def _follow_changed_urls(self, connection: sa.Connection, now: float) -> None:
-        """If a URL now has several targets, each takes over what the one recipient was owed and told."""
-        book, gone, split = self.address_book, list[Entry](), list[Entry]()
-        for entry, _ in find_entries(connection, outbox.c.route.in_(list(book.routes))):
-            recipients = book.recipients(book.routes[entry.recipient.route], entry.recipient.owner)
-            if entry.recipient not in recipients:
+        book, gone, moved = self._address_book, list[Entry](), list[Entry]()
+        for entry, record in find_entries(connection, outbox.c.route.in_(list(book.routes))):
+            if (heirs := _heirs(entry, record, book, now)) != [entry]:
                 gone.append(entry)
-                split += [] if entry.recipient.target else [structs.replace(entry, recipient=r) for r in recipients]
+                moved += heirs
         delete_entries(connection, gone)
-        save_entries(connection, split, now)
+        save_entries(connection, moved, now)
+
+
+def _heirs(entry: Entry, record: AlertRecord, book: AddressBook, now: float) -> list[Entry]:
+    """The entries that take its place under the present config."""
+    recipients = book.recipients(book.routes[entry.recipient.route], entry.recipient.owner)
+    entries = [structs.replace(entry, recipient=each, address=book.address_of(each)) for each in recipients]
+    # An entry of format 5 has no address, and stands for all that the URL has.
+    if same := [each for each in entries if entry.address in ("", each.address)]:
+        return same
+    # The URL was changed. It may lead to the same place, so it gets the end. It may not, so it is told what fires.
+    changes = {} if record.ended_at else {"owed": record.alert, "due_at": now}
+    return [
+        structs.replace(each, **changes)
+        for each in entries
+        if each.recipient == entry.recipient and not entry.recipient.target
+    ]
 
 
 def _load_entries(connection: sa.Connection, alert_ids: Collection[str]) -> defaultdict[str, _Entries]:
