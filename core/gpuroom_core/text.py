@@ -1,5 +1,7 @@
 """Make untrusted text safe to show: no control characters, no terminal escapes, and a limited length."""
 
+import re
+
 
 def printable(text: str, limit: int | None = None) -> str:
     """Escape characters that are unsafe in a terminal, a log or a database, as in `\\n` or `\\x1b`."""
@@ -22,3 +24,8 @@ def counted(count: int, noun: str) -> str:
 
 def some_of(names: list[str], limit: int) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def name_order(name: str) -> list[str | int]:
+    """A key for sorting. Numbers count by their value, so that gpu2 comes before gpu10."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split("([0-9]+)", name))]

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import shlex
 import tempfile
 import threading
 import time
@@ -119,5 +120,6 @@ def _getting_started_text(settings: Settings) -> str:
         "  gpuroom why --user sim-vision --node sim-slow-climb\n"
         "  gpuroom job 4821\n"
         "  gpuroom usage --month\n\n"
-        f"An admin token, for silences, is in {local_token_path(settings.data_folder, settings.port)}\n"
+        "To add a silence, you need the admin token:\n\n"
+        f"  export GPUROOM_TOKEN=$(cat {shlex.quote(str(local_token_path(settings.data_folder, settings.port)))})\n"
     )

@@ -1,5 +1,7 @@
 """Find the firing alert that a user means."""
 
+from itertools import compress
+
 from gpuroom.backends.api_client import ApiClient
 from gpuroom_core.alerts.finding import HARDWARE_KINDS
 from gpuroom_core.errors import GpuroomError
@@ -16,10 +18,11 @@ def find_alert(client: ApiClient, id_start: str) -> alert_api.AlertView:
     return found[0]
 
 
-def only_alert_of(client: ApiClient, users: list[str]) -> alert_api.AlertView:
+def only_alert_of(client: ApiClient, users: list[str], *, snoozed: bool) -> alert_api.AlertView:
     firing: list[alert_api.AlertView] = list(client.pages("alerts", alert_api.Alerts))
     own = [each for each in firing if set(users) & set(each.users) and each.kind not in HARDWARE_KINDS]
-    own = [each for each in own if each.severity != "info"] or own
+    likely = (bool(set(users) & set(each.snoozed_by)) if snoozed else each.severity != "info" for each in own)
+    own = list(compress(own, likely)) or own
     if not own:
         raise GpuroomError(f"No firing alert is about a job of {users[0]}, so there is nothing to snooze.")
     if len(own) > 1:

@@ -43,7 +43,8 @@ def find_job(chooser: BackendChooser, query: JobQuery) -> JobRecord:
     if not records:
         job, user = query.job, query.user or my_name()
         wanted = f"No process, Slurm job or pod '{job}'" if job else f"No ended job of {user}"
-        message = f"{wanted} is on record. If it died before it reached a GPU, give its output with --log."
+        where = f" on {query.node}" if query.node else ""
+        message = f"{wanted} is on record{where}. If it died before it reached a GPU, give its output with --log."
         raise GpuroomError(message + _hint_at_id(query))
     return max(records, key=lambda record: (record.running is not None, record.ended_at))
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from gpuroom.backends.backend import Snapshot
+from gpuroom_core.text import name_order
 from gpuroom_core.top.entries import NodeEntry, entry_of_view
 from gpuroom_core.top.page import TopCluster, top_page
 from gpuroom_core.wire import alert_api, api
@@ -32,7 +33,10 @@ def answer_from_snapshot(snapshot: Snapshot, query: TopQuery) -> TopAnswer:
     for gpu in snapshot.gpus:
         gpus[gpu.node].append(gpu)
     known = {node.node: node for node in snapshot.nodes}
-    nodes = [known.get(name) or _plain_node(name, gpus[name], snapshot.time) for name in sorted({*known, *gpus})]
+    nodes = [
+        known.get(name) or _plain_node(name, gpus[name], snapshot.time)
+        for name in sorted({*known, *gpus}, key=name_order)
+    ]
     cluster = TopCluster(
         at=snapshot.time.timestamp(),
         simulated=any(node.simulated for node in nodes),

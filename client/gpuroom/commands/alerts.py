@@ -13,10 +13,10 @@ from gpuroom.terminal.alerts_view import alert_lines, describe_failure, history_
 from gpuroom.terminal.console import print_lines, print_table
 from gpuroom.terminal.messages import print_json, print_stderr
 from gpuroom_agent.processes.accounts import my_name
-from gpuroom_core.errors import GpuroomError
+from gpuroom_core.errors import GpuroomError, unknown_node
 from gpuroom_core.text import printable
 from gpuroom_core.times import including_the_day
-from gpuroom_core.wire import alert_api
+from gpuroom_core.wire import alert_api, api
 from gpuroom_core.wire.compatibility import ALERT_HISTORY
 from gpuroom_core.wire.values import Kind
 
@@ -69,8 +69,13 @@ def _print_firing(client: ApiClient, node: str | None, user: str | None, kind: s
         print_json(alert_api.Alerts(alerts))
     elif alerts:
         print_lines(alert_lines(alerts, with_actions=True))
+    elif node and not any(client.pages("nodes", api.Nodes, {"node": node})):
+        raise unknown_node(node)
+    elif kind == "job_died":
+        click.echo("A death is never listed as firing. Add --since 1d to see those of the last day.")
     else:
-        click.echo("No alert is firing.")
+        narrowed = f"{f' of the kind {kind}' if kind else ''}{f' about a job of {user}' if user else ''}"
+        click.echo(f"No alert{narrowed} is firing.")
 
 
 def _print_history(client: ApiClient, query: dict[str, str | None], *, as_json: bool) -> None:
@@ -100,7 +105,7 @@ def snooze(alert_id: str | None, duration_s: float, undo: bool, url: str | None,
     client = ApiClient(load_config(inherited("config_file", config_file), url=inherited("url", url)))
     _require_new_server(client, "snooze an alert")
     users = [*client.call("GET", "viewer", alert_api.Viewer).users, my_name() or "an unknown user"]
-    alert = find_alert(client, alert_id) if alert_id is not None else only_alert_of(client, users)
+    alert = find_alert(client, alert_id) if alert_id is not None else only_alert_of(client, users, snoozed=undo)
     user = next((user for user in users if user in alert.users), users[0])
     route = f"alerts/{alert.id}/snooze"
     if undo:
@@ -131,8 +136,7 @@ def test(user: str | None, url: str | None, config_file: str | None) -> None:
         raise GpuroomError(
             "The server has no alert route. Start it with --webhook URL, or add [[routes]] to its config."
         )
-    print_table(
-        ("Route", "Result"),
-        ((route.route, f"failed: {route.error}" if route.error else "delivered") for route in routes),
-    )
-    sys.exit(0 if all(route.delivered for route in routes) else 1)
+    results = ("delivered" if r.delivered else f"{'skipped' if r.skipped else 'failed'}: {r.error}" for r in routes)
+    print_table(("Route", "Result"), zip((route.route for route in routes), results, strict=True))
+    tried = [route for route in routes if not route.skipped]
+    sys.exit(0 if tried and all(route.delivered for route in tried) else 1)

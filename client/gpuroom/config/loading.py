@@ -106,6 +106,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise GpuroomError(f"{path} is not valid TOML: {printable(str(error), 200)}. Retype that line.") from None
     except msgspec.ValidationError as error:
         fault = printable(str(error), 300).replace("`$.", "`")
+        fault += ". Write [[routes]], with two brackets" if "`array`, got `object` - at `routes`" in fault else ""
         raise GpuroomError(f"{path}: {fault}. docs/configuration.md lists the keys and their values.") from None
     warn_about_unknown_keys(path, content)
     return content

@@ -19,7 +19,7 @@ from gpuroom_service.settings import AlertRoute, Channel, Retention, Settings
 _CHANNELS: tuple[Channel, ...] = ("webhook", "alertmanager", "apprise")
 # These services cannot read the body of a webhook, so such a URL goes through Apprise.
 _CHAT_URL = re.compile(
-    r"(?!https?:)\w+://|https://(hooks\.slack(-gov)?\.com|discord(app)?\.com/api/webhooks)/", re.IGNORECASE
+    r"(?!ht+ps?:)\w+://|https://(hooks\.slack(-gov)?\.com|discord(app)?\.com/api/webhooks)/", re.IGNORECASE
 )
 _ROLES: tuple[Role, ...] = ("user", "agent", "admin")
 

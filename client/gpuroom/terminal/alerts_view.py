@@ -17,7 +17,7 @@ def severity_style(severity: str) -> str:
 def alert_lines(alerts: Sequence[alert_api.AlertView], *, with_actions: bool) -> Iterator[Text]:
     for alert in alerts:
         snoozed = f" (snoozed by {', '.join(alert.snoozed_by)})" if alert.snoozed_by else ""
-        head = f"{alert.severity} {alert.kind}{snoozed or ' (silenced)' * alert.silenced}: "
+        head = f"{alert.severity} {alert.kind}{snoozed or (' (silenced)' if alert.silenced else '')}: "
         style = "dim" if alert.stale else severity_style(alert.severity)
         yield Text.assemble((printable(head), style), printable(alert.summary))
         if with_actions:
@@ -52,9 +52,12 @@ def _describe_message(message: alert_api.SentMessage) -> str:
     if message.first_sent_at:
         repeats = f", and {counted(message.count - 1, 'reminder')}" if message.count > 1 else ""
         parts.append(f"sent {_minute(message.first_sent_at)}{repeats}")
-    if message.result != "sent":
+    if message.last_tried_at is None:
+        parts.append(message.result)
+    elif message.result != "sent":
         parts.append(f"{message.result} {_minute(message.last_tried_at)}{f' ({message.error})' * bool(message.error)}")
-    return f'"{message.status}" to {_name_recipient(message.route, message.recipient)}: {"; ".join(parts)}'
+    what = "its end" if message.status == "resolved" else message.status
+    return f"{what} to {_name_recipient(message.route, message.recipient)}: {'; '.join(parts)}"
 
 
 def _name_recipient(route: str, recipient: str | None) -> str:

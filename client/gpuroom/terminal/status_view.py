@@ -19,7 +19,7 @@ from gpuroom.terminal.gpu_words import (
     short_command_of,
     short_model,
 )
-from gpuroom_core.text import printable
+from gpuroom_core.text import name_order, printable
 from gpuroom_core.units import format_bytes, format_duration
 from gpuroom_core.wire import api
 from gpuroom_core.wire.report import NO_JOB_BYTES
@@ -32,7 +32,7 @@ def status_lines(snapshot: Snapshot, width: int) -> Iterator[Text]:
     """The caller must truncate the lines that are marked `no_wrap` to the terminal's `width`."""
     nodes = {node.node: node for node in snapshot.nodes}
     gpus = {name: list(own) for name, own in groupby(snapshot.gpus, lambda gpu: gpu.node)}
-    for name in sorted(nodes.keys() | gpus.keys()):
+    for name in sorted(nodes.keys() | gpus.keys(), key=name_order):
         yield from _node_lines(name, nodes.get(name), snapshot.time.timestamp())
         for gpu in gpus.get(name, ()):
             yield from _gpu_lines(gpu, width)

@@ -58,6 +58,8 @@ def word_end(node: str, alert: Alert, ended_at: float, cause: EndCause) -> str:
     if alert.finding.kind == "node_down" and cause == "recovered":
         return f"{node} has reported again, after {format_duration(max(0.0, ended_at - alert.seen_at))} with no report."
     reason = f", because {_END_CAUSES[cause]}" if _END_CAUSES[cause] else ""
+    if cause == "process_left" and alert.finding.pid and not alert.job_left_at:
+        reason = f", because PID {alert.finding.pid} has ended or left the GPU"
     duration = format_duration(max(0.0, ended_at - alert.started_at))
     return f"Over after {duration}{reason}. Before that: {word_in_past(node, alert).summary}"
 

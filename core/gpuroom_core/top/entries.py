@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from gpuroom_core.placement.room import GpuCapacity
+from gpuroom_core.placement.choice import offered_bytes
+from gpuroom_core.placement.room import GpuCapacity, NodeCapacity
 from gpuroom_core.wire.api import GpuView
 
 
@@ -35,14 +36,15 @@ class NodeEntry(Struct, gc=False):
     gpus: list[GpuEntry]
 
 
-def entry_of_capacity(left: GpuCapacity, taken_at: float, *, up: bool) -> GpuEntry:
+def entry_of_capacity(node: NodeCapacity, left: GpuCapacity, *, up: bool) -> GpuEntry:
     """`left` is the GPU as the waiting claims leave it. The readings of a node that is down are unknown."""
     gpu, device = left.gpu, left.gpu.device
     entry = GpuEntry(device.name, device.partitioned, [claim.user for claim in left.claims])
-    if not up:
-        return entry
     entry.other_users += [allocation.job.user for allocation in gpu.allocations]
-    entry.used_bytes, entry.room_bytes = gpu.used_bytes, None if left.unavailable else left.room_bytes
+    if not up:  # A user must still see the GPUs on which their jobs last ran.
+        entry.other_users += [process.identity.user for process in gpu.processes or ()]
+        return entry
+    entry.used_bytes, entry.room_bytes = gpu.used_bytes, offered_bytes(node, left)
     if vitals := gpu.vitals:
         entry.utilization_ratio, entry.power_watts = vitals.utilization_ratio, vitals.power_watts
         entry.temperature_celsius = vitals.temperature_celsius
@@ -51,12 +53,17 @@ def entry_of_capacity(left: GpuCapacity, taken_at: float, *, up: bool) -> GpuEnt
             ProcessEntry(
                 process.identity.user,
                 process.used_bytes,
-                taken_at - process.age_s,
+                node.taken_at - process.age_s,
                 process.growth.bytes_per_s if process.growth else None,
             )
             for process in gpu.processes
         ]
     return entry
+
+
+def offered_room(gpu: GpuView) -> int | None:
+    """A server of 512f7a3 does not send `offered_bytes`."""
+    return None if gpu.unavailable or gpu.managed else gpu.room_left_bytes
 
 
 def entry_of_view(gpu: GpuView) -> GpuEntry:
@@ -65,7 +72,7 @@ def entry_of_view(gpu: GpuView) -> GpuEntry:
         gpu.partitioned,
         [claim.user for claim in gpu.claims] + [allocation.user for allocation in gpu.allocations],
         gpu.used_bytes,
-        None if gpu.unavailable else gpu.room_left_bytes,
+        offered_room(gpu),
         gpu.utilization_ratio,
         gpu.temperature_celsius,
         gpu.power_watts,

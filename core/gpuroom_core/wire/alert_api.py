@@ -51,11 +51,11 @@ class SentMessage(Struct):
     route: str
     recipient: str | None  # null for a route that has only one
     status: str  # the severity that it was told, or "resolved"
-    result: str  # of the last attempt: sent, failed, refused, unconfirmed, or silenced
+    result: str  # of the last attempt: sent, failed, refused, unconfirmed or silenced; before that, waiting
     error: str | None
     count: int  # how often it was delivered
     first_sent_at: datetime | None
-    last_tried_at: datetime
+    last_tried_at: datetime | None
 
 
 class PastAlert(AlertView, kw_only=True):
@@ -140,6 +140,7 @@ class RouteTest(Struct):
     route: str
     delivered: bool
     error: str | None
+    skipped: bool = False  # it goes to owners, and no user was named
 
 
 class RouteTests(Struct):

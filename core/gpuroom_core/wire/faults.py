@@ -73,7 +73,7 @@ _SENTENCES = {
     "driver_fault": "{}",
     "unhealthy": "unhealthy: {}",
     "drained": "drained{}",
-    "partitioned": "split into MIG instances, which are advised instead",
+    "partitioned": "split into MIG instances, so jobs are sent to those",
     "memory_unknown": "its memory is unknown",
     "compute_prohibited": "its compute mode is 'prohibited'",
     "exclusive_process": "in exclusive-process mode, and taken",

@@ -53,8 +53,8 @@ def new_snooze(alert_id: str, users: Sequence[str], duration: str, nodes: Sequen
     user = next((user for user in users if user in finding.users), None)
     if user is None or finding.kind in HARDWARE_KINDS:
         raise RequestError(403, f"This alert is not about a job of {users[0]}. Only an admin can silence it.")
-    if parse_duration_s(duration) > _MAX_SNOOZE_S:
-        raise RequestError(422, "A snooze can last 7 days at most. Ask an admin for a longer silence.")
+    if not 1 <= parse_duration_s(duration) <= _MAX_SNOOZE_S:
+        raise RequestError(422, "A snooze can last from 1 s to 7 days. Ask an admin for a longer silence.")
     silence = new_silence(SilenceRequest(duration, user=user, comment="snoozed", alert_id=alert_id), user, nodes, now)
     silence.snoozed_severity = finding.severity
     return silence

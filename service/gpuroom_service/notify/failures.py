@@ -23,16 +23,16 @@ def delivery_failures(connection: sa.Connection, routes: Mapping[str, AlertRoute
     """The one that has lasted longest is first."""
     if not routes:
         return []
+    causes = dict[Recipient, tuple[str, float]]()
+    # One message can be refused while the others arrive.
     columns = (outbox.c.route, outbox.c.owner, outbox.c.target)
-    totals = (sa.func.count(), sa.func.max(outbox.c.error), sa.func.min(outbox.c.failing_since))
-    query = sa.select(*columns, *totals).select_from(WITH_ALERTS).where(_is_unsent(routes, now)).group_by(*columns)
-    counts, causes = Counter[Recipient](), dict[Recipient, tuple[str, float]]()
-    for route, owner, target, count, error, since in connection.execute(query).all():
-        counts[Recipient(route, owner, target)] = count
-        if error:  # One message can be refused while the others arrive.
-            causes[Recipient(route, owner, target)] = error, since
+    query = sa.select(*columns, sa.func.max(outbox.c.error), sa.func.min(outbox.c.failing_since)).group_by(*columns)
+    has_failed = outbox.c.route.in_(list(routes)) & outbox.c.error.is_not(None)
+    for route, owner, target, error, since in connection.execute(query.where(has_failed)).all():
+        causes[Recipient(route, owner, target)] = error, since
     for state in load_states(connection, recipients.c.route.in_(list(routes)), recipients.c.failed_at > now - _SHOWN_S):
         causes[state.recipient] = state.error or "", state.failing_since or now
+    counts = count_unsent(connection, routes, now) if causes else Counter()
     failures = (
         DeliveryFailure(recipient.route, recipient.name, error, to_datetime(since), counts[recipient])
         for recipient, (error, since) in causes.items()
@@ -40,20 +40,18 @@ def delivery_failures(connection: sa.Connection, routes: Mapping[str, AlertRoute
     return sorted(failures, key=lambda failure: (failure.since, failure.route, failure.recipient or ""))
 
 
-def count_unsent(connection: sa.Connection, routes: Mapping[str, AlertRoute], now: float) -> int:
+def count_unsent(connection: sa.Connection, routes: Mapping[str, AlertRoute], now: float) -> Counter[Recipient]:
     """Does not count messages that are silenced or wait for their time, or whose route has been removed."""
+    is_unsent = outbox.c.route.in_(list(routes)) & (is_due(now) | outbox.c.error.is_not(None))
+    is_unsent &= alerts.c.judge_at.is_(None)
     if not (silences := active_silences(connection, now)):
-        return (
-            connection.scalar(sa.select(sa.func.count()).select_from(WITH_ALERTS).where(_is_unsent(routes, now))) or 0
-        )
-    count = 0
-    for entry, record in find_entries(connection, _is_unsent(routes, now)):
+        columns = (outbox.c.route, outbox.c.owner, outbox.c.target)
+        query = sa.select(*columns, sa.func.count()).select_from(WITH_ALERTS).where(is_unsent).group_by(*columns)
+        return Counter({Recipient(*key): count for *key, count in connection.execute(query).all()})
+    counts = Counter[Recipient]()
+    for entry, record in find_entries(connection, is_unsent):
         finding, (route, owner, _) = record.alert.finding, entry.recipient
         matching = matching_silences(silences, record.node, record.id, finding)
         is_end = record.ended_at is not None and entry.told is not None
-        count += is_end or not is_silenced(matching, finding, routes[route], owner)
-    return count
-
-
-def _is_unsent(routes: Mapping[str, AlertRoute], now: float) -> sa.ColumnElement[bool]:
-    return outbox.c.route.in_(list(routes)) & (is_due(now) | outbox.c.error.is_not(None)) & alerts.c.judge_at.is_(None)
+        counts[entry.recipient] += is_end or not is_silenced(matching, finding, routes[route], owner)
+    return counts

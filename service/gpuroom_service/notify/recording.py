@@ -25,6 +25,7 @@ from gpuroom_service.store.outbox import (
 )
 from gpuroom_service.store.recipients import forget_failures
 from gpuroom_service.store.schema import outbox
+from gpuroom_service.store.silences import remove_silences_of
 
 # Nodes report at different times within a 5 s interval. Wait longer than that, so that a failed rack gives one message.
 NODE_DOWN_WAIT_S = 8.0
@@ -70,6 +71,7 @@ class AlertRecorder:
                     record.judge_at = now + _OUTCOME_WAIT_S if is_awaited else now
             self._update_entries(entries[id], record, change, now)
         save_records(connection, records.values())
+        remove_silences_of(connection, [record.id for record in records.values() if record.ended_at])
         save_entries(connection, (entry for own in entries.values() for entry in own.values()), now)
 
     def catch_up(self, connection: sa.Connection, nodes: NodeStore, now: float) -> None:

@@ -30,7 +30,7 @@ def send_tests(book: AddressBook, writer: Writer, user: str | None, now: float) 
                 writer.commit(partial(forget_failures, now=now, recipient=recipient))
             except DeliveryError as error:
                 errors.append(f"{recipient.target}: {error}" if recipient.target else str(error))
-        return RouteTest(route.label, not errors, "; ".join(errors) or None)
+        return RouteTest(route.label, not errors, "; ".join(errors) or None, skipped=route.to_owner and not user)
 
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(attempt, book.routes.values()))

@@ -1,15 +1,16 @@
 """What was sent to whom. The repeats of a message share one row, so that reminders do not fill the table."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from gpuroom_core.wire.alert_api import SentMessage
 from gpuroom_core.wire.api import to_datetime
+from gpuroom_service.store.alert_history import AlertRecord
 from gpuroom_service.store.database import in_chunks, upsert, write_rows
-from gpuroom_service.store.outbox import Recipient, belongs_to
+from gpuroom_service.store.outbox import Recipient, belongs_to, entries_of_alerts
 from gpuroom_service.store.schema import sent_messages
 
 Result = Literal["sent", "failed", "refused", "unconfirmed", "silenced"]
@@ -40,17 +41,26 @@ def note_attempts(
     write_rows(connection, upsert(connection, sent_messages, _CHANGING), rows)
 
 
-def messages_about(connection: sa.Connection, alert_ids: Collection[str]) -> dict[str, list[SentMessage]]:
+def messages_about(connection: sa.Connection, records: Sequence[AlertRecord]) -> dict[str, list[SentMessage]]:
+    """By alert id. A message that has not been tried yet is listed as `waiting`."""
+    by_id = {record.id: record for record in records}
     found = defaultdict[str, list[SentMessage]](list)
     first_at = sa.func.coalesce(sent_messages.c.first_sent_at, sent_messages.c.last_tried_at)
     order = (first_at, sent_messages.c.status == "resolved", *sent_messages.primary_key)
-    for some in in_chunks(alert_ids):
+    for some in in_chunks(by_id):
         for row in connection.execute(_of_alerts(some).order_by(*order)).all():
             name = Recipient(row.route, row.owner, row.target).name
             times = (row.first_sent_at and to_datetime(row.first_sent_at), to_datetime(row.last_tried_at))
             found[row.alert_id].append(
                 SentMessage(row.route, name, row.status, row.result, row.error, row.sent_count, *times)
             )
+    for entry in entries_of_alerts(connection, by_id):
+        route, name, own = entry.recipient.route, entry.recipient.name, found[entry.alert_id]
+        statuses = [entry.owed.finding.severity] if entry.owed else []
+        has_end = by_id[entry.alert_id].ended_at and not by_id[entry.alert_id].is_death
+        for status in [*statuses, *(["resolved"] if has_end and entry.told else [])]:
+            if not any((each.route, each.recipient, each.status) == (route, name, status) for each in own):
+                own.append(SentMessage(route, name, status, "waiting", None, 0, None, None))
     return found
 
 

@@ -1,11 +1,14 @@
 """Silences: alerts that match one still fire and are listed, but are not sent."""
 
+from collections.abc import Iterable
+
 import sqlalchemy as sa
 from msgspec import structs
 
 from gpuroom_core.errors import RequestError
 from gpuroom_core.wire.alert_api import Silence
 from gpuroom_core.wire.api import to_datetime
+from gpuroom_service.store.database import in_chunks
 from gpuroom_service.store.outbox import recheck_silenced
 from gpuroom_service.store.schema import silences
 
@@ -32,6 +35,12 @@ def remove_silence(connection: sa.Connection, silence_id: str, now: float) -> No
     if not connection.execute(sa.delete(silences).where(silences.c.id == silence_id)).rowcount:
         raise RequestError(404, "No silence has this id. `gpuroom silence list` shows them.")
     recheck_silenced(connection, now)
+
+
+def remove_silences_of(connection: sa.Connection, alert_ids: Iterable[str]) -> None:
+    """For alerts that have ended. Such a silence can match nothing any more."""
+    for some in in_chunks(alert_ids):
+        connection.execute(sa.delete(silences).where(silences.c.alert_id.in_(some)))
 
 
 def remove_snooze(connection: sa.Connection, alert_id: str, user: str, now: float) -> bool:

@@ -65,7 +65,7 @@ def caller(request: Request) -> TokenInfo:
 def parse_span(since: str, until: str | None, now: float) -> tuple[float, float]:
     start, end = parse_time(since, now), parse_time(until, now) if until else now
     if start > end:
-        raise GpuroomError("`since` must come before `until`.")
+        raise GpuroomError("`since` must come before `until`." if until else "`since` must not be in the future.")
     if end - start > MAX_SPAN_S:
         raise GpuroomError(f"The span is too long: the limit is {MAX_SPAN_S // DAY_S} days.")
     return start, end

@@ -107,3 +107,32 @@ def test_an_alert_that_began_under_a_wrong_clock_is_in_the_history(tell, webhook
     story.nodes.clear()
     story.run(8)
     assert (len(story.firing()), len(story.get("alerts/history")["alerts"])) == (1, 1)
+
+
+def test_a_message_that_waits_behind_a_failure_is_listed_and_counted_steadily(tell, webhook):
+    webhook.status = 503
+    story = tell(routes=(AlertRoute("webhook", webhook.url),))
+    story.add("a", shared())
+    story.add("b", card())
+    story.add("quiet", shared())
+    story.admin("POST", "silences", {"node": "quiet"})
+    del story.nodes["b"]
+    story.run(20)
+    counts = set()
+    for _ in range(40):
+        story.run(2, step_s=2)
+        counts.add(story.get("alerts/delivery")["failures"][0]["unsent"])
+
+    results = {each["node"]: [message["result"] for message in each["messages"]] for each in history(story)}
+    assert (results["quiet"], results["a"], counts) == (["silenced"], ["failed"], {1, 2})
+    story.add("c", full())
+    assert [message["result"] for message in history(story, "node=c")[0]["messages"]] == ["waiting"]
+
+
+def test_a_filter_that_matches_nothing_is_no_all_clear(tell, lab):
+    story = tell()
+    story.add("gpu1", full())
+    env = {"GPUROOM_URL": story.settings.own_url}
+    assert "No node is called" in lab.run("alerts", "--node", "gpu01", env=env).stderr
+    assert lab.run("alerts", "--user", "trianer", env=env).stdout == "No alert about a job of trianer is firing.\n"
+    assert "--since" in lab.run("alerts", "--kind", "job_died", env=env).stdout

@@ -178,3 +178,17 @@ def test_many_silenced_alerts_are_looked_at_together_once_a_minute(tell, webhook
         story.now += 1
         leases += len([each.result() for each in story.service.dispatchers[0].start_due().values()])
     assert leases == 2
+
+
+def test_a_silence_of_one_alert_goes_with_its_alert(story):
+    story.add("n", full(end=20, user="ada"))
+    assert snooze(story, token_of(story, "ada"), alerts(story)[0]).status == 201
+    story.run(25, step_s=5)
+    assert story.get("silences")["silences"] == []
+
+
+def test_the_test_of_the_routes_skips_one_to_owners_unless_a_user_is_named(story, lab, other):
+    env = {"GPUROOM_URL": story.settings.own_url, "GPUROOM_TOKEN": TOKENS["admin"]}
+    result = lab.run("alerts", "test", env=env)
+    assert (result.returncode, "skipped: it goes to owners" in result.stdout, other.paths) == (0, True, [])
+    assert (lab.run("alerts", "test", "--user", "ada", env=env).returncode, other.paths) == (0, ["/ada"])

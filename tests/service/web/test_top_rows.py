@@ -10,6 +10,7 @@ from gpuroom.backends.top_answer import answer_from_snapshot
 from gpuroom.config.schema import ConfigFile
 from gpuroom_core.wire.report import Vitals
 from gpuroom_core.wire.top_api import TopQuery, TopSelection, TopSort
+from support.scheduled import given, slurm_job
 from support.story import card, job
 
 
@@ -59,9 +60,9 @@ def test_each_order_and_filter_and_unknown_values_come_last(cluster):
         "sort=time": "a1 1 2 b0 4 a0 3 b1 c0",
         "sort=time&reverse=true": "a0 3 a1 2 1 b0 4 b1 c0",
         "sort=growth&limit=2": "b0 4",
-        "user=ana": "a a0 3 a1 1",
+        "user=ana": "a a0 3 a1 1 c c0",
         "user=bo": "a a1 2 b b1",
-        "user=ana&sort=time&reverse=true": "a0 3 a1 1",
+        "user=ana&sort=time&reverse=true": "a0 3 a1 1 c0",
         "node=b&sort=room": "b1 b0 4",
         "offset=3&limit=3": "a1 2 1",
         "offset=99&limit=3": "b1 c c0",
@@ -78,7 +79,8 @@ def test_each_order_and_filter_and_unknown_values_come_last(cluster):
 def test_the_command_makes_the_same_pages_from_a_snapshot(cluster):
     backend = ServerBackend(ConfigFile(url=cluster.settings.own_url), 10, print)
     snapshot = backend.snapshot(None)
-    for user, sort, reverse in product((None, "ana", "bo"), get_args(TopSort), (False, True)):
+    # ana is left out, because a snapshot does not say who last ran on the node that is down.
+    for user, sort, reverse in product((None, "bo"), get_args(TopSort), (False, True)):
         query = TopQuery(TopSelection(None, user, sort, reverse), 1, 20)
         answer = backend.top(query)
         assert (answer.snapshot, answer.page) == (None, answer_from_snapshot(snapshot, query).page)
@@ -90,3 +92,20 @@ def test_the_command_makes_the_same_pages_from_a_snapshot(cluster):
 def test_a_wrong_parameter_is_named(tell, query, status, words):
     answer = tell().call("GET", f"top?{query}")
     assert (answer.status, words in answer.json["error"]) == (status, True)
+
+
+def test_a_gpu_that_slurm_has_given_away_is_no_room_and_nodes_are_in_natural_order(tell):
+    story = tell()
+    story.add("gpu10", given((slurm_job(7),)))
+    story.add("gpu2", card(10240))
+    page = story.get("top")
+    assert [row["node"]["node"] for row in page["rows"] if row.get("node")] == ["gpu2", "gpu10"]
+    assert page["totals"]["room_bytes"] == story.get("gpus?node=gpu2")["gpus"][0]["room_bytes"]
+
+
+def test_a_users_filter_keeps_their_node_after_it_has_died(tell):
+    story = tell()
+    story.add("n", card(10240, job(1, 900, user="ada")))
+    story.nodes.clear()
+    story.run(60, step_s=20)
+    assert [row["node"]["up"] for row in story.get("top?user=ada")["rows"] if row.get("node")] == [False]

@@ -20,6 +20,7 @@ from gpuroom.terminal.gpu_words import (
 )
 from gpuroom.terminal.top.peaks import MAX_STEPS, STEP_S, RecentPeaks
 from gpuroom_core.text import printable
+from gpuroom_core.top.entries import offered_room
 from gpuroom_core.units import DAY_S, GIB, HOUR_S, MINUTE_S, format_duration, format_growth
 from gpuroom_core.wire import api
 from gpuroom_core.wire.top_api import TopPage, TopRow, TopSelection
@@ -84,7 +85,7 @@ class TopTable:
             f"{printable(gpu.label):>3} ",
             memory_bar(gpu, self._bar_cells),
             f" {used:>11} ",
-            (f"{room_gibibytes(None if gpu.unavailable else gpu.room_left_bytes):>5}", "bold"),
+            (f"{room_gibibytes(offered_room(gpu)):>5}", "bold"),
             f" {percent(gpu.utilization_ratio):>4}{temperature:>5} {power:>5} ",
             (f"{sparkline(peaks, gpu.total_bytes or 0)} " if peaks else "", "blue"),
             self._who(gpu, row),

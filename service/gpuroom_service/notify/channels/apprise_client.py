@@ -70,8 +70,10 @@ def send_text(url: str, title: str, body: str, tone: Tone, target: str = "", tim
         raise DeliveryError("some of the URL's targets do not take it; give each a route of its own", "unconfirmed")
     if status:
         raise error_for_status(status, retry_after_s=_RATE_LIMIT_PAUSE_S if status == 429 else 0.0)
-    cause = "the service cannot be reached" if is_unreachable else "the service does not take the message"
-    raise DeliveryError(f"{cause}; try the URL with `apprise -vv`")
+    service_name = "the mail server" if _is_mail(url) else "the service"
+    if is_unreachable:
+        raise DeliveryError(f"{service_name} cannot be reached, or refuses the login")
+    raise DeliveryError(f"{service_name} refuses this address or this message")
 
 
 def as_plain_text(url: str, text: str) -> str:

@@ -54,7 +54,7 @@ def add_alert_routes(routes: Routes, service: Service) -> None:
         with service.database.read() as connection:
             records, next_offset = page.finish(find_records(connection, searched, wanted, page.offset, page.limit + 1))
             refresh_figures(connection, service.nodes, records)
-            messages = messages_about(connection, [record.id for record in records])
+            messages = messages_about(connection, records)
         alerts = [_past_alert(record, messages[record.id], now) for record in records]
         return answer(alert_api.AlertHistory(alerts, to_datetime(span[0]), to_datetime(span[1]), next_offset))
 

@@ -53,7 +53,7 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
     def own_health() -> bytes:
         with service.database.read() as connection:
             alert_routes = service.address_book.routes
-            service.metrics.unsent_notifications.set(count_unsent(connection, alert_routes, service.clock()))
+            service.metrics.unsent_notifications.set(count_unsent(connection, alert_routes, service.clock()).total())
             failing = [failure.route for failure in delivery_failures(connection, alert_routes, service.clock())]
             for label in alert_routes:
                 service.metrics.failing_recipients.labels(label).set(failing.count(label))

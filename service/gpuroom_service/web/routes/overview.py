@@ -1,7 +1,6 @@
 """The whole cluster in one small response, for the web page. It is cached and shared by all open pages."""
 
 import asyncio
-import re
 import time
 import zlib
 from collections import Counter
@@ -15,6 +14,7 @@ from gpuroom_core.alerts.near_oom import soonest_oom_s
 from gpuroom_core.placement.choice import offered_bytes
 from gpuroom_core.placement.queue import Queue
 from gpuroom_core.placement.room import GpuCapacity, NodeCapacity
+from gpuroom_core.text import name_order
 from gpuroom_core.views import claim_view
 from gpuroom_core.wire import alert_api, api
 from gpuroom_core.wire.faults import sentence_of
@@ -121,18 +121,13 @@ def _overview(service: Service, now: float) -> Overview:
     return Overview(
         api.to_datetime(now),
         service.is_simulated(),
-        [_node(node, queue, worst, now) for node in paced(sorted(nodes, key=_name_order))],
+        [_node(node, queue, worst, now) for node in paced(sorted(nodes, key=lambda node: name_order(node.name)))],
         [each.view(now) for each in alerts[:_MAX_ALERTS]],
         len(alerts),
         [claim_view(claim) for claim in waiting[:_MAX_WAITING]],
         len(waiting),
         len(failures),
     )
-
-
-def _name_order(node: Node) -> list[str | int]:
-    """Numbers count by their value, so that gpu2 comes before gpu10."""
-    return [int(part) if position % 2 else part for position, part in enumerate(re.split("([0-9]+)", node.name))]
 
 
 def _node(node: Node, queue: Queue, worst: dict[tuple[str, str | None], str], now: float) -> OverviewNode:

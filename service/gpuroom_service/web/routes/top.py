@@ -6,6 +6,7 @@ from fastapi import Query, Response
 
 from gpuroom_core.errors import unknown_node
 from gpuroom_core.placement.queue import Queue
+from gpuroom_core.text import name_order
 from gpuroom_core.top.entries import NodeEntry, entry_of_capacity
 from gpuroom_core.top.page import TopCluster, top_page
 from gpuroom_core.views import gpu_view
@@ -38,7 +39,7 @@ def add_top_route(routes: Routes, service: Service) -> None:
 def _cluster(service: Service, name: str | None) -> TopCluster:
     now = service.clock()
     with service.database.read() as connection:
-        nodes = service.nodes.some(connection, name)
+        nodes = sorted(service.nodes.some(connection, name), key=lambda node: name_order(node.name))
         waiting = waiting_claims(connection, now, name, nodes)
     if name and not nodes:
         raise unknown_node(name)
@@ -47,7 +48,7 @@ def _cluster(service: Service, name: str | None) -> TopCluster:
 
     def entry(node: Node) -> NodeEntry:
         left, up = queue.left_on(node.capacity(now)), node.is_up(now)
-        return NodeEntry(up, [entry_of_capacity(gpu, left.taken_at, up=up) for gpu in left.gpus])
+        return NodeEntry(up, [entry_of_capacity(left, gpu, up=up) for gpu in left.gpus])
 
     def view(node_at: int, gpu_at: int) -> api.GpuView:
         node, gpu = capacities[node_at], capacities[node_at].gpus[gpu_at]

@@ -34,8 +34,8 @@ function messageLine(message) {
   const reminders = message.count > 1 ? `, and ${counted(message.count - 1, "reminder")}` : "";
   const results = [
     message.first_sent_at && `sent ${clock(message.first_sent_at)}${reminders}`,
-    message.result !== "sent" && `${message.result} ${clock(message.last_tried_at)}`,
+    message.result !== "sent" && `${message.result} ${message.last_tried_at ? clock(message.last_tried_at) : ""}`,
   ];
-  const text = `“${message.status}” to ${recipientName(message)}: ${results.filter(Boolean).join("; ")}`;
+  const text = `${message.status === "resolved" ? "its end" : message.status} to ${recipientName(message)}: ${results.filter(Boolean).join("; ")}`;
   return html("li", { class: message.error && "complaint" }, text, message.error && prose(` (${message.error})`));
 }

@@ -68,7 +68,8 @@ export function alertCard(alert, controls) {
     html("span", { class: "note" }, `${alert.severity}, for ${lasted(alert)}`),
     timeLeft(alert) && pill(timeLeft(alert), alert.severity),
     alert.stale && pill(`last known at ${clock(alert.seen_at)}`),
-    (snoozed || alert.silenced) && pill(snoozed || "silenced"),
+    alert.silenced && pill("silenced"),
+    snoozed && pill(snoozed),
     controls && html("span", { class: "controls", "data-key": "controls" }, controls),
   );
   const body = [html("p", {}, prose(alert.summary)), html("p", { class: "note" }, prose(alert.action))];

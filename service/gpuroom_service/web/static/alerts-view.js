@@ -23,7 +23,7 @@ const chosenSpan = () => (SPANS.some(([span]) => span === settings().since) ? se
 
 export function alertsView(_, refresh) {
   const [spans, failures, list] = [html("div"), html("div"), html("div", { class: "stack" })];
-  const [user, node] = ["user", "node"].map((name) => searchField(name, `Whole ${name} name`, { from: null }));
+  const [user, node] = [searchField("user", "User", { from: null }), searchField("node", "Node", { from: null })];
   const [errorText, silences] = [complaint(), silencePanel(refresh)];
 
   function draw() {
@@ -51,7 +51,7 @@ export function alertsView(_, refresh) {
     const card = (alert) => alertCard(alert, controls(alert, viewer.users));
     const isSent = (alert) => alert.severity !== "info" && !alert.silenced;
     const [sent, quiet] = [alerts.filter(isSent), alerts.filter((alert) => !isSent(alert))];
-    const scope = query.user || query.node ? " for this search" : "";
+    const scope = query.user || query.node ? " for this search, which needs whole names" : "";
     const nothing = html(
       "p",
       { class: "good" },
@@ -59,8 +59,9 @@ export function alertsView(_, refresh) {
     );
     return [
       (sent.length > 0 || !query.offset) && panel(null, sent.length ? sent.map(card) : nothing),
-      quiet.length > 0 && panel("Listed, but not sent", quiet.map(card)),
+      quiet.length > 0 && panel("Silenced, or only for information", quiet.map(card)),
       pager("from", PAGE_ROWS, next),
+      sent.length > 0 && !viewer.users.length && session.role !== "admin" && signInHint(),
     ];
   }
 
@@ -86,6 +87,12 @@ export function alertsView(_, refresh) {
   const parts = [header, failures, errorText.element, list, silences.element];
   return { title: "Alerts", element: html("div", { class: "page stack" }, parts), load, draw };
 }
+
+const signInHint = () =>
+  note(
+    html("a", { href: "#/sign-in?for=alerts" }, "Sign in"),
+    " with a token that has your user name, to snooze your own alerts.",
+  );
 
 async function past(query) {
   const { alerts, since, until, next_offset: next } = await get("alerts/history", { ...query, since: chosenSpan() });

@@ -44,7 +44,7 @@ export function finder() {
   function draw(models) {
     const [request, { advice, refusal }] = [question(), current()];
     setOptions(model, "any model", models);
-    if (!request) show(answer, note("Counts each neighbour at its peak. Asking holds nothing."));
+    if (!request) show(answer, note("Room allows for the peaks of the other jobs. Asking reserves nothing."));
     else if (!advice && !refusal) show(answer, note("Asking the server…"));
     else show(answer, advice ? granted(advice, request) : refused(refusal, request));
   }

@@ -92,7 +92,11 @@ function state(gpu) {
   return panel(
     null,
     gpu.unavailable &&
-      html("p", { class: ["problem", gpu.healthy ? "warning" : "critical"] }, `Not advised: ${gpu.unavailable}`),
+      html(
+        "p",
+        { class: ["problem", gpu.healthy ? "warning" : "critical"] },
+        `No job is sent here (${gpu.unavailable}).`,
+      ),
     gpu.managed && note(`${MANAGED}.`),
     gpu.allocations.map(allocationLine),
     figureRow([

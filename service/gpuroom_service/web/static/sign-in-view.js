@@ -5,7 +5,7 @@ import { addressOf, settings } from "./address.js";
 import { html, show } from "./dom.js";
 import { Refusal, call, session } from "./server.js";
 import { keepToken } from "./token.js";
-import { commandBox, field, note, panel } from "./widgets.js";
+import { commandBox, field, note, panel, prose } from "./widgets.js";
 
 const AGENTS_TOKEN = "This is an agent's token. Use a user's or an admin's.";
 const ERROR_MESSAGES = { 401: "This token is wrong or revoked.", 403: AGENTS_TOKEN };
@@ -45,7 +45,11 @@ function tokenView(reason, signedIn) {
     errorText.element,
     html("button", { class: "primary" }, "Sign in"),
   );
-  const help = [note("An admin makes one on the server:"), commandBox("gpuroom token create NAME --role user")];
+  const help = [
+    note("An admin makes one on the server. A token with your user name lets you snooze your own alerts:"),
+    commandBox("gpuroom token create NAME --role user"),
+    note(prose("For silences, the role must be `admin`.")),
+  ];
   const element = html("div", { class: "narrow" }, panel(null, intro, form, help));
   return { title: "Sign in", element, load: draw, draw };
 }

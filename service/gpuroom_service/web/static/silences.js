@@ -109,14 +109,15 @@ function silenceForm(refresh, errorText) {
     [kind.value, node.value, gpu.value, user.value] = [alert.kind, escaped, alert.gpu_label ?? "", ""];
     change(alert.id);
     comment.focus();
+    element.scrollIntoView({ block: "center" });
   }
 
   for (const control of [kind, node, gpu, user]) control.oninput = () => change(null);
   const fields = Object.entries({ Kind: kind, Node: node, GPU: gpu, User: user, Duration: length, Comment: comment });
   const controls = [
     fields.map(([label, control]) => field(label, control)),
-    html("button", { class: "primary" }, "Add silence"),
     preview,
+    html("button", { class: "primary" }, "Add silence"),
   ];
   const element = html("form", { class: "silence-form", hidden: true, onsubmit: once(submit, errorText) }, controls);
   return { element, fillFrom, loadPreview };

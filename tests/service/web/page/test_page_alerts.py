@@ -62,7 +62,7 @@ def test_double_clicks_add_one_silence_and_remove_one_which_can_be_undone(tell, 
     story = tell()
     story.admin("POST", "silences", {"node": "second", "duration": "9h"})
     page = as_admin(visit, story)
-    page.get_by_label("Node", exact=True).fill("first")
+    page.get_by_role("textbox", name="Node").fill("first")
     expect(page.locator(".silence-preview")).to_contain_text("No node's name matches 'first'")
 
     page.get_by_role("button", name="Add silence").dblclick(delay=100)
@@ -94,7 +94,7 @@ def test_the_button_on_an_alert_silences_only_that_alert_and_the_form_lists_what
 def test_the_error_of_a_silence_that_met_an_outage_goes_when_the_server_is_back(tell, visit):
     story = tell()
     page = as_admin(visit, story)
-    page.get_by_label("Node", exact=True).fill("n")
+    page.get_by_role("textbox", name="Node").fill("n")
     story.close()
     page.get_by_role("button", name="Add silence").click()
     expect(page.locator("main")).to_contain_text("The server does not answer.")
@@ -128,12 +128,12 @@ def test_a_failing_recipient_is_shown_on_the_first_page_and_the_history_says_wha
     page.get_by_role("link", name="Messages to 1 recipient do not arrive.").click()
     expect(page.locator("tbody tr")).to_contain_text(["route pager"])
     page.get_by_role("button", name="Week").click()
-    page.get_by_label("Whole user name").fill("trainer")
+    page.get_by_role("searchbox", name="User").fill("trainer")
     expect(page.locator(".alert")).to_have_count(1)
     page.reload()
 
     expect(page.locator(".alert")).to_contain_text("<b>n</b> GPU 0 was 91% full")
     expect(page.locator(".alert li")).to_contain_text(
-        ["“warning” to route lab: sent 08:00:05", "“resolved” to route lab: sent 08:00:30", "route pager: failed"]
+        ["warning to route lab: sent 08:00:05", "its end to route lab: sent 08:00:30", "route pager: failed"]
     )
     expect(page.locator("main")).not_to_contain_text("secret")
