@@ -21,6 +21,7 @@ from gpuroom_service.cluster.job_ends import end_of_process, view_of_ended
 from gpuroom_service.cluster.queries import listed_processes
 from gpuroom_service.settings import Settings
 from gpuroom_service.store import history
+from gpuroom_service.store.database import in_chunks
 from gpuroom_service.store.endings import Ended, endings_of_job
 from gpuroom_service.store.jobs import MAX_RECORDS, find_jobs
 from gpuroom_service.store.nodes import Node
@@ -122,7 +123,8 @@ class JobReports:
     def _death(self, newest_first: list[Ended]) -> Death | None:
         """The process whose error was seen, or else the first whose recording points to an OOM."""
         ids = [each.ending.process.id for each in newest_first]
-        noted = set(self._connection.scalars(sa.select(ooms.c.id).where(ooms.c.id.in_(ids)))) if ids else set()
+        queries = (sa.select(ooms.c.id).where(ooms.c.id.in_(some)) for some in in_chunks(ids))
+        noted = {id for query in queries for id in self._connection.scalars(query)}
         suspects = [
             e.ending for e in newest_first if e.ending.process.id in noted or e.ending.process.identity.claim_id
         ]

@@ -155,6 +155,11 @@ def in_chunks(values: Iterable[T]) -> Iterator[list[T]]:
     return iter(lambda: list(islice(iterator, _VALUES_IN_A_LIST)), [])
 
 
+def is_one_of(column: sa.Column[str], values: Iterable[str]) -> sa.ColumnElement[bool]:
+    """For a long list that must be in one statement. SQLAlchemy quotes each text into it, so no limit applies."""
+    return column.in_(sa.bindparam(None, list(values), sa.Text, expanding=True, literal_execute=True))
+
+
 def contains_bytes(connection: sa.Connection, column: sa.Column[bytes], part: bytes) -> sa.ColumnElement[bool]:
     value = sa.literal(part, sa.LargeBinary)
     if connection.dialect.name == "sqlite":

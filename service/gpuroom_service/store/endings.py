@@ -16,7 +16,7 @@ from gpuroom_core.wire.api import JobLabel, Outcome, Run, to_datetime
 from gpuroom_core.wire.report import Ending, Recording, ScheduledJob
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_service.store.blocks import compress
-from gpuroom_service.store.database import contains_bytes, upsert, write_rows
+from gpuroom_service.store.database import contains_bytes, is_one_of, upsert, write_rows
 from gpuroom_service.store.schema import endings, ooms, runs
 
 # A script may run several programs under one claim. Its exit status applies only to those that end this close to it.
@@ -100,7 +100,7 @@ def find_endings(connection: sa.Connection, wanted: Mapping[str, object], offset
 
 def _conditions(table: sa.Table, wanted: Mapping[str, object]) -> list[sa.ColumnElement[bool]]:
     return [
-        table.c[name].in_(value) if isinstance(value, frozenset) else table.c[name] == value
+        is_one_of(table.c[name], value) if isinstance(value, frozenset) else table.c[name] == value
         for name, value in wanted.items()
     ]
 

@@ -132,5 +132,14 @@ def test_1000_nodes_and_alerts_work_with_the_999_values_of_an_old_sqlite(tell, w
     story.restart()
 
     assert len(webhook.alerts("node_down")) == len(story.get("alerts/history?limit=2000")["alerts"]) == 1001
+    assert story.get("jobs?node_like=n")["jobs"] == []
     with story.service.database.read() as connection, pytest.raises(sa.exc.OperationalError, match="too many"):
         connection.execute(sa.select(schema.nodes).where(schema.nodes.c.name.in_(map(str, range(1000)))))
+
+
+def test_a_search_by_part_of_a_name_takes_any_name_as_text(tell, database_url):
+    story, names = tell(database_url), {"a'); DROP TABLE nodes; --", "a%s :b \\' ?", "a%(x)s"}
+    for name in [*names, "other"]:
+        story.add(name, card(10000, job(1, 100, end=5)))
+    story.run(10, step_s=5)
+    assert {each["node"] for each in story.get("jobs?node_like=A")["jobs"]} == names
