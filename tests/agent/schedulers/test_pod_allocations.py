@@ -11,6 +11,9 @@ from gpuroom_core.wire.report import Device, Gpu
 from support.containers import CONTAINER_ID, Containers
 from support.programs import eventually
 
+# A finder sees every pod on the machine, so these tests must not run at the same time.
+pytestmark = pytest.mark.xdist_group(__name__)
+
 GPUS = [Gpu(Device(f"GPU-{index}", index, minor_number=index)) for index in range(4)]
 
 
