@@ -10,7 +10,6 @@ from gpuroom_core.postmortem.verdict import explain
 from gpuroom_core.short_commands import short_command
 from gpuroom_core.views import process_view
 from gpuroom_core.wire import api
-from gpuroom_core.wire.failure import Failure
 from gpuroom_core.wire.report import ONE_END_S, Ending, Identity
 from gpuroom_core.wire.run_facts import RunFacts
 from gpuroom_core.wire.scrubbing import drop_commands, without_job_text
@@ -42,16 +41,15 @@ class JobEnd(Struct):
         return self.stored.facts if self.stored else None
 
     def postmortem(self) -> api.Postmortem:
-        logged = logged_failure(self.ending)
-        postmortem = explain(self.ending, self.exit_status, logged, facts=self.facts)
-        if logged:
+        postmortem = explain(self.ending, self.exit_status, facts=self.facts)
+        if self.ending and self.ending.logged_oom:
             postmortem.evidence.insert(0, "Its stderr ends with an OOM error. Its owner's `gpuroom why` shows that.")
         return postmortem
 
     def view(self) -> api.EndedJob:
         """The state and the cause are those of the owner's `gpuroom jobs`, if the launch has sent them."""
         status = self.exit_status
-        case = Case.of(self.ending, status, logged_failure(self.ending), facts=self.facts)
+        case = Case.of(self.ending, status, facts=self.facts)
         process, cause = view_of_ended(self.ended) if self.ended else None, diagnose(case)[0]
         state = state_after(cause, status) if status is not None else "failed" if case.failure else None
         job = api.EndedJob(state=state, cause=cause, exit_status=status, process=process, simulated=self.simulated)
@@ -78,11 +76,6 @@ class JobEnd(Struct):
 def _short_typed_command(command: str) -> str | None:
     """People know a job by the words that they typed, so these stay unless a long path hides them."""
     return short_command(Identity(0, command=command)) if command.startswith("/") else command
-
-
-def logged_failure(ending: Ending | None) -> Failure | None:
-    """The agent sends no text and no figures of the error."""
-    return Failure("gpu_oom", "the job", "") if ending and ending.logged_oom else None
 
 
 def view_of_ended(ended: Ended) -> api.ProcessView:

@@ -5,8 +5,9 @@ from rich.text import Text
 from gpuroom.backends.top_answer import TopAnswer
 from gpuroom.terminal.alerts_view import severity_style
 from gpuroom.terminal.top.poller import Latest, TopPoller
+from gpuroom_core.placement.room import format_room
 from gpuroom_core.text import counted, printable
-from gpuroom_core.units import format_bytes, format_duration, rounded_down
+from gpuroom_core.units import format_duration
 
 
 def summary_lines(poller: TopPoller, latest: Latest, max_alerts: int | None) -> list[Text]:
@@ -27,7 +28,7 @@ def _title(answer: TopAnswer) -> Text:
     totals, alerts = answer.page.totals, len(answer.alerts)
     facts = [
         counted(totals.gpus, "GPU"),
-        f"room {'-' if totals.room_bytes is None else format_bytes(rounded_down(totals.room_bytes))}",
+        f"room {'-' if totals.room_bytes is None else format_room(totals.room_bytes)}",
         f"{alerts + 1}+ alerts" if answer.has_more_alerts else counted(alerts, "alert"),
         *([f"{counted(totals.nodes_down, 'node')} down"] if totals.nodes_down else ()),
         *([f"{totals.waiting_claims} waiting"] if totals.waiting_claims else ()),
