@@ -143,6 +143,7 @@ def measure(table, gpus, seconds, replicas):
     )
     figures = (
         f"CPU {cpu_s / seconds:.0%} of a core; {users.rss_bytes / MIB:.0f} MiB; advice p99 {advice_ms:.0f} ms; "
+        f"first advice {1000 * users.times_s['advice'][0]:.0f} ms; "
         f"claim p99 {claim_ms:.0f} ms; slowest alert {alert_s:.2f} s; "
         f"slowest scrape {max(users.times_s['scrape']):.2f} s; "
         f"reports at most {behind_s:.2f} s behind, {failed} failed; oldest journal row {users.journal_age_s:.0f} s"

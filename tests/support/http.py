@@ -11,8 +11,13 @@ from urllib.parse import urlsplit
 
 class Answer(NamedTuple):
     status: int
-    text: str
+    content: bytes
     headers: dict
+
+    @property
+    def text(self):
+        """Only on demand. Decoding a large compressed scrape stops the threads in which a benchmark times requests."""
+        return self.content.decode(errors="replace")
 
     @property
     def json(self):
@@ -29,7 +34,7 @@ def request(method, url, body=None, token=None, headers=None):
     try:
         connection.request(method, url.removeprefix(f"http://{parts.netloc}"), body, headers)
         response = connection.getresponse()
-        return Answer(response.status, response.read().decode(errors="replace"), dict(response.headers))
+        return Answer(response.status, response.read(), dict(response.headers))
     finally:
         connection.close()
 
