@@ -132,6 +132,7 @@ def measure(table, gpus, seconds, replicas):
         cpu_s += sum(total_cpu_s(server.process) for server in servers)
         users.close()
         for each in loads:
+            assert each.poll() is None, f"the simulator stopped early: {each.log.read_text()}"
             each.send_signal(signal.SIGINT)
         summaries = [json.loads(each.communicate()[0]) for each in loads]
 

@@ -114,10 +114,12 @@ class Ingest:
     def _admit(self, connection: sa.Connection, report: Report, nodes: dict[str, Node], now: float) -> None:
         node = nodes.get(report.node)
         if node is None:
-            if count_nodes(connection) >= MAX_NODES:
+            # Count before reading the fact. Another replica may store its first simulated node between the two.
+            node_count = count_nodes(connection)
+            if node_count >= MAX_NODES:
                 raise RequestError(409, f"This server knows {MAX_NODES} nodes, its limit. `gpuroom forget` old ones.")
             if report.simulated and not read_fact(connection, "simulated"):
-                if count_nodes(connection) or nodes:
+                if node_count or nodes:
                     raise RequestError(
                         409, "This server holds real data, so it takes no simulated. Use another --data."
                     )

@@ -1,3 +1,5 @@
+import traceback
+
 import pytest
 import sqlalchemy as sa
 from msgspec import structs
@@ -90,6 +92,20 @@ def test_simulated_and_real_reports_are_never_mixed(story):
     refusal = story.post(LoadNode("sim", 1, story.now).report(story.now))
     assert (refusal.status, "real data" in refusal.text) == (409, True)
     assert [node["node"] for node in story.get("nodes")["nodes"]] == ["real"]
+
+
+@pytest.mark.parametrize("query", ["FROM facts", "count(*)"])
+def test_two_replicas_may_get_their_first_simulated_reports_at_once(tell, postgres, query):
+    url = postgres.new_database()
+    first, second, statuses = tell(url), tell(url), []
+
+    @sa.event.listens_for(first.service.database.engine, "after_cursor_execute")
+    def report_to_the_second(_connection, _cursor, statement, *_):
+        if query in statement and not statuses and any(frame.name == "_admit" for frame in traceback.extract_stack()):
+            statuses.append(second.post(LoadNode("b", 1, second.now).report(second.now)).status)
+
+    statuses.append(first.post(LoadNode("a", 1, first.now).report(first.now)).status)
+    assert statuses == [200, 200]
 
 
 def test_the_number_of_statements_does_not_grow_with_the_report(story):
