@@ -7,7 +7,7 @@ from gpuroom_core.alerts.near_oom import soonest_oom_s
 from gpuroom_core.placement.room import GpuCapacity
 from gpuroom_service.cluster.queries import has_name_conflict
 from gpuroom_service.metrics.allocations import add_allocations, job_labels
-from gpuroom_service.metrics.exposition import Gauges, label_text
+from gpuroom_service.metrics.exposition import Gauges, TextPieces, label_text
 from gpuroom_service.store.nodes import Node
 
 HELPS = {
@@ -41,7 +41,7 @@ HELPS = {
 }
 
 
-def render_cluster(nodes: Iterable[Node], now: float, processes_per_gpu: int) -> list[bytes]:
+def render_cluster(nodes: Iterable[Node], now: float, processes_per_gpu: int) -> TextPieces:
     gauges = Gauges("gpuroom_", HELPS)
     for node in nodes:
         state, node_labels = node.state, label_text(node=node.name)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpuroom_core.units import MIB
 from gpuroom_core.wire.report import Gpu, Vitals
-from gpuroom_service.metrics.exposition import Gauges, label_text
+from gpuroom_service.metrics.exposition import Gauges, TextPieces, label_text
 from gpuroom_service.store.nodes import Node
 
 HELPS = {
@@ -21,7 +21,7 @@ HELPS = {
 }
 
 
-def render_dcgm(nodes: Iterable[Node], now: float, *, with_pods: bool) -> list[bytes]:
+def render_dcgm(nodes: Iterable[Node], now: float, *, with_pods: bool) -> TextPieces:
     gauges = Gauges("DCGM_FI_DEV_", HELPS)
     for node in nodes:
         # Skip MIG instances: the parent's figures include them, and the dashboards have only a `gpu` label.

@@ -5,6 +5,9 @@ prometheus-client takes seconds for a large cluster. Joining prepared label text
 
 from collections.abc import Mapping
 
+# The text of a large cluster takes tens of MB, so it stays in pieces and is not copied.
+TextPieces = list[bytes | bytearray]
+
 
 def label_text(**labels: object) -> str:
     """Leaves out empty labels, which Prometheus treats as absent anyway."""
@@ -27,11 +30,10 @@ class Gauges:
             if value is not None:
                 self._samples[name] += f"{self._prefix}{name}{{{labels}}} {value}\n".encode()
 
-    def render(self) -> list[bytes]:
-        """Returns one chunk for each metric family."""
-        pieces = []
+    def render(self) -> TextPieces:
+        pieces: TextPieces = []
         for name, samples in self._samples.items():
             if samples:
                 head = f"# HELP {self._prefix}{name} {self._helps[name]}\n# TYPE {self._prefix}{name} gauge\n"
-                pieces.append(head.encode() + samples)
+                pieces += [head.encode(), samples]
         return pieces

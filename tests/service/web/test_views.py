@@ -1,3 +1,5 @@
+import gzip
+
 from gpuroom_core.units import GIB
 from gpuroom_core.wire.report import Device, Ending, Gpu, Identity, Neighbour, Process, Reading, Recording, Report
 from support.story import card
@@ -49,3 +51,13 @@ def test_any_node_name_is_listed_as_it_is(tell, database_url):
         story.add(name, card())
     story.restart()
     assert [node["node"] for node in story.get("nodes")["nodes"]] == sorted(names)
+
+
+def test_a_compressed_scrape_has_the_same_text_as_a_plain_one(tell):
+    story = tell()
+    story.add("nœud", card(), card())
+    for route in ("/metrics?node=n%C5%93ud", "/metrics/dcgm"):
+        packed = story.call("GET", route, headers={"Accept-Encoding": "gzip"})
+        assert packed.headers["content-encoding"] == "gzip"
+        assert gzip.decompress(packed.content).decode() == story.get(route)
+        assert '"nœud"' in story.get(route)

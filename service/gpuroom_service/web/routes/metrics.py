@@ -14,6 +14,7 @@ from prometheus_client import generate_latest
 from gpuroom_core.errors import GpuroomError, RequestError
 from gpuroom_service.metrics.cluster import render_cluster
 from gpuroom_service.metrics.dcgm import render_dcgm
+from gpuroom_service.metrics.exposition import TextPieces
 from gpuroom_service.notify.failures import count_unsent, delivery_failures
 from gpuroom_service.service import Service
 from gpuroom_service.store.history import journal_age_s
@@ -33,7 +34,7 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
     scrape_lock = threading.Lock()
 
     def scrape(
-        request: Request, node: str | None, shard: int, shards: int, render: Callable[[Iterable[Node]], list[bytes]]
+        request: Request, node: str | None, shard: int, shards: int, render: Callable[[Iterable[Node]], TextPieces]
     ) -> Response:
         if shard >= shards:
             raise GpuroomError("`shard` counts from 0 and must be below `shards`.")
@@ -47,7 +48,8 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
             scrape_lock.release()
         if "gzip" not in request.headers.get("accept-encoding", ""):
             return Response(b"".join(pieces), media_type=_TEXT_FORMAT)
-        packed = zlib.compress(b"".join(pieces), 1, wbits=31)
+        compressor = zlib.compressobj(1, wbits=31)
+        packed = b"".join(map(compressor.compress, pieces)) + compressor.flush()
         return Response(packed, media_type=_TEXT_FORMAT, headers={"Content-Encoding": "gzip"})
 
     def own_health() -> bytes:
@@ -64,7 +66,7 @@ def add_metric_routes(routes: Routes, service: Service) -> None:
     def get_metrics(request: Request, node: OptionalWord = None, shard: Shard = 0, shards: Shards = 1) -> Response:
         """The cluster's metrics. Shard 0 also has the server's own metrics."""
 
-        def render(nodes: Iterable[Node]) -> list[bytes]:
+        def render(nodes: Iterable[Node]) -> TextPieces:
             pieces = render_cluster(nodes, service.clock(), service.settings.process_metrics_per_gpu)
             return pieces if shard or node else [*pieces, own_health()]
 
