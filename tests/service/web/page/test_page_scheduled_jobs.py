@@ -123,6 +123,9 @@ def test_a_thousand_gpus_are_shown_in_pages_and_the_unused_one_is_found(tell, vi
     expect(gpus).to_contain_text("1 to 32 of 1,024")
     expect(page.locator("tbody tr")).to_have_count(64)
     gpus.get_by_role("button", name="Next").click()
+    # Playwright runs this handler only inside its own calls, so requests wait during the story's step. Otherwise the
+    # page could fetch the report when only some nodes have reported, and keep it, because the clock then stands still.
+    page.route("**/api/**", lambda route: route.continue_())
     story.run(60, step_s=60)
     refresh(page, story)
     expect(figure(page, "Has run for")).to_have_text("4 min")
